@@ -1,0 +1,129 @@
+"""Getting a user's array, whatever its type and strides, to a method's float32 code and back."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..cpu.fill import fill_non_finite
+from ..errors import InputError
+from ..threads import get_num_threads, split
+
+# A NumPy array, or an array in device memory.
+Array: TypeAlias = Any
+
+# ``correct(source, target)``: see `Deringer._correct`.
+Correct: TypeAlias = Callable[[Array, Array], Array]
+
+
+class CpuBackend:
+    """Array handling in host memory. `nabu_rings.cuda.backend.CudaBackend` is its twin."""
+
+    name = "cpu"
+    xp: Any = np
+
+    def activate(self) -> AbstractContextManager[Any]:
+        """The context in which the other calls are made."""
+        return nullcontext()
+
+    def view(self, array: Array, role: str) -> Array:
+        """`array` as a type that this back end can index, without a copy."""
+        if not isinstance(array, np.ndarray):
+            hint = "; for device arrays use the CUDA back end" if is_on_device(array) else ""
+            raise InputError(f"{role} must be a NumPy array, not {type(array).__name__}{hint}")
+        return np.asarray(array)
+
+    def is_writable(self, array: Array) -> bool:
+        return bool(array.flags.writeable)
+
+    def overlap(self, source: Array, target: Array) -> bool:
+        """Whether the two share memory without being the same view."""
+        same = source.ctypes.data == target.ctypes.data and source.strides == target.strides
+        return not same and np.shares_memory(source, target)
+
+    def is_ready(self, array: Array) -> bool:
+        """Whether the compiled code can use `array` as it is: float32, with x contiguous."""
+        return bool(array.dtype == np.float32 and array.flags.aligned and has_plain_lines(array))
+
+    def batch_size(self, sinos: Array) -> int:
+        """How many sinograms to convert at a time."""
+        return get_num_threads()
+
+    def load(self, sinos: Array) -> Array:
+        """A new contiguous float32 copy of the stack `sinos`, in this back end's memory."""
+        work = np.empty(sinos.shape, np.float32)
+        convert(sinos, work)
+        return work
+
+    def store(self, work: Array, sinos: Array) -> None:
+        """Write the float32 stack `work` into `sinos`, rounded and clipped if that is integer."""
+        convert(work, sinos)
+
+    def fill(self, work: Array) -> int:
+        """Fill the non-finite values of the float32 stack `work` in place, and count them."""
+        return sum(split(lambda a, b: sum(map(fill_non_finite, work[a:b])), len(work)))
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return np.asarray(array)
+
+    def run(self, correct: Correct, source: Array, target: Array) -> int:
+        """Correct the stack `source` into `target`, and return the number of values filled."""
+        if self.is_ready(source) and self.is_ready(target):
+            return self.mend_skipped(correct, source, target, correct(source, target))
+        n_filled = 0
+        batch = self.batch_size(source)
+        for start in range(0, len(source), batch):
+            work = self.load(source[start : start + batch])
+            n_filled += self.mend_skipped(correct, work, work, correct(work, work))
+            self.store(work, target[start : start + batch])
+        return n_filled
+
+    def mend_skipped(self, correct: Correct, source: Array, target: Array, skipped: Array) -> int:
+        """Fill and correct the sinograms that `correct` left out. Finite data costs nothing."""
+        flags = self.to_host(skipped).astype(bool)
+        if not flags.any():
+            return 0
+        n_filled = 0
+        batch = self.batch_size(source)
+        edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
+        for first, last in edges.reshape(-1, 2).tolist():
+            for start in range(first, last, batch):
+                rows = slice(start, min(start + batch, last))
+                work = self.load(source[rows])
+                n_filled += self.fill(work)
+                if self.to_host(correct(work, work)).any():
+                    raise InputError("the data holds values too large to filter in float32")
+                self.store(work, target[rows])
+        return n_filled
+
+
+def is_on_device(array: Array) -> bool:
+    return hasattr(array, "__cuda_array_interface__")
+
+
+def has_plain_lines(array: Array) -> bool:
+    return bool(array.strides[-1] == array.itemsize or array.shape[-1] == 1)
+
+
+def fit_to(dtype: np.dtype, values: Array, xp: Any = np) -> Array:
+    """Float32 `values`, made safe to cast to `dtype`: integers are rounded, and never wrap."""
+    if dtype.kind == "f":
+        return values
+    limits = np.iinfo(dtype)
+    if dtype.itemsize > 2:  # float32 cannot hold these limits
+        values = values.astype(np.float64)
+    highest = limits.max if dtype.itemsize < 8 else np.nextafter(float(limits.max), 0)
+    return xp.clip(xp.rint(values), float(limits.min), float(highest))
+
+
+def convert(source: np.ndarray, target: np.ndarray) -> None:
+    """Copy a stack between host arrays of any real types, on every thread."""
+
+    def copy_angles(start: int, stop: int) -> None:
+        with np.errstate(over="ignore", invalid="ignore"):  # what overflows is filled later
+            for sino, result in zip(source[:, start:stop], target[:, start:stop], strict=True):
+                values = fit_to(target.dtype, sino) if source.dtype.kind == "f" else sino
+                np.copyto(result, values, casting="unsafe")
+
+    split(copy_angles, source.shape[1])

@@ -34,6 +34,10 @@ class CpuBackend:
             raise InputError(f"{role} must be a NumPy array, not {type(array).__name__}{hint}")
         return np.asarray(array)
 
+    def new_result(self, like: Array) -> Array:
+        """An empty float32 array with the shape of the user's array, and on its device."""
+        return np.empty(like.shape, np.float32)
+
     def is_writable(self, array: Array) -> bool:
         return bool(array.flags.writeable)
 

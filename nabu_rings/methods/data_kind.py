@@ -10,10 +10,11 @@ LARGEST_ATTENUATION = 30.0
 LARGEST_TRANSMISSION = 1.5
 
 
-def guess_data_kind(values: np.ndarray) -> str:
+def guess_data_kind(values: np.ndarray, if_unsure: str = "attenuation") -> str:
     """One of `DATA_KINDS`, from a sample of the data whose last axis is x.
 
-    ``"attenuation"`` is also the answer for anything whose logarithm makes no sense.
+    ``"attenuation"`` is also the answer for anything whose logarithm makes no sense. `if_unsure`
+    is the answer for small positive values with no air in sight.
     """
     lines = np.reshape(values, (-1, values.shape[-1]))
     lines = lines[:: max(1, lines.size >> 18)].astype(np.float64)
@@ -33,4 +34,6 @@ def guess_data_kind(values: np.ndarray) -> str:
     edge = np.median(edges) if edges.size else np.median(finite)
     if abs(edge - 1) < 0.15 and bright < edge + 0.15:
         return "transmission"
-    return "transmission" if edge > finite.mean() and negative_share < 0.02 else "attenuation"
+    if negative_share > 0.02 or edge < 0.1 * bright:
+        return "attenuation"
+    return "transmission" if edge > finite.mean() else if_unsure

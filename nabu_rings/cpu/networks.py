@@ -1,0 +1,99 @@
+"""Sorting and median networks: fixed lists of min and max operations, with no branches.
+
+The median network follows A. Adams, "Fast median filters using separable sorting networks"
+(2021). Neighbouring windows share most samples: sort the shared core once, keep only the ranks
+that can still be a median, halve the tile, merge in the samples that each half adds, and repeat.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+# A network's size, and its time to compile, grow with its window. Wider ones are bisected.
+WIDEST_NETWORK = 160
+LARGEST_TILE = 16
+
+
+class Network(NamedTuple):
+    """Values 0 to ``n_inputs - 1`` are given. An operation is (result, "min" or "max", a, b)."""
+
+    n_inputs: int
+    operations: list[tuple[int, str, int, int]]
+    outputs: list[int]
+
+
+class _Builder:
+    def __init__(self, n_inputs: int) -> None:
+        self.n_inputs = n_inputs
+        self.operations: list[tuple[int, str, int, int]] = []
+
+    def exchange(self, a: int, b: int) -> list[int]:
+        low = self.n_inputs + len(self.operations)
+        self.operations += [(low, "min", a, b), (low + 1, "max", a, b)]
+        return [low, low + 1]
+
+    def merge(self, a: list[int], b: list[int]) -> list[int]:
+        """Batcher's odd-even merge of two sorted lists, of any lengths."""
+        if not a or not b:
+            return a + b
+        if len(a) == len(b) == 1:
+            return self.exchange(a[0], b[0])
+        even, odd = self.merge(a[::2], b[::2]), self.merge(a[1::2], b[1::2])
+        n_pairs = min(len(odd), len(even) - 1)
+        pairs = [value for i in range(n_pairs) for value in self.exchange(odd[i], even[i + 1])]
+        return even[:1] + pairs + odd[n_pairs:] + even[n_pairs + 1 :]
+
+    def sort(self, start: int, stop: int) -> list[int]:
+        if stop - start < 2:
+            return list(range(start, stop))
+        middle = (start + stop) // 2
+        return self.merge(self.sort(start, middle), self.sort(middle, stop))
+
+    def clean(self, values: list[int]) -> list[int]:
+        """Sort a bitonic list, whose length is a power of two."""
+        if len(values) == 1:
+            return values
+        half = len(values) // 2
+        lows, highs = zip(*map(self.exchange, values[:half], values[half:]), strict=True)
+        return self.clean(list(lows)) + self.clean(list(highs))
+
+    def finish(self, outputs: list[int]) -> Network:
+        """Drop the operations that no output needs."""
+        needed, kept = set(outputs), []
+        for operation in reversed(self.operations):
+            if operation[0] in needed:
+                kept.append(operation)
+                needed.update(operation[2:])
+        return Network(self.n_inputs, kept[::-1], outputs)
+
+
+def sorting_network(n: int) -> Network:
+    builder = _Builder(n)
+    return builder.finish(builder.sort(0, n))
+
+
+def bitonic_network(n: int, mirrored: bool) -> Network:
+    """``log2(n)`` stages of a bitonic merge. A merge's first stage pairs the ends inwards."""
+    builder = _Builder(n)
+    if not mirrored:
+        return builder.finish(builder.clean(list(range(n))))
+    lows, highs = zip(*(builder.exchange(i, n - 1 - i) for i in range(n // 2)), strict=True)
+    return builder.finish(builder.clean(list(lows)) + builder.clean(list(highs[::-1])))
+
+
+@lru_cache(maxsize=16)
+def median_network(window: int) -> Network:
+    """The medians of a tile of adjacent windows. Of an even window, the upper one, as in SciPy."""
+    tile = min(LARGEST_TILE, 2 ** ((window + 1) // 2).bit_length() // 2)
+    builder = _Builder(window + tile - 1)
+
+    def medians(candidates: list[int], first: int) -> list[int]:
+        size, half = len(candidates), len(candidates) // 2
+        if size == 1:
+            return candidates
+        left = builder.sort(first + half - 1, first + size - 1)
+        outputs = medians(builder.merge(candidates, left)[half:size], first)
+        right = builder.sort(first + window, first + window + half)
+        return outputs + medians(builder.merge(candidates, right)[half:size], first + half)
+
+    core = builder.sort(tile - 1, window)
+    return builder.finish(medians(core[window // 2 - tile + 1 : window // 2 + 1], 0))

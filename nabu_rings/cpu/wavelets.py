@@ -1,0 +1,118 @@
+"""One level of the periodic wavelet transform, as PyWavelets' mode "periodization" defines it.
+
+With ``T`` taps, analysis is ``out[k] = sum(taps[t] * in[2k + T/2 - t])`` and synthesis adds
+``taps[t] * in[k]`` to ``out[2k + t + 1 - T/2]``. Indices wrap, and an odd length first repeats
+its last sample. Every wavelet has an even ``T``.
+"""
+
+import numpy as np
+from numba import float32
+
+from .jit import compiled, helper, reads, writes
+from .simd import deinterleave, interleave, load, multiply_add, splat, store
+
+LANES = 32  # enough independent sums to hide the latency of each
+
+
+@helper
+def _wrapped(index: int, length: int) -> int:
+    return min(index % (length + length % 2), length - 1)
+
+
+@helper
+def _unroll(rows: np.ndarray, row: int, first: int, period: int, line: np.ndarray, n: int) -> None:
+    """``line[i] = rows[row, first + i]`` for ``i < n``, with the index wrapped."""
+    length = rows.shape[1]
+    done, at = 0, first % period
+    while done < n:
+        run = min(length - at, n - done)
+        for i in range(0, run, LANES):
+            store(line, (done + i,), load(rows, (row, at + i), LANES, run - i), run - i)
+        done += run
+        if period > length and done < n:
+            line[done] = rows[row, length - 1]
+            done += 1
+        at = 0
+
+
+@compiled(reads(float32, 2), reads(float32, 2), writes(float32, 2), writes(float32, 2))
+def analyse_x(rows: np.ndarray, taps: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
+    """Split each row in two bands. `taps` is the low-pass filter, then the high-pass one."""
+    n_x, n_out, n_taps = rows.shape[1], low.shape[1], taps.shape[1]
+    n_pairs = n_out + n_taps // 2
+    line = np.zeros(2 * (n_pairs + LANES), np.float32)
+    phases = np.zeros((2, n_pairs + LANES), np.float32)
+    for row in range(len(rows)):
+        _unroll(rows, row, 1 - n_taps // 2, n_x + n_x % 2, line, 2 * n_pairs)
+        for k in range(0, n_pairs, LANES):
+            first = load(line, (2 * k,), LANES, LANES)
+            even, odd = deinterleave(first, load(line, (2 * k + LANES,), LANES, LANES))
+            store(phases, (0, k), even, LANES)
+            store(phases, (1, k), odd, LANES)
+        for k in range(0, n_out, LANES):
+            smooth = detail = splat(np.float32(0), LANES)
+            for i in range(n_taps):
+                values = load(phases, (i & 1, k + (i >> 1)), LANES, LANES)
+                tap = np.uint64(n_taps - 1 - i)
+                smooth = multiply_add(taps[0, tap], values, smooth)
+                detail = multiply_add(taps[1, tap], values, detail)
+            store(low, (row, k), smooth, n_out - k)
+            store(high, (row, k), detail, n_out - k)
+
+
+@compiled(reads(float32, 2), reads(float32, 2), reads(float32, 2), writes(float32, 2))
+def synthesise_x(low: np.ndarray, high: np.ndarray, taps: np.ndarray, rows: np.ndarray) -> None:
+    """The inverse of `analyse_x`, given the synthesis filters."""
+    n_x, n_in, half = rows.shape[1], low.shape[1], taps.shape[1] // 2
+    # Sample 2k + phase - late takes tap 2i + phase of input k + lead - i.
+    lead, late = (half - 1) // 2, (half - 1) % 2
+    bands = np.zeros((2, n_in + half + LANES), np.float32)
+    line = np.zeros(2 * (n_in + 1 + LANES), np.float32)
+    for row in range(len(rows)):
+        _unroll(low, row, lead + 1 - half, n_in, bands[0], n_in + half)
+        _unroll(high, row, lead + 1 - half, n_in, bands[1], n_in + half)
+        for k in range(0, n_in + late, LANES):
+            even = odd = splat(np.float32(0), LANES)
+            for band in range(2):
+                for i in range(half):
+                    values = load(bands, (band, k + half - 1 - i), LANES, LANES)
+                    even = multiply_add(taps[band, np.uint64(2 * i)], values, even)
+                    odd = multiply_add(taps[band, np.uint64(2 * i + 1)], values, odd)
+            first, second = interleave(even, odd)
+            store(line, (2 * k,), first, LANES)
+            store(line, (2 * k + LANES,), second, LANES)
+        for x in range(0, n_x, LANES):
+            store(rows, (row, x), load(line, (x + late,), LANES, LANES), n_x - x)
+
+
+@compiled(reads(float32, 2), reads(float32, 1), writes(float32, 2))
+def halve_angles(sino: np.ndarray, taps: np.ndarray, low: np.ndarray) -> None:
+    """The low-pass band along the angles. Stripes never reach the other one."""
+    n_angles, n_x = sino.shape
+    sources = np.empty(len(taps), np.int64)
+    for k in range(len(low)):
+        for t in range(len(taps)):
+            sources[t] = _wrapped(2 * k + len(taps) // 2 - t, n_angles)
+        for x in range(0, n_x, LANES):
+            total = splat(np.float32(0), LANES)
+            for t in range(len(taps)):
+                total = multiply_add(taps[t], load(sino, (sources[t], x), LANES, n_x - x), total)
+            store(low, (k, x), total, n_x - x)
+
+
+@compiled(reads(float32, 2), reads(float32, 1), writes(float32, 2))
+def double_angles(low: np.ndarray, taps: np.ndarray, sino: np.ndarray) -> None:
+    """Synthesis along the angles, from the low-pass band alone."""
+    n_angles, n_x = sino.shape
+    half = len(taps) // 2
+    sources = np.empty(half, np.int64)
+    for angle in range(n_angles):
+        newest, phase = divmod(angle + half - 1, 2)
+        for i in range(half):
+            sources[i] = (newest - i) % len(low)
+        for x in range(0, n_x, LANES):
+            total = splat(np.float32(0), LANES)
+            for i in range(half):
+                values = load(low, (sources[i], x), LANES, n_x - x)
+                total = multiply_add(taps[np.uint64(2 * i + phase)], values, total)
+            store(sino, (angle, x), total, n_x - x)

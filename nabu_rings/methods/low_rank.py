@@ -1,0 +1,142 @@
+"""Munch's filter as a low-rank update: all that it does along the angles, as a few matrices.
+
+The damping touches only the lowest angular frequencies of each level, so the stripes are
+``U f(Vt X)``, where ``U`` and ``V`` have a few dozen columns and ``f`` is a wavelet filter along
+x. Those columns are smooth: over a short run of angles, `RANK` curves span them all. So each
+pass over the data costs `RANK` multiplications a pixel, whatever the full rank.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import pywt
+
+from ..cpu.rows import RANK, Segments, dense, segments_of
+
+# What is dropped, relative to the data: a few roundings of float32.
+TOLERANCE = 5e-7
+
+# Longer runs would lose digits in float32 sums, and leave a GPU with too few blocks.
+LONGEST_RUN = 256
+
+
+@dataclass(frozen=True)
+class LowRankPlan:
+    """The steps in the order applied. None depends on the data or on its width.
+
+    Attributes
+    ----------
+    read
+        Sums over runs of angles: the first pass.
+    gather
+        From those sums to the `rank` rows ``Vt X``.
+    mixes
+        For each level, finest first: from these rows' details to the details removed.
+    scatter
+        From the rebuilt rows to the sums of `write`.
+    write
+        What to subtract from each run of angles: the second pass.
+    """
+
+    read: Segments
+    gather: Segments
+    mixes: tuple[Segments, ...]
+    scatter: Segments
+    write: Segments
+
+    @property
+    def rank(self) -> int:
+        return self.gather.n_sums
+
+
+def removed_shares(length: int, sigma: float) -> np.ndarray:
+    """The share that the filter removes of each frequency of a real FFT of this length."""
+    with np.errstate(over="ignore"):
+        return np.exp(-0.5 * (np.arange(length // 2 + 1) / sigma) ** 2)
+
+
+def count_modes(length: int, sigma: float) -> int:
+    """How many sines and cosines the damping touches."""
+    return min(length, 2 * int(np.sum(removed_shares(length, sigma) >= TOLERANCE)) - 1)
+
+
+@lru_cache(maxsize=16)
+def low_rank_plan(n_angles: int, sigma: float, levels: int, wname: str) -> LowRankPlan:
+    reads, writes = zip(
+        *(_level_operator(n_angles, sigma, level, wname) for level in range(1, levels + 1)),
+        strict=True,
+    )
+    read_basis, read_strength = _common_basis(reads)
+    write_basis, write_strength = _common_basis(writes)
+    rank = RANK * -(-max(len(read_strength), len(write_strength)) // RANK)
+
+    def to_rank(basis: np.ndarray) -> np.ndarray:
+        return np.pad(basis, ((0, 0), (0, rank - basis.shape[1])))
+
+    read, gather = _in_runs(read_basis, read_strength)
+    write, scatter = _in_runs(write_basis, write_strength)
+    mixes = [
+        (to_rank(write_basis).T @ level_write[0]) @ (level_read[1].T @ to_rank(read_basis))
+        for level_read, level_write in zip(reads, writes, strict=True)
+    ]
+    return LowRankPlan(
+        read, dense(to_rank(gather).T), tuple(map(dense, mixes)), dense(to_rank(scatter)), write
+    )
+
+
+def _level_operator(
+    n_angles: int, sigma: float, level: int, wname: str
+) -> tuple[tuple[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]:
+    """The modes that a level damps, carried up to the full angles by analysis and by synthesis.
+
+    Each comes twice: weighted by the share removed, and plain.
+    """
+    sizes = [-(-n_angles // 2**k) for k in range(level + 1)]
+    length = sizes.pop()
+    mode = np.arange(count_modes(length, sigma))
+    frequency = (mode + 1) // 2
+    phase = 2 * np.pi / length * np.outer(np.arange(length), frequency)
+    waves = np.where((mode % 2 == 1) | (mode == 0), np.cos(phase), np.sin(phase))
+    read = write = waves / np.linalg.norm(waves, axis=0)
+
+    wavelet = pywt.Wavelet(wname)
+    adjoint = pywt.Wavelet(filter_bank=wavelet.inverse_filter_bank)
+    for size in reversed(sizes):
+        write = pywt.idwt(write, None, wavelet, "periodization", axis=0)[:size]
+        read = pywt.idwt(read, None, adjoint, "periodization", axis=0)
+        if len(read) > size:  # analysis repeats the last sample of an odd length
+            read[-2] += read[-1]
+            read = read[:-1]
+    shares = removed_shares(length, sigma)[frequency]
+    return (read * shares, read), (write * shares, write)
+
+
+def _common_basis(levels: tuple[tuple[np.ndarray, np.ndarray], ...]) -> tuple[np.ndarray, ...]:
+    """Orthonormal columns that span every level's weighted modes, and how much each matters."""
+    modes = np.hstack([weighted for weighted, _ in levels])
+    basis, strength, _ = np.linalg.svd(modes, full_matrices=False)
+    kept = strength > TOLERANCE
+    return basis[:, kept], strength[kept]
+
+
+def _in_runs(basis: np.ndarray, strength: np.ndarray) -> tuple[Segments, np.ndarray]:
+    """Factor `basis` as (a block of `RANK` columns for each run of angles) @ (a small matrix)."""
+    weighted = basis * strength
+
+    def fits(start: int, stop: int) -> bool:
+        values = np.linalg.svd(weighted[start:stop], compute_uv=False)
+        return len(values) <= RANK or bool(values[RANK] < TOLERANCE)
+
+    blocks, factors, start = [], [], 0
+    while start < len(basis):
+        stop, too_far = min(start + RANK, len(basis)), min(start + LONGEST_RUN, len(basis)) + 1
+        while too_far - stop > 1:
+            middle = (stop + too_far) // 2
+            stop, too_far = (middle, too_far) if fits(start, middle) else (stop, middle)
+        local = np.linalg.svd(weighted[start:stop], full_matrices=False)[0][:, :RANK]
+        local = np.pad(local, ((0, 0), (0, RANK - local.shape[1])))
+        blocks.append((start, local))
+        factors.append(local.T @ basis[start:stop])
+        start = stop
+    return segments_of(blocks), np.vstack(factors)

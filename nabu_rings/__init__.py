@@ -7,10 +7,14 @@ from .errors import BackendError, InputError, NonFiniteWarning, OptionError, Rin
 from .threads import get_num_threads, set_num_threads
 
 if TYPE_CHECKING:
+    from .io.opening import open_scan
+    from .io.scan import Scan
     from .methods.mean import SinoMeanDeringer
     from .methods.munch import MunchDeringer
     from .methods.vo import VoDeringer
+    from .methods.wavelets_median import WaveletsMedianDeringer
     from .pipeline.arrays import remove_rings
+    from .pipeline.files import correct_file
 
 __version__ = "0.1.0"
 __all__ = [
@@ -20,9 +24,13 @@ __all__ = [
     "NonFiniteWarning",
     "OptionError",
     "RingsError",
+    "Scan",
     "SinoMeanDeringer",
     "VoDeringer",
+    "WaveletsMedianDeringer",
+    "correct_file",
     "get_num_threads",
+    "open_scan",
     "remove_rings",
     "set_num_threads",
 ]
@@ -30,8 +38,12 @@ __all__ = [
 # Imported on first use, so that the command line starts without NumPy or Numba.
 _MODULE_OF = {
     "MunchDeringer": ".methods.munch",
+    "Scan": ".io.scan",
     "SinoMeanDeringer": ".methods.mean",
     "VoDeringer": ".methods.vo",
+    "WaveletsMedianDeringer": ".methods.wavelets_median",
+    "correct_file": ".pipeline.files",
+    "open_scan": ".io.opening",
     "remove_rings": ".pipeline.arrays",
 }
 

@@ -1,0 +1,62 @@
+"""Messages, the log and the progress bar. All go to standard error."""
+
+import logging
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+def printable(text: str) -> str:
+    """One line. File names and metadata may hold anything, terminal commands included."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def say(text: str) -> None:
+    print(printable(text), file=sys.stderr)
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(("warning: " if record.levelno >= logging.WARNING else "  ") + record.getMessage())
+
+
+@contextmanager
+def showing_log(quiet: bool = False) -> Iterator[None]:
+    log, handler = logging.getLogger("nabu_rings"), _Handler()
+    level = log.level
+    log.addHandler(handler)
+    log.setLevel(logging.WARNING if quiet else logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+
+
+@contextmanager
+def progress_bar(quiet: bool = False) -> Iterator[Callable[[str, int, int], None]]:
+    """Yields the callback. In a log file, as of a batch job, it prints a line for each tenth."""
+    from rich.console import Console
+    from rich.progress import Progress, TaskID
+
+    console = Console(stderr=True, soft_wrap=True)
+    tasks: dict[str, TaskID] = {}
+    tenths: dict[str, int] = {}
+    is_drawn = console.is_terminal and not quiet
+
+    def show(stage: str, done: int, total: int) -> None:
+        if is_drawn:
+            if stage not in tasks:
+                bar.start()
+                tasks[stage] = bar.add_task(stage, total=total)
+            bar.update(tasks[stage], completed=done)
+        elif not quiet and tenths.get(stage, 0) < 10 * done // total:
+            tenths[stage] = 10 * done // total
+            say(f"  {stage}: {100 * done // total}%")
+
+    bar = Progress(console=console, transient=True)
+    try:
+        yield show
+    finally:
+        if tasks:
+            bar.stop()

@@ -1,0 +1,138 @@
+"""Pixels on disk, and the view of them as detector frames. Everything here pickles."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+
+class Images(Protocol):
+    """A 3-D array in the order in which it is stored. It holds no file open between reads."""
+
+    @property
+    def shape(self) -> tuple[int, int, int]: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    @property
+    def packed(self) -> tuple[int, int] | None:
+        """How many images and lines are compressed together; None if nothing is compressed."""
+
+    @property
+    def files(self) -> tuple[Path, ...]: ...
+
+    def read(self, images: range, lines: range, out: np.ndarray) -> None:
+        """Fill the C-contiguous array `out`, converting to its type."""
+
+
+@dataclass(frozen=True, eq=False)
+class ArrayImages:
+    """Images in memory."""
+
+    array: np.ndarray
+    packed = None
+    files = ()
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        n_images, height, width = self.array.shape
+        return n_images, height, width
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.array.dtype
+
+    def read(self, images: range, lines: range, out: np.ndarray) -> None:
+        out[...] = self.array[images.start : images.stop, lines.start : lines.stop]
+
+
+@dataclass(frozen=True, eq=False)
+class Frames:
+    """Some of the detector frames in `images`, whichever way round those are stored.
+
+    Attributes
+    ----------
+    layout
+        ``"projections"`` if an image is a frame, ``"sinograms"`` if it is a detector row.
+    indices
+        Which frames, ascending. In the sinograms layout they are consecutive.
+    window
+        If `images` has some of the detector's rows only: the first, and how many the detector has.
+    """
+
+    images: Images
+    layout: str
+    indices: np.ndarray
+    window: tuple[int, int] | None = None
+
+    @classmethod
+    def whole(cls, images: Images, layout: str = "projections") -> "Frames":
+        return cls(images, layout, np.arange(images.shape[layout == "sinograms"]))
+
+    @classmethod
+    def constant(cls, value: float, frame_shape: tuple[int, int]) -> "Frames":
+        return cls.whole(ArrayImages(np.broadcast_to(np.float32(value), (1, *frame_shape))))
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, which: slice | np.ndarray) -> "Frames":
+        return replace(self, indices=self.indices[which])
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """``(n_frames, n_z, n_x)``."""
+        n_z = self.window[1] if self.window else self.images.shape[self.layout == "projections"]
+        return len(self), n_z, self.images.shape[2]
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type that `read` gives: counts stay 16-bit, which halves the bytes to move."""
+        stored = self.images.dtype
+        return np.dtype(np.uint16 if stored.kind == "u" and stored.itemsize <= 2 else np.float32)
+
+    @property
+    def packed(self) -> tuple[int, int] | None:
+        """How many frames and rows are compressed together; None if nothing is compressed."""
+        packed = self.images.packed
+        return packed if packed is None or self.layout == "projections" else (packed[1], packed[0])
+
+    def read(self, rows: range, buffer: np.ndarray | None = None) -> np.ndarray:
+        """The detector rows `rows` of every frame, as ``(n_frames, n_rows, n_x)``.
+
+        The result is a view of the 1-D `buffer` if one is given, and has the strides of `layout`.
+        """
+        shape = len(self), len(rows), self.shape[2]
+        if buffer is None:
+            buffer = np.empty(np.prod(shape), self.dtype)
+        slab = slab_in(buffer, shape, self.layout)
+        if self.window:
+            rows = range(rows.start - self.window[0], rows.stop - self.window[0])
+        if self.layout == "sinograms":
+            frames = range(int(self.indices[0]), int(self.indices[-1]) + 1)
+            self.images.read(rows, frames, slab.swapaxes(0, 1))
+        else:
+            for run in runs(self.indices):
+                first = int(self.indices[run.start])
+                self.images.read(range(first, first + run.stop - run.start), rows, slab[run])
+        return slab
+
+
+def slab_in(buffer: np.ndarray, shape: tuple[int, ...], layout: str) -> np.ndarray:
+    """An ``(n_frames, n_rows, n_x)`` view of the start of a 1-D buffer, stored in `layout`."""
+    n_frames, n_rows, n_x = shape
+    used = buffer[: n_frames * n_rows * n_x]
+    if layout == "projections":
+        return used.reshape(shape)
+    return used.reshape(n_rows, n_frames, n_x).swapaxes(0, 1)
+
+
+def runs(values: np.ndarray, step: int = 1) -> Iterator[slice]:
+    """The stretches of `values` in which each is `step` more than the one before."""
+    if len(values):
+        breaks = np.flatnonzero(np.diff(values) != step) + 1
+        yield from (slice(*ends) for ends in pairwise([0, *breaks.tolist(), len(values)]))

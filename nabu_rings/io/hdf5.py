@@ -1,0 +1,269 @@
+"""HDF5 datasets as images, with the checks that HDF5 leaves out.
+
+HDF5 reads a virtual dataset whose source is missing as its fill value, with no error, and does not
+say which file a broken link needs. So links and sources are followed here, before the work starts.
+"""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import h5py
+import hdf5plugin  # noqa: F401  (registers the compression filters)
+import numpy as np
+
+from ..errors import InputError
+
+MAX_LINK_DEPTH = 16  # HDF5's own limit
+
+
+@contextmanager
+def open_file(path: Path) -> Iterator[h5py.File]:
+    """Open for reading. Without a chunk cache, HDF5 reads just the wanted rows of a plain chunk."""
+    try:
+        file = h5py.File(path, "r", rdcc_nbytes=0)
+    except OSError as error:
+        raise InputError(f"{path} cannot be read as HDF5: {one_line(error)}") from error
+    with file:
+        yield file
+
+
+def one_line(error: Exception) -> str:
+    return " ".join(str(error).split())
+
+
+@dataclass(frozen=True)
+class HdfImages:
+    """A 2-D or 3-D dataset. A 2-D one is one image."""
+
+    path: Path
+    dataset: str
+    shape: tuple[int, int, int]
+    dtype: np.dtype
+    packed: tuple[int, int] | None
+    files: tuple[Path, ...]
+
+    def read(self, images: range, lines: range, out: np.ndarray) -> None:
+        with open_file(self.path) as file:
+            try:
+                dataset = file[self.dataset]
+                wanted = slice(images.start, images.stop), slice(lines.start, lines.stop)
+                if dataset.ndim == 2:
+                    dataset.read_direct(out[0], wanted[1])
+                else:
+                    dataset.read_direct(out, wanted)
+            except (OSError, KeyError) as error:
+                raise InputError(self._blame(images, lines, error)) from error
+
+    def _blame(self, images: range, lines: range, error: Exception) -> str:
+        """HDF5 does not say which source of a virtual dataset it failed on: read them in turn."""
+        with open_file(self.path) as file:
+            dataset = follow(file, self.dataset)
+            culprit = dataset.file.filename
+            for mapping in dataset.virtual_sources() if dataset.is_virtual else []:
+                first, last = mapping.vspace.get_select_bounds()
+                try:
+                    if dataset.ndim == 3 and lines.start <= last[1] and first[1] < lines.stop:
+                        for image in range(first[0], last[0] + 1):
+                            if image in images:
+                                dataset[image, max(first[1], lines.start) : lines.stop]
+                except OSError:
+                    culprit = _source_file(dataset, mapping.file_name)
+                    break
+        return f"{culprit} is damaged: reading {self.dataset} failed: {one_line(error)}"
+
+
+def images_at(file: h5py.File, path: str, warnings: list[str]) -> HdfImages:
+    """The dataset at `path`, once everything that it depends on has been found."""
+    dataset = follow(file, path)
+    where = f"{path} in {file.filename}"
+    if not is_images(dataset):
+        raise InputError(f"{where} is not a 2-D or 3-D array of numbers")
+    if dataset.size == 0:
+        raise InputError(f"{where} is empty: its shape is {dataset.shape}")
+    found = _Storage([Path(file.filename)], warnings)
+    _check_storage(dataset, found, depth=0)
+    shape: Any = (1, *dataset.shape)[-3:]
+    files = tuple(dict.fromkeys(found.files))
+    return HdfImages(Path(file.filename), path, shape, dataset.dtype, found.packed, files)
+
+
+def check_sources(dataset: h5py.Dataset) -> None:
+    """Refuse a virtual dataset that has lost a source."""
+    _check_storage(dataset, _Storage([], []), depth=0)
+
+
+def is_images(node: Any) -> bool:
+    return isinstance(node, h5py.Dataset) and node.ndim in (2, 3) and node.dtype.kind in "fiu"
+
+
+def follow(group: h5py.Group, path: str, depth: int = 0) -> Any:
+    """``group[path]``, or an error that says which link is broken and which file it needs."""
+    with suppress(KeyError, OSError, RuntimeError):
+        return group[path]
+    holder = group.file.filename
+    node = group.file if path.startswith("/") else group
+    for name in filter(None, path.split("/")):
+        link = node.get(name, getlink=True) if isinstance(node, h5py.Group) else None
+        if link is None or depth > MAX_LINK_DEPTH:
+            break
+        if isinstance(link, h5py.SoftLink):
+            node = follow(node, link.path, depth + 1)
+        elif isinstance(link, h5py.ExternalLink) and get(node, name) is None:
+            linked = locate(link.filename, Path(node.file.filename), "HDF5_EXT_PREFIX")
+            if linked is None:
+                raise InputError(f"{holder} links {path} to {link.filename}, which is missing")
+            with open_file(linked) as other:
+                follow(other, link.path, depth + 1)
+            break
+        else:
+            node = get(node, name)
+    raise InputError(f"{holder} has nothing readable at {path}")
+
+
+def get(group: h5py.Group, path: str) -> Any:
+    """``group[path]``, or None if it is absent or its link is broken."""
+    try:
+        return group[path]
+    except (KeyError, OSError, RuntimeError, ValueError):
+        return None
+
+
+def has_link(group: h5py.Group, path: str) -> bool:
+    """Whether `path` is named in the file, though it may lead nowhere."""
+    parent_path, _, name = path.rpartition("/")
+    parent = get(group, parent_path) if parent_path else group
+    return isinstance(parent, h5py.Group) and parent.get(name, getlink=True) is not None
+
+
+def walk(group: h5py.Group, path: str = "", above: tuple = ()) -> Iterator[tuple[str, Any]]:
+    """Every path under `group` with its object, or None for a broken link. Links are followed."""
+    for name in group:
+        node = get(group, name)
+        yield f"{path}/{name}", node
+        if isinstance(node, h5py.Group) and node != group and node not in above:
+            yield from walk(node, f"{path}/{name}", (*above, group))
+
+
+def linked_files(path: Path) -> set[Path]:
+    """Every file that anything in the HDF5 file `path` links to or maps."""
+    found = set()
+    with open_file(path) as file:
+        for _, node in walk(file):
+            if isinstance(node, h5py.Group | h5py.Dataset):
+                holder = Path(node.file.filename)
+                found.add(holder)
+                if isinstance(node, h5py.Dataset) and node.is_virtual:
+                    names = {mapping.file_name for mapping in node.virtual_sources()}
+                    found |= {locate(name, holder, "HDF5_VDS_PREFIX") or holder for name in names}
+    return found
+
+
+def locate(name: str, holder: Path, prefix_variable: str) -> Path | None:
+    """The file that HDF5 would open for a link to `name`, by its order of search."""
+    if name == ".":
+        return holder
+    wanted = Path(name)
+    candidates = [wanted] if wanted.is_absolute() else []
+    relative = wanted.name if wanted.is_absolute() else wanted
+    prefixes = os.environ.get(prefix_variable, "").replace("${ORIGIN}", str(holder.parent))
+    folders: list[str | Path] = [
+        *filter(None, prefixes.split(os.pathsep)),
+        holder.parent,
+        ".",
+        holder.resolve().parent,
+    ]
+    candidates += [Path(folder, relative) for folder in folders]
+    return next((path.absolute() for path in candidates if os.path.isfile(path)), None)
+
+
+@dataclass
+class _Storage:
+    files: list[Path]
+    warnings: list[str]
+    packed: tuple[int, int] | None = None
+    checked: dict[tuple[str, str, str], tuple[int, ...]] = field(default_factory=dict)
+
+
+def _check_storage(dataset: h5py.Dataset, found: _Storage, depth: int) -> None:
+    holder = Path(dataset.file.filename).absolute()
+    where = f"{dataset.name} in {holder}"
+    found.files.append(holder)
+    if depth > MAX_LINK_DEPTH:
+        raise InputError(f"{where} is a virtual dataset that maps itself")
+    if dataset.is_virtual:
+        _check_sources(dataset, found, depth)
+    elif dataset.external:
+        found.files += [Path(name).absolute() for name, _, _ in dataset.external]
+    elif dataset.size and dataset.id.get_storage_size() == 0:
+        found.warnings.append(f"{where} was never written, and reads as {dataset.fillvalue}")
+    elif dataset.chunks:
+        grid = zip(dataset.shape, dataset.chunks, strict=True)
+        n_chunks = math.prod(-(-length // chunk) for length, chunk in grid)
+        if n_absent := n_chunks - dataset.id.get_num_chunks():
+            found.warnings.append(
+                f"{n_absent} of the {n_chunks} chunks of {where} were never written,"
+                f" and read as {dataset.fillvalue}"
+            )
+    if dataset.chunks and dataset.id.get_create_plist().get_nfilters():
+        n_images, n_lines, _ = (1, 1, *dataset.chunks)[-3:]
+        so_far = found.packed or (1, 1)
+        found.packed = max(so_far[0], n_images), max(so_far[1], n_lines)
+
+
+def _check_sources(dataset: h5py.Dataset, found: _Storage, depth: int) -> None:
+    where = f"{dataset.name} in {dataset.file.filename}"
+    n_mapped = 0
+    for mapping in dataset.virtual_sources():
+        if "%b" in mapping.file_name + mapping.dset_name:
+            return  # a numbered pattern: HDF5 sizes the dataset by the files that it finds
+        key = dataset.file.filename, mapping.file_name, mapping.dset_name
+        if key not in found.checked:
+            with open_file(_source_file(dataset, mapping.file_name)) as file:
+                source = follow(file, mapping.dset_name)
+                if not isinstance(source, h5py.Dataset):
+                    raise InputError(f"{mapping.dset_name} in {file.filename} is not a dataset")
+                found.files.append(Path(file.filename))
+                _check_storage(source, found, depth + 1)
+                found.checked[key] = source.shape
+        if _is_unlimited(mapping.vspace):
+            n_mapped = dataset.size
+            continue
+        n_wanted = mapping.vspace.get_select_npoints()
+        n_mapped += n_wanted
+        if not _covers(found.checked[key], mapping.src_space, n_wanted):
+            raise InputError(
+                f"{mapping.dset_name} in {mapping.file_name} has shape {found.checked[key]},"
+                f" less than {where} takes from it"
+            )
+    if n_mapped < dataset.size:
+        share = 1 - n_mapped / dataset.size
+        found.warnings.append(
+            f"{share:.2%} of {where} is mapped to no file, and reads as {dataset.fillvalue}"
+        )
+
+
+def _source_file(dataset: h5py.Dataset, name: str) -> Path:
+    holder = Path(dataset.file.filename)
+    path = locate(name.replace("%%", "%"), holder, "HDF5_VDS_PREFIX")
+    if path is None:
+        raise InputError(f"{holder} takes {dataset.name} from {name}, which is missing")
+    return path
+
+
+def _is_unlimited(space: Any) -> bool:
+    if space.get_select_type() != h5py.h5s.SEL_HYPERSLABS or not space.is_regular_hyperslab():
+        return False
+    _, _, count, block = space.get_regular_hyperslab()
+    return h5py.h5s.UNLIMITED in (*count, *block)
+
+
+def _covers(shape: tuple[int, ...], selection: Any, n_wanted: int) -> bool:
+    if selection.get_select_type() != h5py.h5s.SEL_HYPERSLABS:
+        return math.prod(shape) >= n_wanted
+    last = selection.get_select_bounds()[1]
+    return len(last) == len(shape) and all(np.less(last, shape))

@@ -1,0 +1,67 @@
+"""Uncompressed images at known places in files, read and written with no library between.
+
+Outputs are laid out first and then filled this way. So a killed run cannot damage a file's
+structure, writing never waits for HDF5's lock, and several processes can each write their rows.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+
+
+@dataclass(frozen=True)
+class RawImages:
+    """Images in native byte order. `places` has the file and the byte offset of each."""
+
+    places: tuple[tuple[Path, int], ...]
+    shape: tuple[int, int, int]
+    dtype: np.dtype
+    packed = None
+
+    @classmethod
+    def in_a_row(cls, path: Path, offset: int, shape: tuple[int, ...], dtype: Any) -> "RawImages":
+        n_images, height, width = shape
+        size = height * width * np.dtype(dtype).itemsize
+        places = tuple((path, offset + image * size) for image in range(n_images))
+        return cls(places, (n_images, height, width), np.dtype(dtype))
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return tuple(dict.fromkeys(path for path, _ in self.places))
+
+    def read(self, images: range, lines: range, out: np.ndarray) -> None:
+        for file, piece in zip(self._seek(images, lines.start, "rb"), out, strict=True):
+            stored = piece if piece.dtype == self.dtype else np.empty(piece.shape, self.dtype)
+            read_exactly(file, stored)
+            if stored is not piece:
+                piece[...] = stored
+
+    def write(self, images: Iterable[int], first_line: int, pieces: Iterable[np.ndarray]) -> None:
+        """Write one 2-D piece into each of `images`."""
+        for file, piece in zip(self._seek(images, first_line, "r+b"), pieces, strict=True):
+            remaining = np.ascontiguousarray(piece, self.dtype).data.cast("B")
+            while remaining:
+                remaining = remaining[file.write(remaining) :]
+
+    def _seek(self, images: Iterable[int], line: int, mode: str) -> Iterator[Any]:
+        skip = line * self.shape[2] * self.dtype.itemsize
+        for path, places in groupby((self.places[i] for i in images), key=lambda place: place[0]):
+            with open(path, mode, buffering=0) as file:
+                for _, offset in places:
+                    file.seek(offset + skip)
+                    yield file
+
+
+def read_exactly(file: Any, out: np.ndarray) -> None:
+    remaining = out.reshape(-1).view(np.uint8).data
+    while remaining:
+        count = file.readinto(remaining)
+        if not count:
+            raise InputError(f"{file.name} is truncated")
+        remaining = remaining[count:]

@@ -1,0 +1,61 @@
+"""Memory limits: the one that the user types, and the default."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from ..methods import options as checks
+
+DEFAULT_SHARE = 0.5
+# For each version of control groups: the mount, and the files with the limit and the usage.
+CGROUP_FILES = {
+    "": ("", "memory.max", "memory.current"),
+    "memory": ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes"),
+}
+
+
+def memory_limit(given: Any) -> int:
+    """In bytes, from a number of bytes or a text such as ``"2GB"`` or ``"512 MiB"``."""
+    if given is None:
+        return int(DEFAULT_SHARE * free_memory())
+    match = re.fullmatch(r"(\d+\.?\d*|\.\d+) *(?:([kmgt])(i?))?b?", str(given).strip().lower())
+    size = given if checks.is_number(given) else 0
+    if match:
+        number, prefix, is_binary = match.groups()
+        size = float(number) * (1024 if is_binary else 1000) ** " kmgt".index(prefix or " ")
+    if not 1 <= size < 1e30:
+        checks.refuse("max_memory", "a size such as 2GB or 512MiB", given)
+    return int(size)
+
+
+def free_memory(root: Path = Path("/")) -> int:
+    """What the machine has free, or less if a container or a batch job sets a limit."""
+    free = psutil.virtual_memory().available
+    membership = root / "proc/self/cgroup"
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        _, controllers, group = line.split(":", 2)
+        for name in CGROUP_FILES.keys() & controllers.split(","):
+            mount, limit_file, usage_file = CGROUP_FILES[name]
+            # The limit can be on any group above ours.
+            for ancestor in (Path(group), *Path(group).parents):
+                folder = root / "sys/fs/cgroup" / mount / ancestor.relative_to("/")
+                with suppress(OSError, ValueError):  # no such group, or "max"
+                    limit = int((folder / limit_file).read_text())
+                    used = int((folder / usage_file).read_text()) - _file_cache(folder)
+                    free = min(free, limit - max(0, used))
+    return max(0, free)
+
+
+def _file_cache(folder: Path) -> int:
+    """The usage counts cached files, which the kernel gives back on demand."""
+    stat = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
+    names = ("active_file", "inactive_file")
+    return sum(int(stat.get(f"total_{name}", stat.get(name, 0))) for name in names)
+
+
+def in_words(n_bytes: float) -> str:
+    power = sum(n_bytes >= 999.5 * 1000**i for i in range(4))
+    return f"{n_bytes / 1000**power:.3g} {['B', 'kB', 'MB', 'GB', 'TB'][power]}"

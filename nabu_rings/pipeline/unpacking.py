@@ -1,0 +1,79 @@
+"""Copying compressed frames to disk uncompressed, each chunk once.
+
+A slab takes a few rows of every frame. If frames are compressed whole, each slab would unpack the
+whole scan again.
+"""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ..io.frames import Frames, runs
+from ..io.raw import RawImages
+from ..io.scan import Scan, Series
+
+AMPLE_BLOCK_BYTES = 2**25
+
+
+def disk_bytes(scan: Scan, rows: range) -> int:
+    return sum(_size(frames, rows) for frames in scan.all_frames if frames.packed)
+
+
+def unpack(
+    scan: Scan, rows: range, path: Path, limit: int, progress: Callable[[int, int], object]
+) -> Scan:
+    """A scan whose compressed frames are read from the new file `path`, which has `rows` only."""
+    path.write_bytes(b"")
+    total, offset = disk_bytes(scan, rows), 0
+
+    def unpacked(frames: Frames) -> Frames:
+        nonlocal offset
+        if frames.packed is None:
+            return frames
+        shape = len(frames), len(rows), frames.shape[2]
+        copy = RawImages.in_a_row(path, offset, shape, frames.dtype)
+        for n_bytes in _copy(frames, rows, copy, min(AMPLE_BLOCK_BYTES, limit // 5)):
+            offset += n_bytes
+            progress(offset, total)
+        return Frames(copy, "projections", np.arange(len(frames)), (rows.start, frames.shape[1]))
+
+    return replace(
+        scan,
+        frame_numbers=scan.positions,
+        projections=unpacked(scan.projections),
+        flats=[Series(unpacked(series.frames), series.position) for series in scan.flats],
+        darks=[Series(unpacked(series.frames), series.position) for series in scan.darks],
+    )
+
+
+def _size(frames: Frames, rows: range) -> int:
+    return len(frames) * len(rows) * frames.shape[2] * frames.dtype.itemsize
+
+
+def _copy(frames: Frames, rows: range, copy: RawImages, block_bytes: int) -> Iterator[int]:
+    """One block is written while the next is unpacked. Yields the size of each."""
+    writing: Future[None] | None = None
+    with ThreadPoolExecutor(1) as writer:
+        for which, part in _blocks(frames, rows, block_bytes):
+            values = frames[which].read(part)
+            if writing is not None:
+                writing.result()
+            images = range(which.start, which.stop)
+            writing = writer.submit(copy.write, images, part.start - rows.start, values)
+            yield values.nbytes
+        if writing is not None:
+            writing.result()
+
+
+def _blocks(frames: Frames, rows: range, block_bytes: int) -> Iterator[tuple[slice, range]]:
+    """Blocks of whole chunks, as tall as `block_bytes` allows, and then with as many frames."""
+    depth, height = frames.packed or (1, 1)
+    n_lines = block_bytes // (frames.shape[2] * frames.dtype.itemsize)
+    height *= max(1, n_lines // (depth * height))
+    depth *= max(1, n_lines // (depth * min(height, len(rows))))
+    for which in runs(frames.indices // depth, step=0):
+        for top in range(rows.start // height * height, rows.stop, height):
+            yield which, range(max(top, rows.start), min(top + height, rows.stop))

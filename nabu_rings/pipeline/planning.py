@@ -142,24 +142,27 @@ def _time(worker: SlabWorker, plan: Plan) -> float:
     return work
 
 
-def _row_bytes(worker: SlabWorker) -> int:
-    """The raw values, the float32 ones, and the medians of the flats and darks, of one row."""
+def _slab_bytes(worker: SlabWorker, n_rows: int) -> tuple[int, int, int]:
+    """Of the raw values, of the float32 ones, and of the medians of the flats and darks."""
     n_angles, _, n_x = worker.job.scan.shape
+    n_values = n_angles * n_rows * n_x
     n_series = len(_used(worker)) + 2
-    return n_x * (n_angles * (worker.job.scan.projections.dtype.itemsize + 4) + 6 * n_series)
+    raw_bytes = n_values * worker.job.scan.projections.dtype.itemsize
+    return raw_bytes, 4 * n_values, 6 * n_series * n_rows * n_x
 
 
 def _device_bytes(worker: SlabWorker, n_rows: int) -> int:
     if worker.job.backend != "cuda":
         return 0
-    return n_rows * _row_bytes(worker) + worker.deringer.scratch_bytes(n_rows)
+    return sum(_slab_bytes(worker, n_rows)) + worker.deringer.scratch_bytes(n_rows)
 
 
 def _host_bytes(worker: SlabWorker, n_rows: int, overlaps: bool, unpacks: bool) -> int:
     job = worker.job
     n_angles, _, n_x = job.scan.shape
     used = _used(worker)
-    total = (1 + overlaps) * n_rows * _row_bytes(worker)
+    *buffers, medians = _slab_bytes(worker, n_rows)
+    total = (1 + overlaps) * (sum(map(worker.preparation.buffer_bytes, buffers)) + medians)
     if job.backend == "cpu":
         total += worker.deringer.scratch_bytes(n_rows)
     # One series of flats as read, and one row of it being sorted.

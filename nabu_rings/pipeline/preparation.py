@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..io.frames import Frames
+from ..io.frames import Frames, runs
 from ..io.scan import Scan, Series
+from ..methods.backend import Array, CpuBackend
 from ..threads import split
 from . import logarithms
 
@@ -118,23 +119,25 @@ class CpuPreparation:
     Slabs are ``(n_angles, n_rows, n_x)`` views of contiguous memory in either layout.
     """
 
-    def __init__(self, order: np.ndarray, take_log: bool, layout: str) -> None:
+    def __init__(self, order: np.ndarray, take_log: bool) -> None:
         self.order = order.astype(np.int32)
         self.take_log = take_log
-        self.is_sinograms = layout == "sinograms"
 
     def host_buffer(self, size: int, dtype: Any) -> np.ndarray:
         return np.empty(size, dtype)
 
+    def buffer_bytes(self, n_bytes: int) -> int:
+        """What a buffer of this size takes."""
+        return n_bytes
+
     def to_attenuation(
         self, raw: np.ndarray, references: References, out: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The slab to filter, and how many of its values in each row are not finite."""
-        raw_is_sinograms = not raw.flags.c_contiguous
+        """The slab to filter, in the layout of `out`, and how many NaNs each of its rows has."""
         arguments = (
-            *(_as_stored(raw, raw_is_sinograms), raw_is_sinograms, self.order),
+            *(*_as_stored(raw), self.order),
             *(references.beams, references.beam_at, references.darks, references.dark_at),
-            *(self.take_log, _as_stored(out, self.is_sinograms), self.is_sinograms),
+            *(self.take_log, *_as_stored(out)),
         )
         convert = logarithms.TO_ATTENUATION[raw.dtype]
         counts = split(lambda start, stop: convert(*arguments, start, stop), len(self.order))
@@ -143,10 +146,32 @@ class CpuPreparation:
     def finish(self, slab: np.ndarray, level: float | None, out: np.ndarray) -> None:
         """Leave in `out` the values to write. Here, `slab` is `out`."""
         if level is not None:
-            images = _as_stored(out, self.is_sinograms)
-            lines = images.reshape(-1, images.shape[2])
-            split(lambda a, b: logarithms.to_transmission(lines[a:b].ravel(), level), len(lines))
+            values = _as_stored(out)[0].reshape(-1)
+            split(lambda a, b: logarithms.to_transmission(values[a:b], level), len(values))
 
 
-def _as_stored(slab: np.ndarray, is_sinograms: bool) -> np.ndarray:
-    return slab.swapaxes(0, 1) if is_sinograms else slab
+def _as_stored(slab: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The contiguous array behind a slab, and whether that is sinograms."""
+    return (slab, False) if slab.flags.c_contiguous else (slab.swapaxes(0, 1), True)
+
+
+def prepare(
+    preparation: Any, backend: CpuBackend, raw: np.ndarray, references: References, out: np.ndarray
+) -> tuple[Array, np.ndarray]:
+    """Finite attenuation in filtering order, in the back end's memory.
+
+    Also returns the number of values filled in each row, not counting dead pixels.
+    """
+    with backend.activate():
+        attenuation, n_invalid = preparation.to_attenuation(raw, references, out)
+        rows = np.flatnonzero(n_invalid)
+        for run in runs(rows):
+            backend.fill(attenuation.swapaxes(0, 1)[int(rows[run][0]) : int(rows[run][-1]) + 1])
+    return attenuation, n_invalid - len(raw) * references.dead.sum(axis=1)
+
+
+def read_attenuation(scan: Scan, recipe: Recipe, rows: range) -> np.ndarray:
+    """What a method is given: finite float32 ``(n_angles, n_rows, n_x)``, in filtering order."""
+    raw, references = scan.projections.read(rows), read_references(scan, recipe, rows)
+    preparation = CpuPreparation(recipe.order, recipe.take_log)
+    return prepare(preparation, CpuBackend(), raw, references, np.empty(raw.shape, np.float32))[0]

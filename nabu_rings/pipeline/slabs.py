@@ -7,9 +7,8 @@ import numpy as np
 
 from ..io.frames import slab_in
 from ..io.raw import RawImages
-from ..methods.backend import Array
 from .job import Job
-from .preparation import CpuPreparation, References, read_references
+from .preparation import CpuPreparation, References, prepare, read_references
 
 
 @dataclass(frozen=True)
@@ -43,12 +42,13 @@ class SlabWorker:
     def __init__(self, job: Job) -> None:
         self.job = job
         self.deringer = job.make_deringer()
-        settings = job.recipe.order, job.recipe.take_log, job.output.layout
+        settings = job.recipe.order, job.recipe.take_log
         self.preparation: Any
         if job.backend == "cuda":
             from ..cuda.preparation import CudaPreparation
 
-            self.preparation = CudaPreparation(self.deringer.backend, *settings)
+            with self.deringer.backend.activate():
+                self.preparation = CudaPreparation(*settings)
         else:
             self.preparation = CpuPreparation(*settings)
 
@@ -68,25 +68,15 @@ class SlabWorker:
         references = read_references(self.job.scan, self.job.recipe, slab.loaded)
         return self.job.scan.projections.read(slab.loaded, buffer), references
 
-    def prepare(
-        self, raw: np.ndarray, references: References, out: np.ndarray
-    ) -> tuple[Array, np.ndarray]:
-        """Finite attenuation in filtering order, in the back end's memory, and the number of
-        values filled in each row, dead pixels apart."""
-        backend = self.deringer.backend
-        with backend.activate():
-            attenuation, n_invalid = self.preparation.to_attenuation(raw, references, out)
-            for rows in _stretches(n_invalid > 0):
-                backend.fill(attenuation.swapaxes(0, 1)[rows])
-        return attenuation, n_invalid - len(raw) * references.dead.sum(axis=1)
-
     def correct(
         self, slab: Slab, raw: np.ndarray, references: References, buffer: np.ndarray | None = None
     ) -> tuple[np.ndarray, SlabResult]:
         """The values to write, as ``(n_angles, len(slab.rows), n_x)`` in filtering order."""
         buffer = np.empty(raw.size, np.float32) if buffer is None else buffer
         out = slab_in(buffer, raw.shape, self.job.output.layout)
-        attenuation, n_filled = self.prepare(raw, references, out)
+        attenuation, n_filled = prepare(
+            self.preparation, self.deringer.backend, raw, references, out
+        )
         # It is given finite values, so it has none to fill and count.
         outcome = self.deringer.apply(attenuation, layout="projections")
         with self.deringer.backend.activate():
@@ -119,8 +109,3 @@ class SlabWorker:
 def checksum(values: np.ndarray) -> int:
     """The sum of the bits. It is there to notice pages that never reached the disk."""
     return int(values.view(np.uint32).sum(dtype=np.uint32))
-
-
-def _stretches(flags: np.ndarray) -> list[slice]:
-    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
-    return [slice(start, stop) for start, stop in edges.reshape(-1, 2).tolist()]

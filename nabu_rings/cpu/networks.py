@@ -80,6 +80,11 @@ def bitonic_network(n: int, mirrored: bool) -> Network:
     return builder.finish(builder.clean(list(lows)) + builder.clean(list(highs[::-1])))
 
 
+def has_network(window: tuple[int, int]) -> bool:
+    """Whether the median of a window of (ranks, columns) is done by a network."""
+    return window[0] == 1 and window[1] <= WIDEST_NETWORK
+
+
 @lru_cache(maxsize=16)
 def median_network(window: int) -> Network:
     """The medians of a tile of adjacent windows. Of an even window, the upper one, as in SciPy."""

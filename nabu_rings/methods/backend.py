@@ -23,13 +23,13 @@ class CpuBackend:
     name = "cpu"
     xp: Any = np
 
-    def activate(self) -> AbstractContextManager[Any]:
-        """The context in which the other calls are made."""
+    def activate(self, data: Array = None) -> AbstractContextManager[Any]:
+        """The context in which the other calls are made, for work on the user's `data`."""
         return nullcontext()
 
     def view(self, array: Array, role: str) -> Array:
         """`array` as a type that this back end can index, without a copy."""
-        if not isinstance(array, np.ndarray):
+        if is_on_device(array) or not isinstance(array, np.ndarray):
             hint = "; for device arrays use the CUDA back end" if is_on_device(array) else ""
             raise InputError(f"{role} must be a NumPy array, not {type(array).__name__}{hint}")
         return np.asarray(array)
@@ -96,10 +96,15 @@ class CpuBackend:
                 rows = slice(start, min(start + batch, last))
                 work = self.load(source[rows])
                 n_filled += self.fill(work)
-                if self.to_host(correct(work, work)).any():
-                    raise InputError("the data holds values too large to filter in float32")
+                refuse_overflow(self.to_host(correct(work, work)))
                 self.store(work, target[rows])
         return n_filled
+
+
+def refuse_overflow(skipped: np.ndarray) -> None:
+    """A sinogram that is skipped even after filling has sums that are not finite."""
+    if skipped.any():
+        raise InputError("the data holds values too large to filter in float32")
 
 
 def is_on_device(array: Array) -> bool:
@@ -122,12 +127,14 @@ def fit_to(dtype: np.dtype, values: Array, xp: Any = np) -> Array:
 
 
 def convert(source: np.ndarray, target: np.ndarray) -> None:
-    """Copy a stack between host arrays of any real types, on every thread."""
+    """Copy a host stack to or from float32, on every thread."""
 
     def copy_angles(start: int, stop: int) -> None:
         with np.errstate(over="ignore", invalid="ignore"):  # what overflows is filled later
+            if target.dtype.kind == "f":
+                np.copyto(target[:, start:stop], source[:, start:stop], casting="unsafe")
+                return
             for sino, result in zip(source[:, start:stop], target[:, start:stop], strict=True):
-                values = fit_to(target.dtype, sino) if source.dtype.kind == "f" else sino
-                np.copyto(result, values, casting="unsafe")
+                np.copyto(result, fit_to(target.dtype, sino), casting="unsafe")
 
     split(copy_angles, source.shape[1])

@@ -87,7 +87,7 @@ class Deringer:
     def apply(self, data: Array, output: Array | None = None, layout: str = "sinograms") -> Outcome:
         """As the calls above, but it returns what was done and does not warn."""
         layout = options.one_of("layout", layout, LAYOUTS)
-        with self.backend.activate():
+        with self.backend.activate(data):
             source = self.backend.view(data, "the input")
             target = source if output is None else self.backend.view(output, "the output")
             if target.shape != source.shape:

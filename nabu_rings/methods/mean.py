@@ -106,9 +106,7 @@ class SinoMeanDeringer(Deringer):
         split(measure, self.n_x)
         skipped = ~np.isfinite(totals).all(axis=1)
         totals[skipped] = 0
-        means = totals / self.n_angles
-        band = self._band_of(means)
-        profiles = (self._divisors(means, band) if self.mode == "divide" else band).astype("f")
+        profiles = self._profiles(totals / self.n_angles).astype(np.float32)
 
         def remove(start: int, stop: int) -> None:
             for z in np.flatnonzero(~skipped):
@@ -117,6 +115,11 @@ class SinoMeanDeringer(Deringer):
 
         split(remove, self.n_angles)
         return skipped
+
+    def _profiles(self, means: Array) -> Array:
+        """What to subtract from each column, or divide it by."""
+        band = self._band_of(means)
+        return self._divisors(means, band) if self.mode == "divide" else band
 
     def _band_of(self, means: Array) -> Array:
         if self.spectrum is None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..cpu import median, sort
-from ..cpu.networks import WIDEST_NETWORK
+from ..cpu.networks import has_network
 from ..cpu.profiles import SMOOTHING, column_roughness
 from ..cpu.ranked import rescale_or_replace, reverse_columns, sum_ranks
 from ..threads import get_num_threads, split, split_sinograms
@@ -182,7 +182,3 @@ class VoDeringer(Deringer):
         split(lambda a, b: median.bisect_median(padded[a:], *window, found[a:b]), len(found))
         found = median.flip_negatives(found).view(np.float32)
         result[...] = found.reshape(len(ranked), sort.BLOCK, -1).swapaxes(1, 2)
-
-
-def has_network(window: tuple[int, int]) -> bool:
-    return window[0] == 1 and window[1] <= WIDEST_NETWORK

@@ -36,6 +36,7 @@ _GENTLE_MEAN = {"filter_cutoff": (0, 3)}
 
 METHODS = {
     "munch": Method("munch", "MunchDeringer", _GENTLE_WAVELETS),
+    "wavelets-median": Method("wavelets_median", "WaveletsMedianDeringer", _GENTLE_WAVELETS),
     "vo": Method("vo", "VoDeringer"),
     "mean-subtraction": Method("mean", "SinoMeanDeringer", _GENTLE_MEAN, {"mode": "subtract"}),
     "mean-division": Method("mean", "SinoMeanDeringer", _GENTLE_MEAN, {"mode": "divide"}),

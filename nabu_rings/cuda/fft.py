@@ -1,0 +1,63 @@
+"""Batched real FFTs along contiguous lines, on cuFFT or VkFFT. Neither direction is normalised."""
+
+import threading
+from collections.abc import Callable
+from functools import lru_cache
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from ..errors import BackendError
+from ..methods import options
+from ..methods.backend import Array
+from .runtime import cp
+
+# scikit-cuda wrapped cuFFT, and nabu's configuration calls CuPy's wrapper "cupy".
+_LIBRARY_OF = {"cufft": "cufft", "cupy": "cufft", "skcuda": "cufft", "vkfft": "vkfft"}
+
+Transform = Callable[[Array, Array], object]
+
+
+def checked_library(fft_backend: Any) -> str:
+    library = _LIBRARY_OF[options.one_of("fft_backend", fft_backend, _LIBRARY_OF)]
+    if library == "vkfft":
+        try:
+            import_module("pyvkfft.cuda")
+        except (ImportError, OSError) as error:
+            raise BackendError(
+                f"fft_backend='vkfft' needs pyvkfft built for CUDA ({error}):"
+                " install it with `pip install pyvkfft`, or use fft_backend='cufft'"
+            ) from error
+    return library
+
+
+def plans(library: str, n_lines: int, length: int) -> tuple[Transform, Transform]:
+    """``forward(lines, spectra)`` and ``inverse(spectra, lines)``, which may overwrite its input."""
+    # A plan has a work area, so streams and threads cannot share one.
+    owner = (cp.cuda.runtime.getDevice(), cp.cuda.get_current_stream().ptr, threading.get_ident())
+    return _plans(library, n_lines, length, owner)
+
+
+@lru_cache(maxsize=64)
+def _plans(
+    library: str, n_lines: int, length: int, owner: tuple[int, ...]
+) -> tuple[Transform, Transform]:
+    if library == "vkfft":
+        app = import_module("pyvkfft.cuda").VkFFTApp(
+            (n_lines, length),
+            np.float32,
+            ndim=1,
+            inplace=False,
+            norm=0,
+            r2c=True,
+            stream=cp.cuda.get_current_stream(),
+        )
+        return app.fft, app.ifft
+    cufft = cp.cuda.cufft
+    forward = cufft.Plan1d(length, cufft.CUFFT_R2C, n_lines)
+    inverse = cufft.Plan1d(length, cufft.CUFFT_C2R, n_lines)
+    return (
+        lambda lines, spectra: forward.fft(lines, spectra, cufft.CUFFT_FORWARD),
+        lambda spectra, lines: inverse.fft(spectra, lines, cufft.CUFFT_INVERSE),
+    )

@@ -1,0 +1,100 @@
+"""Vo's method on CUDA."""
+
+from typing import Any
+
+import numpy as np
+
+from ..methods.backend import Array
+from ..methods.detection import EDGE, LEAST_SPREAD
+from ..methods.vo import VoDeringer
+from .backend import CudaBackend, batch_bytes, in_batches
+from .median import SlidingMedian
+from .profiles import column_roughness
+from .runtime import NULL, cp, empty, launch
+from .sort import index_macro, sort_lines, unsort_lines
+from .transpose import transpose
+
+THREADS = 256
+
+# The columns, their sorted values and their order; the last two twice while long columns merge.
+BYTES_A_PIXEL = 20
+
+
+class CudaVoDeringer(VoDeringer):
+    """`VoDeringer` on a GPU, with the same defaults and the same result.
+
+    Parameters
+    ----------
+    cuda_options
+        ``device_id`` and ``stream``. By default, the current device and the caller's stream.
+    """
+
+    def __init__(
+        self,
+        sinos_shape: tuple[int, ...],
+        snr: float = 3.0,
+        la_size: int = 51,
+        sm_size: int = 21,
+        drop_ratio: float = 0.1,
+        dim: int = 1,
+        cuda_options: dict[str, Any] | None = None,
+    ) -> None:
+        backend = CudaBackend(cuda_options)
+        super().__init__(sinos_shape, snr, la_size, sm_size, drop_ratio, dim)
+        self.backend = backend
+        with backend.activate():
+            self._smoothing_angles = cp.asarray(self.smoothing_angles)
+            self._profile_median = SlidingMedian(self.large_window, self.n_x, 1)
+            self._large_median = SlidingMedian(self.large_window, self.n_x, self.n_angles)
+            self._small_median = SlidingMedian(self.small_window, self.n_x, self.n_angles)
+
+    def scratch_bytes(self, n_z: int) -> int:
+        return batch_bytes(n_z, self._bytes_a_sinogram())
+
+    def _bytes_a_sinogram(self) -> int:
+        return BYTES_A_PIXEL * (self.n_angles + 4) * self.n_x
+
+    def _correct(self, source: Array, target: Array) -> Array:
+        return in_batches(self._correct_batch, source, target, self._bytes_a_sinogram())
+
+    def _correct_batch(self, source: Array, target: Array, skipped: Array) -> None:
+        spare = transpose(source)
+        roughness = column_roughness(source, self._smoothing_angles, skipped)
+        sources = self._good_columns(roughness.astype(np.float32)) if self.steps.dead else NULL
+        ranked, order = sort_lines(spare, sources)
+        if self.steps.large:
+            self._mend_large_stripes(ranked, order, spare)
+        if self.steps.small:
+            self._small_median.apply(ranked, spare)
+            ranked, spare = spare, ranked
+        unsort_lines(ranked, order, spare)
+        transpose(spare, target, skipped)
+
+    def _good_columns(self, roughness: Array) -> Array:
+        """For each column, the two to interpolate it between; a good column is its own."""
+        n_z = len(roughness)
+        usual, ratios = empty(n_z, self.n_x), empty(n_z, self.n_x)
+        self._profile_median.apply(roughness[:, :, None], usual)
+        _launch("roughness_ratios", n_z, roughness, usual, self.n_x, ratios)
+        sources = cp.empty((n_z, self.n_x, 2), np.int32)
+        _launch("nearest_good_columns", n_z, self._outliers(ratios), self.n_x, EDGE, sources)
+        return sources
+
+    def _mend_large_stripes(self, ranked: Array, order: Array, smooth: Array) -> None:
+        self._large_median.apply(ranked, smooth)
+        gains = empty(len(ranked), self.n_x)
+        _launch("column_gains", gains.size, ranked, smooth, self.n_angles, *self.kept_ranks, gains)
+        findings = (gains, self._outliers(gains), self.steps.normalise)
+        arguments = (ranked, order, smooth, self.n_angles, *findings)
+        _launch("rescale_or_replace", gains.size, *arguments, index=index_macro(order))
+
+    def _outliers(self, profiles: Array) -> Array:
+        ordered, _ = sort_lines(profiles[:, None])
+        found = cp.empty(profiles.shape, np.uint8)
+        limits = (np.float64(self.snr), np.float64(LEAST_SPREAD))
+        _launch("find_outliers", len(profiles), profiles, ordered, self.n_x, *limits, found)
+        return found
+
+
+def _launch(name: str, n_blocks: int, *arguments: Any, index: str = "unsigned short") -> None:
+    launch(f"detection.cu:{name}", (n_blocks,), (THREADS,), *arguments, INDEX=index)

@@ -1,0 +1,155 @@
+// Just enough of CUDA to run kernels on the host: one block at a time, and a fibre for each thread
+// that is waiting at a barrier.
+#include <ucontext.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <cstring>
+#include <functional>
+#include <utility>
+#include <vector>
+
+#define __global__
+#define __device__
+#define __host__
+#define __forceinline__ inline
+#define __constant__ static
+#define __shared__ static
+#define __launch_bounds__(...)
+
+using std::isfinite;
+using std::isnan;
+using std::max;
+using std::min;
+
+struct dim3 { unsigned x, y, z; };
+struct alignas(8) int2 { int x, y; };
+struct alignas(8) float2 { float x, y; };
+struct alignas(16) float4 { float x, y, z, w; };
+inline int2 make_int2(int x, int y) { return {x, y}; }
+inline float2 make_float2(float x, float y) { return {x, y}; }
+inline float4 make_float4(float x, float y, float z, float w) { return {x, y, z, w}; }
+
+static dim3 threadIdx, blockIdx, blockDim, gridDim;
+static void* dynamic_shared;
+
+template <class To, class From> To bits_as(From from) {
+    To to;
+    memcpy(&to, &from, sizeof to);
+    return to;
+}
+inline unsigned __float_as_uint(float v) { return bits_as<unsigned>(v); }
+inline int __float_as_int(float v) { return bits_as<int>(v); }
+inline float __uint_as_float(unsigned v) { return bits_as<float>(v); }
+inline float __int_as_float(int v) { return bits_as<float>(v); }
+inline float rsqrtf(float v) { return 1 / sqrtf(v); }
+template <class T> T __ldg(const T* from) { return *from; }
+template <class T> T atomicAdd(T* to, T v) { return std::exchange(*to, *to + v); }
+template <class T> T atomicMax(T* to, T v) { return std::exchange(*to, max(*to, v)); }
+template <class T> T atomicMin(T* to, T v) { return std::exchange(*to, min(*to, v)); }
+template <class T> T atomicOr(T* to, T v) { return std::exchange(*to, *to | v); }
+
+namespace host {
+
+constexpr size_t STACK_BYTES = 1 << 17;
+
+struct Fibre {
+    ucontext_t context;
+    dim3 thread;
+    bool done;
+    char* stack = (char*)malloc(STACK_BYTES);
+};
+
+static std::vector<Fibre*> fibres;
+static Fibre* current;
+static ucontext_t scheduler;
+static std::function<void()> body;
+static unsigned n_started, n_threads;
+
+// A fibre goes on to the next thread, unless its own stopped at a barrier.
+static void run_threads() {
+    while (n_started < n_threads) {
+        unsigned i = n_started++;
+        threadIdx = {i % blockDim.x, i / blockDim.x % blockDim.y, i / blockDim.x / blockDim.y};
+        current->thread = threadIdx;
+        body();
+    }
+    current->done = true;
+}
+
+static void run_block() {
+    size_t n_used = 0;
+    for (n_started = 0; n_started < n_threads; n_used++) {
+        if (n_used == fibres.size()) fibres.push_back(new Fibre);
+        current = fibres[n_used];
+        current->done = false;
+        getcontext(&current->context);
+        current->context.uc_stack = {current->stack, 0, STACK_BYTES};
+        current->context.uc_link = &scheduler;
+        makecontext(&current->context, run_threads, 0);
+        swapcontext(&scheduler, &current->context);
+    }
+    // Rounds alternate in direction, so that a missing barrier tends to show.
+    for (bool waiting = true, backwards = true; waiting; backwards = !backwards) {
+        waiting = false;
+        for (size_t i = 0; i < n_used; i++) {
+            current = fibres[backwards ? n_used - 1 - i : i];
+            if (current->done) continue;
+            threadIdx = current->thread;
+            swapcontext(&scheduler, &current->context);
+            waiting = true;
+        }
+    }
+}
+
+template <class... Parameters, size_t... I>
+void call(void (*kernel)(Parameters...), void** values, std::index_sequence<I...>) {
+    kernel(*(Parameters*)values[I]...);
+}
+
+// Returns false, and runs nothing, if the arguments do not have the parameters' sizes.
+template <class... Parameters>
+bool launch(void (*kernel)(Parameters...), dim3* shape, void* shared, void** values,
+            const size_t* sizes, size_t count) {
+    if (std::vector<size_t>{sizeof(Parameters)...} != std::vector<size_t>(sizes, sizes + count))
+        return false;
+    gridDim = shape[0], blockDim = shape[1], dynamic_shared = shared;
+    n_threads = blockDim.x * blockDim.y * blockDim.z;
+    body = [=] { call(kernel, values, std::index_sequence_for<Parameters...>{}); };
+    for (blockIdx.z = 0; blockIdx.z < gridDim.z; blockIdx.z++)
+        for (blockIdx.y = 0; blockIdx.y < gridDim.y; blockIdx.y++)
+            for (blockIdx.x = 0; blockIdx.x < gridDim.x; blockIdx.x++) run_block();
+    return true;
+}
+
+}  // namespace host
+
+inline void __syncthreads() { swapcontext(&host::current->context, &host::scheduler); }
+
+inline int __syncthreads_or(int vote) {
+    static int any;
+    any = 0;
+    __syncthreads();
+    any |= vote != 0;
+    __syncthreads();
+    int result = any;
+    __syncthreads();
+    return result;
+}
+
+// Here a shuffle is a barrier, so every thread of a one-dimensional block must make it together.
+template <class T> T __shfl_xor_sync(unsigned, T value, int lanes) {
+    static T values[1024];
+    values[threadIdx.x] = value;
+    __syncthreads();
+    value = values[threadIdx.x ^ lanes];
+    __syncthreads();
+    return value;
+}
+
+#define EXPORT(kernel)                                                                    \
+    extern "C" bool launch_##kernel(dim3* shape, void* shared, void** values,             \
+                                    const size_t* sizes, size_t count) {                  \
+        return host::launch(kernel, shape, shared, values, sizes, count);                 \
+    }

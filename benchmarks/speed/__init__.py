@@ -1,0 +1,1 @@
+"""Speed and memory of the methods on arrays, against the installed peers: `make bench`."""

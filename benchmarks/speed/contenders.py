@@ -1,0 +1,100 @@
+"""Ours and the peers behind one call. A peer that is not installed raises ImportError."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+
+from nabu_rings.pipeline.table import make_deringer
+
+from .stacks import MUNCH, OPTIONS, VO
+
+
+@dataclass(frozen=True)
+class Contender:
+    """``plan(sinos_shape)`` gives a function from an array in `layout` to the result."""
+
+    name: str
+    plan: Callable
+    layout: str = "sinograms"
+
+
+def ours(method, backend, layout="sinograms", name="nabu_rings", **changed):
+    def plan(shape):
+        deringer = make_deringer(method, shape, OPTIONS[method] | changed, backend)
+        return deringer.remove_rings_radios if layout == "projections" else deringer.remove_rings
+
+    return Contender(name, plan, layout)
+
+
+def _nabu(class_name, method, backend, one_at_a_time=False):
+    def plan(shape):
+        module, prefix = ("rings_cuda", "Cuda") if backend == "cuda" else ("rings", "")
+        make = getattr(import_module(f"nabu.reconstruction.{module}"), prefix + class_name)
+        deringer = make((1, *shape[1:]) if one_at_a_time else shape, **OPTIONS[method])
+
+        def run(sinos):
+            for part in [sinos[z : z + 1] for z in range(len(sinos))] if one_at_a_time else [sinos]:
+                deringer.remove_rings(part)
+            return sinos
+
+        return run
+
+    return Contender("nabu", plan)
+
+
+def _algotom(function, **options):
+    def plan(shape):
+        correct = getattr(import_module("algotom.prep.removal"), function)
+
+        def run(sinos):
+            for sino in sinos:
+                sino[...] = correct(sino, **options)
+            return sinos
+
+        return run
+
+    return Contender("algotom", plan)
+
+
+def _on_projections(module, function, **options):
+    def plan(shape):
+        return partial(getattr(import_module(module), function), **options)
+
+    return Contender(module.split(".")[0], plan, "projections")
+
+
+_FW = {"sigma": MUNCH["sigma"], "wname": MUNCH["wname"], "level": MUNCH["levels"]}
+_LIBRARIES = ("httomolibgpu.prep.stripe", "tomocupy.processing.remove_stripe")
+
+# The first CPU peer of a method is also the reference for its results.
+PEERS = {
+    "cpu": {
+        "munch": [
+            _nabu("MunchDeringer", "munch", "cpu"),
+            _algotom(
+                "remove_stripe_based_wavelet_fft",
+                level=MUNCH["levels"],
+                size=MUNCH["sigma"],
+                wavelet_name=MUNCH["wname"],
+                window_name="gaussian",
+            ),
+        ],
+        "vo": [_nabu("VoDeringer", "vo", "cpu"), _algotom("remove_all_stripe", **VO)],
+        "mean-subtraction": [_nabu("SinoMeanDeringer", "mean-subtraction", "cpu")],
+        "wavelets-median": [_nabu("WaveletsMedianDeringer", "wavelets-median", "cpu")],
+    },
+    "cuda": {
+        "munch": [
+            _nabu("MunchDeringer", "munch", "cuda"),
+            *(_on_projections(module, "remove_stripe_fw", **_FW) for module in _LIBRARIES),
+        ],
+        "vo": [
+            _nabu("VoDeringer", "vo", "cuda"),
+            *(_on_projections(module, "remove_all_stripe", **VO) for module in _LIBRARIES),
+        ],
+        # Its kernels keep one profile, so they are right for one sinogram at a time only.
+        "mean-subtraction": [_nabu("SinoMeanDeringer", "mean-subtraction", "cuda", True)],
+        "wavelets-median": [_nabu("WaveletsMedianDeringer", "wavelets-median", "cuda")],
+    },
+}

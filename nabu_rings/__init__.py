@@ -9,6 +9,7 @@ from .threads import get_num_threads, set_num_threads
 if TYPE_CHECKING:
     from .io.opening import open_scan
     from .io.scan import Scan
+    from .methods.auto import AutoDeringer
     from .methods.mean import SinoMeanDeringer
     from .methods.munch import MunchDeringer
     from .methods.vo import VoDeringer
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "AutoDeringer",
     "BackendError",
     "InputError",
     "MunchDeringer",
@@ -37,6 +39,7 @@ __all__ = [
 
 # Imported on first use, so that the command line starts without NumPy or Numba.
 _MODULE_OF = {
+    "AutoDeringer": ".methods.auto",
     "MunchDeringer": ".methods.munch",
     "Scan": ".io.scan",
     "SinoMeanDeringer": ".methods.mean",

@@ -35,13 +35,14 @@ _GENTLE_WAVELETS = {"padding": True, "levels": 2}
 _GENTLE_MEAN = {"filter_cutoff": (0, 3)}
 
 METHODS = {
+    "auto": Method("auto", "AutoDeringer"),
     "munch": Method("munch", "MunchDeringer", _GENTLE_WAVELETS),
     "wavelets-median": Method("wavelets_median", "WaveletsMedianDeringer", _GENTLE_WAVELETS),
     "vo": Method("vo", "VoDeringer"),
     "mean-subtraction": Method("mean", "SinoMeanDeringer", _GENTLE_MEAN, {"mode": "subtract"}),
     "mean-division": Method("mean", "SinoMeanDeringer", _GENTLE_MEAN, {"mode": "divide"}),
 }
-DEFAULT_METHOD = "vo"
+DEFAULT_METHOD = "auto"
 BACKENDS = ("auto", "cpu", "cuda")
 
 

@@ -1,0 +1,1 @@
+"""Image quality on simulated scans with known truth: ``python -m benchmarks.quality --help``."""

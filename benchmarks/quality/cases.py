@@ -1,0 +1,125 @@
+"""The simulated scans. Sample, dose, axis and defects all change with the name and the seed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+from scipy import ndimage
+
+from . import defects as d
+from . import phantoms
+
+MIXED = {d.wide: 0.7, d.full: 0.8, d.partial: 0.6, d.drifting: 0.5, d.columns: 0.5, d.dead: 0.15}
+GOLDEN_RATIO = (5**0.5 - 1) / 2
+
+
+@dataclass(frozen=True)
+class Recipe:
+    defects: dict = field(default_factory=lambda: MIXED)
+    phantom: Callable = phantoms.rock
+    shape: tuple[int, int, int] = (16, 360, 512)
+    degrees: float = 180
+    radius: float = 1  # of the sample's disc, in half-widths of the detector
+    axis_at: float = 0.5  # roughly, as a share of the width
+    thickness: float = 1  # scales the attenuation, which is otherwise 1.3 to 2.3
+    photons: float = 10_000  # in the open beam: one to three times this
+    fan_degrees: float = 0  # half the opening
+    fringes: bool = False
+    zingers: float = 0  # share of the values
+    golden_order: bool = False
+
+
+# A method is not told the angles of these.
+BASIC = {
+    **{f.__name__: Recipe({f: 1}) for f in (d.full, d.partial, d.drifting, d.wide, d.dead)},
+    "columns": Recipe({d.columns: 1}),
+    "mixed": Recipe(),
+    "tube": Recipe(phantom=phantoms.cell),
+    "clean": Recipe({}),
+}
+_TURN = Recipe(shape=(16, 720, 512), degrees=360)
+ADDED = {
+    "correlated": Recipe({d.correlated: 1}),
+    "real-flat": Recipe({d.real_flat: 1}),
+    "low-contrast": Recipe(phantom=phantoms.tissue, thickness=0.25),
+    "2048-wide": Recipe({d.very_wide: 0.7} | MIXED, shape=(16, 720, 2048)),
+    "low-counts": Recipe({f: 3 * k for f, k in MIXED.items() if f != d.partial}, photons=20),
+    "wider-than-field": Recipe(phantom=partial(phantoms.rock, count=2700), radius=2),
+    "360": _TURN,
+    "half-acquisition": replace(_TURN, radius=1.75, axis_at=0.88),
+    "fan-beam": replace(_TURN, shape=(16, 480, 512), fan_degrees=10),
+    "120": Recipe(shape=(16, 240, 512), degrees=120),
+    "fringes": Recipe(fringes=True),
+    "zingers": Recipe(zingers=3e-4),
+    "wire-120": Recipe(phantom=phantoms.wired_rock, shape=(16, 240, 512), degrees=120),
+    "golden-order": Recipe(golden_order=True),
+    "blob-over-axis": Recipe({d.blob_over_axis: 1}),
+    "small-sample": Recipe({d.full: 1, d.drifting: 0.5}, shape=(16, 90, 160), radius=0.5),
+    "half-tube": replace(_TURN, phantom=phantoms.cell, radius=1.75, axis_at=0.88),
+}
+RECIPES = BASIC | ADDED
+
+
+@dataclass
+class Case:
+    name: str
+    striped: np.ndarray  # what the method is given
+    reference: np.ndarray  # the same photon noise, without detector defects
+    noiseless: np.ndarray
+    angles: np.ndarray  # radians
+    axis: float  # detector column of the rotation axis
+
+    @property
+    def recipe(self):
+        return RECIPES[self.name]
+
+    @property
+    def known_degrees(self):
+        """The angles as a method may know them."""
+        return np.degrees(self.angles) if self.name in ADDED else None
+
+    def clean(self):
+        """The same scan from a perfect detector."""
+        return replace(self, striped=self.reference)
+
+
+def can_make(name):
+    return d.real_flat not in RECIPES[name].defects or d.real_flat_path() is not None
+
+
+def make_case(name, seed, shape=None):
+    recipe = RECIPES[name]
+    rng = np.random.default_rng([seed, list(RECIPES).index(name)])
+    n_z, n_angles, n_x = shape or recipe.shape
+    angles = np.linspace(0, np.radians(recipe.degrees), n_angles, endpoint=False)
+    if recipe.golden_order:
+        angles = np.arange(n_angles) * GOLDEN_RATIO % 1 * np.pi
+    axis = (n_x - 1) * recipe.axis_at + rng.choice((-1, 1)) * rng.uniform(2, 7)
+    sample = recipe.phantom(rng, recipe.radius * n_x / 2, n_z)
+    if recipe.fan_degrees:
+        half_angle = np.radians(recipe.fan_degrees)
+        path = phantoms.project_fan(sample, n_angles, axis, n_z, n_x, half_angle)
+    else:
+        path = phantoms.project(sample, angles, axis, n_z, n_x)
+    path *= recipe.thickness * rng.uniform(1.3, 2.3) / np.percentile(path, 99.5)
+    transmission = phantoms.propagate(path) if recipe.fringes else np.exp(-path)
+    return Case(name, *_acquire(recipe, rng, transmission, axis), angles, axis)
+
+
+def _acquire(recipe, rng, transmission, axis):
+    """Blur as a detector would, then add photon noise and defects. Returns attenuations."""
+    photons = recipe.photons * 3 ** rng.random()
+    ideal = ndimage.gaussian_filter(transmission, (0.6, 0, 0.6), mode="nearest")
+    floor = 0.5 / photons
+    noisy = np.maximum(rng.poisson(ideal * photons) / photons, floor)
+    if recipe.zingers:  # they count neither as noise nor as defects: a method should leave them
+        hit = rng.random(ideal.shape) < recipe.zingers
+        boost = np.where(hit, 1 + rng.uniform(0.5, 5, ideal.shape) / ideal, 1)
+        ideal, noisy = ideal * boost, noisy * boost
+    faulty = noisy
+    strength = rng.uniform(0.75, 1.33)
+    for defect, k in recipe.defects.items():
+        where = (axis,) if defect is d.blob_over_axis else ()
+        faulty = np.maximum(defect(rng, faulty, k * strength, *where), floor)
+    return [-np.log(t).astype("f") for t in (faulty, noisy, ideal)]

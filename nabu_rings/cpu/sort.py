@@ -8,6 +8,7 @@ The sort is a bitonic network, run on `COLUMNS` columns at once. A value and its
 in the mantissa of one float64, since every processor has a vector min and max for those.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,12 @@ ORDER = types.Array(int32, 3, "C")
 
 def ranked_shape(n_angles: int, n_x: int) -> tuple[int, int, int]:
     return -(-n_angles // BLOCK), -(-n_x // STRIP) * STRIP, BLOCK
+
+
+def empty_ranked(shape: tuple[int, int, int], dtype: Any = np.float32) -> np.ndarray:
+    """Aligned, so that no block straddles two cache lines."""
+    room = np.empty(math.prod(shape) + 16, dtype)
+    return room[-room.ctypes.data % 64 // 4 :][: math.prod(shape)].reshape(shape)
 
 
 def _lanes_of(bits: int, lanes: int, value: int) -> Any:

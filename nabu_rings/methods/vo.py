@@ -107,7 +107,7 @@ class VoDeringer(Deringer):
 
         def correct_some(start: int, stop: int) -> None:
             shape = sort.ranked_shape(self.n_angles, self.n_x)
-            scratch = [np.empty(shape, dtype) for dtype in (np.float32, np.int32, np.float32)]
+            scratch = [sort.empty_ranked(shape, t) for t in (np.float32, np.int32, np.float32)]
             for z in range(start, stop):
                 roughness = self._roughness(source[z])
                 skipped[z] = not np.isfinite(roughness).all()

@@ -4,6 +4,7 @@ Outputs are laid out first and then filled this way. So a killed run cannot dama
 structure, writing never waits for HDF5's lock, and several processes can each write their rows.
 """
 
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
@@ -17,11 +18,15 @@ from ..errors import InputError
 
 @dataclass(frozen=True)
 class RawImages:
-    """Images in native byte order. `places` has the file and the byte offset of each."""
+    """Images in native byte order. `places` has the file and the byte offset of each.
+
+    With `spares_cache`, what is written goes to the disk at once and then leaves the file cache.
+    """
 
     places: tuple[tuple[Path, int], ...]
     shape: tuple[int, int, int]
     dtype: np.dtype
+    spares_cache: bool = False
     packed = None
 
     @classmethod
@@ -48,6 +53,17 @@ class RawImages:
             remaining = np.ascontiguousarray(piece, self.dtype).data.cast("B")
             while remaining:
                 remaining = remaining[file.write(remaining) :]
+            if self.spares_cache and hasattr(os, "posix_fadvise"):
+                self._release(file, first_line + len(piece), is_whole=len(piece) == self.shape[1])
+
+    def _release(self, file: Any, n_lines: int, is_whole: bool) -> None:
+        """Start writing out the piece just written, and drop from the cache those before it.
+
+        The page that it shares with the next piece stays, or that one would have to read it back.
+        """
+        stop = file.tell()
+        start = 0 if is_whole else stop - n_lines * self.shape[2] * self.dtype.itemsize
+        os.posix_fadvise(file.fileno(), start, stop - start, os.POSIX_FADV_DONTNEED)
 
     def _seek(self, images: Iterable[int], line: int, mode: str) -> Iterator[Any]:
         skip = line * self.shape[2] * self.dtype.itemsize

@@ -250,6 +250,8 @@ def _fill(
         workspace.clear()
     safety.check_disk(workspace.folder.parent, disk_bytes(job, plan))
     target = target or workspace.create()
+    # An output that is larger than the memory allowed would only push other files out of the cache.
+    target = replace(target, spares_cache=4 * math.prod(target.shape) > plan.limit)
 
     while plan.slabs:
         if plan.unpacks:

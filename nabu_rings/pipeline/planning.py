@@ -132,9 +132,12 @@ def _time(worker: SlabWorker, plan: Plan) -> float:
     n_angles, _, n_x = worker.job.scan.shape
     slab_cost = (PIXELS_A_FRAME + PIXELS_A_SLAB / n_angles) / n_x
     # Rows that do not share out evenly among the threads are slower.
-    work = sum(len(s.loaded) + 0.25 * (len(s.loaded) % n_threads) + slab_cost for s in plan.slabs)
-    # Nothing overlaps with the first read and the last write.
-    work = work + 0.5 * plan.most_rows if plan.overlaps else work * NO_OVERLAP_FACTOR
+    work = sum(len(s.loaded) + 0.25 * (len(s.loaded) % n_threads) for s in plan.slabs)
+    # The last slab counts as a fraction, so that the choice does not depend on the scan's height.
+    heights = [len(slab.rows) for slab in plan.slabs]
+    work += slab_cost * sum(heights) / max(heights)
+    if len(plan.slabs) > 1 and not plan.overlaps:
+        work *= NO_OVERLAP_FACTOR
     projections = worker.job.scan.projections
     if projections.packed:
         times = 1.3 if plan.unpacks else _unpackings(projections, plan.slabs)

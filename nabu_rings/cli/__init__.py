@@ -4,6 +4,7 @@ Each command is a module with a Click command of the same name, which imports wh
 when it runs. To add one, list it in `COMMANDS`.
 """
 
+import logging
 import sys
 from importlib import import_module
 from typing import Any
@@ -13,7 +14,7 @@ import click
 from .. import __version__
 from ..errors import RingsError
 
-COMMANDS = ["correct", "inspect"]
+COMMANDS = ["compare", "correct", "demo", "inspect", "nabu"]
 
 
 class _Commands(click.Group):
@@ -28,6 +29,7 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         from .printing import say
 
+        logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # our error names the damage
         try:
             return super().invoke(ctx)
         except RingsError as error:

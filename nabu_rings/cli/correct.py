@@ -13,6 +13,11 @@ from .printing import progress_bar, say, showing_log
 @click.argument("output")
 @flags.job
 @flags.scan
+@click.option(
+    "--scheduler",
+    metavar="ADDRESS",
+    help="Send the work to a running Dask cluster: its address, or its scheduler file.",
+)
 @click.option("--overwrite", is_flag=True, help="Replace an existing output.")
 @click.option("--resume", is_flag=True, help="Finish an interrupted run, if there is one.")
 @click.option("--quiet", "-q", is_flag=True, help="Print warnings and errors only.")
@@ -20,6 +25,7 @@ def correct(
     input: str,
     output: str,
     max_memory: str | None,
+    scheduler: str | None,
     overwrite: bool,
     resume: bool,
     quiet: bool,
@@ -31,16 +37,15 @@ def correct(
     a pattern in quotes. It is never changed, and OUTPUT appears only when it is complete.
     """
     from ..io.opening import open_scan
-    from ..pipeline.files import run_job
-    from ..pipeline.job import make_job
-    from ..pipeline.local import LocalRunner
-    from ..pipeline.memory import in_words, memory_limit
+    from ..pipeline.files import job_and_runner, run_job
+    from ..pipeline.memory import in_words
 
-    limit = memory_limit(max_memory)
     scan = open_scan(input, **flags.take_scan_flags(given))
-    job = make_job(scan, output, **given)
-    runner = LocalRunner(job, limit)
-    with showing_log(quiet), progress_bar(quiet) as progress:
+    with (
+        showing_log(quiet),
+        job_and_runner(scan, output, max_memory, scheduler, **given) as (job, runner),
+        progress_bar(quiet) as progress,
+    ):
         try:
             done = run_job(job, runner, overwrite, resume, progress)
         except KeyboardInterrupt:

@@ -1,0 +1,91 @@
+"""``nabu-rings compare``."""
+
+import shlex
+from typing import Any
+
+import click
+
+from ..pipeline import table
+from . import flags
+from .printing import printable, progress_bar, say
+
+
+def _values_of_options(context: Any, parameter: Any, pairs: tuple[str, ...]) -> dict[str, list]:
+    values: dict[str, list] = {}
+    for pair in pairs:
+        [(name, value)] = flags.parse_options((pair,)).items()
+        values.setdefault(name, []).append(value)
+    return values
+
+
+@click.command()
+@click.argument("input")
+@click.argument("figure")
+@click.option("--row", type=int, metavar="N", help="The detector row. By default the middle one.")
+@click.option(
+    "--method",
+    "methods",
+    type=click.Choice(list(table.METHODS), case_sensitive=False),
+    multiple=True,
+    help="A method to show. May be repeated. By default, all.",
+)
+@click.option(
+    "--option",
+    "values",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=_values_of_options,
+    help="For the methods that have this option. Repeat a key to see each of its values.",
+)
+@click.option(
+    "--axis", type=float, metavar="COLUMN", help="The rotation axis. By default it is found."
+)
+@click.option(
+    "--span",
+    type=float,
+    metavar="DEGREES",
+    help="Reconstruct with even steps over this angle, such as 360, not with the scan's angles.",
+)
+@flags.backend
+@flags.data_kind
+@flags.threads
+@flags.scan
+@click.option("--overwrite", is_flag=True, help="Replace an existing figure.")
+def compare(
+    input: str,
+    figure: str,
+    methods: tuple[str, ...],
+    values: dict[str, list],
+    overwrite: bool,
+    **given: Any,
+) -> None:
+    """Show one row corrected by each method, to choose between them.
+
+    FIGURE is a .png, .pdf or .svg file. It has the sinogram, the slice, the slice's centre and
+    what was removed, with each method's time and the command that applies it to the whole scan.
+    """
+    from ..io.opening import open_scan
+    from ..report.comparison import compare_row, plan_trials
+    from ..report.figure import SUFFIXES, save_figure
+    from ..report.saving import checked_place
+    from ..report.words import duration
+
+    reading = flags.take_scan_flags(given)
+    scan = open_scan(input, **reading)
+    path = checked_place(figure, SUFFIXES, scan, overwrite)
+    with progress_bar(quiet=not click.get_text_stream("stderr").isatty()) as progress:
+        comparison = compare_row(scan, plan_trials(methods, values), progress=progress, **given)
+    for note in comparison.notes:
+        say(f"  {note}")
+    for warning in comparison.warnings:
+        say(f"warning: {warning}")
+
+    suffix = "" if scan.format == "tiff" and not scan.path.is_file() else scan.path.suffix
+    command = ["nabu-rings", "correct", "./" * input.startswith("-") + input, f"corrected{suffix}"]
+    for name, value in (reading | {"data-kind": given["data_kind"]}).items():
+        command += [] if value is None else [f"--{name}", str(value)]
+    save_figure(comparison, path, command)
+    for result in comparison.results:
+        words = shlex.join([*command, *result.trial.flags])
+        click.echo(printable(f"{duration(result.seconds):>9} a sinogram:  {words}"))
+    say(f"wrote {figure}")

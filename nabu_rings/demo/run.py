@@ -1,0 +1,107 @@
+"""Simulate a scan, correct it as a user would, and measure the result against the truth."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from ..errors import InputError
+from ..io.opening import open_scan
+from ..pipeline.files import Progress, run_job
+from ..pipeline.job import make_job
+from ..pipeline.local import LocalRunner
+from ..pipeline.memory import memory_limit
+from ..report.comparison import compare_row, plan_trials
+from ..report.drawing import Sheet, plain_style
+from ..report.figure import save_figure
+from ..report.geometry import Geometry
+from ..report.greys import stretched
+from ..report.page import save_report
+from ..report.saving import writing
+from ..report.slices import reconstruct
+from ..report.views import make_views
+from .simulation import MARK, Simulation, simulate, write_dxchange
+
+FILES = {
+    "scan.h5": "the simulated scan, with flats and darks",
+    "corrected.h5": "the scan without its rings",
+    "before_after.png": "one slice, before and after",
+    "compare.png": "every method, side by side",
+    "report.html": "the report, to open in a browser",
+}
+PICTURE_SIZE = 480
+
+
+@dataclass(frozen=True)
+class Errors:
+    """RMS differences from the slices of a perfect detector, as a share of the rock's value."""
+
+    method: str
+    backend: str
+    before: float
+    after: float
+
+
+def run_demo(folder: Path, backend: str = "auto", progress: Progress = lambda *_: None) -> Errors:
+    scan_path, output, picture, figure, report = (folder / name for name in FILES)
+    _prepare(folder)
+    simulation = simulate()
+    with writing(scan_path) as unfinished:
+        write_dxchange(simulation, unfinished)
+
+    scan, limit = open_scan(scan_path), memory_limit(None)
+    job = make_job(scan, output, backend=backend)
+    done = run_job(job, LocalRunner(job, limit), overwrite=True, progress=progress)
+    save_report(job, done, report, limit, progress)
+    comparison = compare_row(scan, plan_trials([], {}), backend=backend, progress=progress)
+    save_figure(comparison, figure, ["nabu-rings", "correct", str(scan_path), "corrected.h5"])
+
+    corrected = -np.log(open_scan(output).read())
+    _save_picture(simulation, corrected, picture)
+    before, after = (slice_error(simulation, stack) for stack in (simulation.striped, corrected))
+    return Errors(done.method, done.backend, before, after)
+
+
+def slice_error(simulation: Simulation, attenuation: np.ndarray) -> float:
+    """Over every fourth slice. The truth has the same noise, so only the rings and harm count."""
+    geometry = _geometry(simulation)
+    size = int(geometry.field_of_view)
+    across = np.arange(size) - size // 2
+    inside = np.hypot(across, across[:, None]) < size / 2
+    errors = (attenuation - simulation.perfect).swapaxes(0, 1)[::4]
+    squares = [np.mean(reconstruct(error, geometry, size, size)[inside] ** 2) for error in errors]
+    rock = np.median(reconstruct(simulation.perfect[:, 0], geometry, size, size)[inside])
+    return float(np.sqrt(np.mean(squares)) / rock)
+
+
+def _geometry(simulation: Simulation) -> Geometry:
+    return Geometry(simulation.angles, simulation.axis, simulation.perfect.shape[2])
+
+
+def _prepare(folder: Path) -> None:
+    """Only an earlier demo's files are replaced."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"the folder {folder} cannot be made: {error.strerror}") from error
+    if h5py.is_hdf5(folder / "scan.h5"):
+        with h5py.File(folder / "scan.h5") as file:
+            if MARK in file.attrs:
+                return
+    for name in FILES:
+        if (folder / name).exists():
+            raise InputError(f"{folder / name} is not from an earlier demo: name another folder")
+
+
+def _save_picture(simulation: Simulation, corrected: np.ndarray, path: Path) -> None:
+    row = corrected.shape[1] // 2
+    pair = [simulation.striped[:, row], corrected[:, row]]
+    slices = [views.slice for views in make_views(pair, _geometry(simulation), PICTURE_SIZE)]
+    with plain_style(), writing(path) as unfinished:
+        sheet = Sheet(2 * PICTURE_SIZE + 16, PICTURE_SIZE)
+        for i, (name, image) in enumerate(zip(("before", "after"), slices, strict=True)):
+            left = i * (PICTURE_SIZE + 16)
+            sheet.image(left, 0, image, stretched(slices))
+            sheet.text(left + 4, 6, name, 16, weight="bold")
+        sheet.figure.savefig(unfinished)

@@ -1,0 +1,150 @@
+"""Finding the rotation axis of one sinogram, and whether it is half a turn or a whole one.
+
+Views half a turn apart are mirror images about the axis. A whole turn has many such pairs, which
+are correlated. Half a turn has none, so it is joined to its own mirror image, and the axis is where
+the join leaves least outside the double wedge that holds a sinogram's spectrum (Vo et al., 2014).
+Either way, one FFT scores every position of the axis.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import fft, ndimage
+
+from ..methods import options as checks
+from .geometry import Geometry, covers
+
+# A match counts if it is close (1 is perfect) or, in noisy data, far above the other positions'.
+FAIR_SCORE, GOOD_SCORE = 0.4, 0.7
+LEAST_PROMINENCE = 5.0
+OVERLAP_COST = 0.01  # of the views' energy: a match over a few columns is no evidence
+MOST_PAIRS = 128
+WEDGE_MARGIN, WEDGE_DEPTH = 2, 8  # in harmonics of a turn
+TINY = 1e-30
+
+
+class Match(NamedTuple):
+    score: float
+    axis: float
+    prominence: float
+
+    @property
+    def is_found(self) -> bool:
+        return self.score >= FAIR_SCORE or self.prominence >= LEAST_PROMINENCE
+
+
+def find_geometry(
+    sinogram: np.ndarray,
+    angles: np.ndarray | None,
+    axis: float | None = None,
+    span: float | None = None,
+) -> Geometry:
+    """The geometry of an attenuation sinogram, from what is known of it.
+
+    Parameters
+    ----------
+    angles
+        In degrees, in order of rotation, or None.
+    axis, span
+        What the user says: the column of the axis, and the degrees that the views evenly cover.
+    """
+    n_angles, n_x = sinogram.shape
+    notes, warnings = [], []
+    edges = _edges(sinogram)
+    if span is not None:
+        angles = np.arange(n_angles) * checks.positive("span", span) / n_angles
+    elif angles is None:
+        angles = _guess_angles(edges)
+        notes.append(f"no angles: taken as even steps over {360 if angles[-1] > 180 else 180}°")
+
+    if axis is not None:
+        axis = checks.between("axis", axis, 0, n_x - 1)
+        notes.append(f"axis at column {axis:g}, as given")
+    elif (match := _best_match(edges, angles)).is_found:
+        axis = round(match.axis, 2)
+        notes.append(f"axis found at column {axis:.1f}")
+    else:
+        axis = (n_x - 1) / 2
+        warnings.append("the axis was not found and is put in the middle, so slices may be blurred")
+    if not covers(angles, 180):
+        warnings.append("the views cover less than 180°, so slices have streaks")
+    return Geometry(angles, axis, n_x, tuple(notes), tuple(warnings))
+
+
+def _edges(sinogram: np.ndarray) -> np.ndarray:
+    """The slope along x, without narrow stripes: each of those is its own mirror image."""
+    lines = sinogram.astype(np.float32)
+    lines /= max(float(abs(lines).max()), TINY)
+    means = lines.mean(axis=0)
+    smooth = ndimage.gaussian_filter1d(ndimage.median_filter(means, 7), max(2, len(means) / 50))
+    lines -= means - smooth
+    lines[:, 1:-1] = np.clip(
+        lines[:, 1:-1],
+        np.minimum(lines[:, :-2], lines[:, 2:]),
+        np.maximum(lines[:, :-2], lines[:, 2:]),
+    )
+    blur = max(1.5, lines.shape[1] / 500)
+    return ndimage.gaussian_filter1d(lines, blur, axis=1, order=1, mode="nearest")
+
+
+def _guess_angles(edges: np.ndarray) -> np.ndarray:
+    """A whole turn if what moves in it mirrors itself. Its last view may repeat the first."""
+    moving = edges - edges.mean(axis=0)
+    turns = [np.linspace(0, 360, len(edges), endpoint=repeats) for repeats in (False, True)]
+    scores = [_match_pairs(moving, angles).score for angles in turns]
+    half_turn = turns[0] / 2
+    to_beat = np.clip(_match_join(edges, half_turn).score, FAIR_SCORE, GOOD_SCORE)
+    return turns[int(np.argmax(scores))] if max(scores) >= to_beat else half_turn
+
+
+def _best_match(edges: np.ndarray, angles: np.ndarray) -> Match:
+    if covers(angles, 360):
+        return _match_pairs(edges, angles)
+    return _match_join(edges, angles) if covers(angles, 180) else Match(0, 0, 0)
+
+
+def _views_at(edges: np.ndarray, angles: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Interpolated between the views on either side."""
+    order = np.argsort(angles)
+    places = np.interp(wanted, angles[order], np.arange(len(order)))
+    before, after = edges[order[places.astype(int)]], edges[order[np.ceil(places).astype(int)]]
+    return before + (places % 1)[:, None].astype(np.float32) * (after - before)
+
+
+def _match_pairs(edges: np.ndarray, angles: np.ndarray) -> Match:
+    n_x = edges.shape[1]
+    angles = (angles - angles.min()) % 360
+    wanted = np.linspace(0, max(angles.max() - 180, 0), MOST_PAIRS)
+    front, back = _views_at(edges, angles, wanted), _views_at(edges, angles, wanted + 180)
+    length = fft.next_fast_len(2 * n_x, real=True)
+    product = (fft.rfft(front, length) * fft.rfft(back, length)).sum(axis=0, dtype=complex)
+    cross = fft.irfft(product, length)[: 2 * n_x - 1]
+    energy = (front**2 + back**2).sum(axis=0, dtype=float).cumsum()
+    in_overlap = np.concatenate([energy, energy[-1] - energy[:-1]])
+    return _peak(-2 * cross / (in_overlap + OVERLAP_COST * energy[-1] + TINY))
+
+
+def _match_join(edges: np.ndarray, angles: np.ndarray) -> Match:
+    n_x = edges.shape[1]
+    n_views = max(round(180 * (len(angles) - 1) / np.ptp(angles)), 4)
+    half_turn = _views_at(edges, angles, angles.min() + np.arange(n_views) * 180 / n_views)
+    length = fft.next_fast_len(2 * n_x, real=True)
+    # Nothing in the field of view moves faster than its rim, which sets the wedge.
+    wedge = np.pi * n_x * fft.rfftfreq(length) + WEDGE_MARGIN
+    wedge = wedge[wedge < n_views]
+    spectrum = fft.fft(fft.rfft(half_turn, length)[:, : len(wedge)], 2 * n_views, axis=0)
+    harmonics = np.rint(fft.fftfreq(2 * n_views, 1 / (2 * n_views))).astype(int)
+    past = abs(harmonics)[:, None] - wedge
+    spectrum *= (past > 0) / (1 + np.maximum(past, 0) / WEDGE_DEPTH)  # further out is mostly noise
+    signs = np.where(harmonics % 2, -1, 1)[:, None]  # the mirror image is half a turn later
+    product = (signs * spectrum * spectrum[-harmonics]).sum(axis=0, dtype=complex)
+    cross = fft.irfft(product, length)[: 2 * n_x - 1] * length / 2
+    return _peak(cross / ((abs(spectrum) ** 2).sum(dtype=float) + TINY))
+
+
+def _peak(scores: np.ndarray) -> Match:
+    """`scores` has one value for every half pixel. A parabola places the peak between them."""
+    best = int(scores.argmax())
+    before, top, after = np.pad(scores, 1, mode="edge")[best : best + 3]
+    shift = (after - before) / (2 * (2 * top - before - after) + TINY)
+    return Match(float(top), float(best + shift) / 2, float(top / (scores.std() + TINY)))

@@ -1,0 +1,90 @@
+"""What a correction took from each detector pixel, measured from its input and its output."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from ..io.scan import Scan
+from ..pipeline.preparation import Recipe, read_attenuation
+from .drawing import Sheet
+
+# The sample and its noise cancel in input minus output, so a few frames are enough.
+SAMPLED_FRAMES = 32
+BLOCK_BYTES = 2**28
+
+WIDTH, TALLEST, SHORTEST = 1100, 760, 90  # of the map, in the picture's pixels
+MARKS = {
+    "dead_pixels": ("dead in the flats", "#000000", "x"),
+    "repaired": ("replaced by the method", "#0a8f3c", "+"),
+}
+MOST_MARKS = 20_000
+
+
+def mean_attenuation(
+    scan: Scan, recipe: Recipe, rows: range, limit: int, progress: Callable[[int], object]
+) -> np.ndarray:
+    """``(n_rows, n_x)``: the mean of frames spread over the scan. `progress` gets the rows done."""
+    n_angles, _, n_x = scan.shape
+    picks = np.unique(((np.arange(SAMPLED_FRAMES) + 0.5) * n_angles / SAMPLED_FRAMES).astype(int))
+    if scan.layout == "projections":  # sinograms can only be read whole
+        frames = np.sort(recipe.order[picks])
+        scan = replace(
+            scan, projections=scan.projections[frames], frame_numbers=scan.positions[frames]
+        )
+        picks = np.arange(len(frames))
+        recipe = replace(recipe, order=picks)
+    row_bytes = 8 * n_x * sum(map(len, scan.all_frames))
+    step = max(1, min(limit // 2, BLOCK_BYTES) // row_bytes)
+    means = np.empty((len(rows), n_x), np.float32)
+    for start in range(0, len(rows), step):
+        block = rows[start : start + step]
+        means[start : start + step] = read_attenuation(scan, recipe, block)[picks].mean(axis=0)
+        progress(start + len(block))
+    return means
+
+
+def draw_map(removed: np.ndarray, rows: range, maps: dict[str, np.ndarray]) -> Sheet:
+    """`maps` are those of the `Correction`. A single row is drawn as a curve."""
+    n_z, n_x = removed.shape
+    height = 220 if n_z == 1 else int(np.clip(WIDTH * n_z / n_x, SHORTEST, TALLEST))
+    sheet = Sheet(WIDTH + 220, height + 110)
+    axes = sheet.axes(90, 40, WIDTH, height)
+    percent, label = 100 * removed, "removed (%)"
+    if n_z == 1:
+        axes.plot(percent[0], linewidth=0.8)
+        axes.set(ylabel=label, xlim=(-0.5, n_x - 0.5))
+    else:
+        shown = strongest(percent, height, WIDTH)
+        limit = float(np.percentile(abs(shown), 99)) or float(abs(shown).max()) or 1.0
+        extent = (-0.5, n_x - 0.5, rows.stop - 0.5, rows.start - 0.5)
+        image = axes.imshow(
+            shown, "RdBu_r", vmin=-limit, vmax=limit, extent=extent, interpolation="nearest"
+        )
+        axes.set(ylabel="detector row", aspect="auto")
+        axes.locator_params(integer=True)
+        bar = sheet.figure.colorbar(image, sheet.axes(WIDTH + 104, 40, 14, height))
+        bar.ax.set_title("%", size=10)
+    axes.set_xlabel("detector column")
+
+    for name, (meaning, colour, marker) in MARKS.items():
+        z, x = np.nonzero(maps.get(name, np.zeros((0, 0))))
+        if len(x):
+            step = len(x) // MOST_MARKS + 1
+            y = percent[0, x] if n_z == 1 else z + rows.start
+            size = 7 if len(x) < 300 else 3
+            axes.plot(x[::step], y[::step], marker, color=colour, markersize=size, label=meaning)
+    if axes.get_legend_handles_labels()[0]:
+        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False, borderpad=0)
+    return sheet
+
+
+def strongest(image: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Shrunk to fit, keeping the value furthest from 0: a mean would hide single pixels."""
+    highs = lows = image
+    for axis, size in enumerate((height, width)):
+        if image.shape[axis] > size:
+            starts = np.arange(size) * image.shape[axis] // size
+            highs = np.maximum.reduceat(highs, starts, axis)
+            lows = np.minimum.reduceat(lows, starts, axis)
+    return np.where(highs > -lows, highs, lows)

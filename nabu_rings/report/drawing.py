@@ -1,0 +1,56 @@
+"""A Matplotlib figure laid out in pixels, so that images are not resampled a second time."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from matplotlib import style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from .greys import GreyScale
+
+DPI = 100
+INK, FAINT, ALERT, ACCENT = "#1b1f24", "#59636e", "#b3400e", "#f5b400"
+
+
+class Sheet:
+    """Places are in pixels from the top left."""
+
+    def __init__(self, width: int, height: int) -> None:
+        self.width, self.height = width, height
+        self.figure = Figure(figsize=(width / DPI, height / DPI), dpi=DPI)
+
+    def axes(self, left: float, top: float, width: float, height: float) -> Axes:
+        bottom = 1 - (top + height) / self.height
+        return self.figure.add_axes(
+            (left / self.width, bottom, width / self.width, height / self.height)
+        )
+
+    def text(self, left: float, top: float, text: str, size: float, **looks: Any) -> None:
+        looks = {"color": INK, "va": "top"} | looks
+        self.figure.text(left / self.width, 1 - top / self.height, text, size=size, **looks)
+
+    def image(self, left: float, top: float, values: np.ndarray, scale: GreyScale) -> Axes:
+        axes = self.axes(left, top, values.shape[1], values.shape[0])
+        axes.set_axis_off()
+        axes.imshow(scale(values), "gray", vmin=0, vmax=1, interpolation="none")
+        return axes
+
+    def grey_bar(self, left: float, top: float, height: float, scale: GreyScale) -> None:
+        axes, ticks = self.axes(left, top, 16, height), np.linspace(0, 1, 5)
+        greys = np.linspace(1, 0, 256)[:, None]
+        axes.imshow(greys, "gray", extent=(0, 1, 0, 1), aspect="auto")
+        axes.set_xticks([])
+        axes.set_yticks(ticks, [f"{value:.2g}" for value in scale.value_of(ticks)], size=13)
+        axes.yaxis.tick_right()
+
+
+@contextmanager
+def plain_style() -> Iterator[None]:
+    """Whatever the user's Matplotlib settings, and with no text taken for a formula."""
+    with style.context(["default", {"text.parse_math": False}]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # a box is drawn instead
+        yield

@@ -1,0 +1,81 @@
+"""Where the views of a sinogram were taken from, and how much each value counts in the slice."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+# A wider gap between neighbouring views (degrees) is a missing wedge, unless the scan is so coarse.
+WIDEST_GAP = 10.0
+NARROWEST_BLEND = 8.0  # pixels
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    """A parallel beam.
+
+    Attributes
+    ----------
+    angles
+        Of the sinogram's lines, in degrees.
+    axis
+        The detector column of the rotation axis. The first pixel's centre is 0.
+    notes, warnings
+        Where the angles and the axis come from, and why they may be wrong, as sentences.
+    """
+
+    angles: np.ndarray
+    axis: float
+    n_x: int
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def sides(self) -> tuple[float, float]:
+        """The width of the detector on the shorter and on the longer side of the axis."""
+        left, right = self.axis + 0.5, self.n_x - 0.5 - self.axis
+        return min(left, right), max(left, right)
+
+    @property
+    def diameter(self) -> float:
+        """Of the circle that holds every ring."""
+        return 2 * self.sides[1]
+
+    @property
+    def field_of_view(self) -> float:
+        """The diameter to show. Only a whole turn sees all round the longer side's circle."""
+        return self.diameter if covers(self.angles, 360) else max(2 * self.sides[0], self.n_x / 2)
+
+    def view_weights(self) -> np.ndarray:
+        """Each view's share of the directions, in radians, so that uneven steps do no harm."""
+        period = 360 if covers(self.angles, 360) else 180
+        order, gaps = _gaps(self.angles, period)
+        gaps = np.where(gaps > _widest_gap(self.angles, period), np.median(gaps), gaps)
+        weights = np.empty(len(gaps))
+        weights[order] = np.radians(gaps + np.roll(gaps, 1)) / 2
+        return weights
+
+    def column_weights(self, from_axis: np.ndarray) -> np.ndarray:
+        """A whole turn sees some rays twice. Half-acquisition is when these are only a few."""
+        if not covers(self.angles, 360):
+            return np.ones(len(from_axis))
+        shorter, longer = self.sides
+        blend = min(shorter, max(longer - shorter, NARROWEST_BLEND))
+        rise = np.sin(np.pi / 2 * np.clip((abs(from_axis) - shorter) / blend + 1, 0, 1)) ** 2
+        towards_longer = 1 if self.axis < (self.n_x - 1) / 2 else -1
+        return 0.5 + 0.5 * towards_longer * np.sign(from_axis) * rise
+
+
+def covers(angles: np.ndarray, period: float) -> bool:
+    """Whether the views go all the way round half a turn (180) or a whole one (360)."""
+    return bool(_gaps(angles, period)[1].max() <= _widest_gap(angles, period))
+
+
+def _widest_gap(angles: np.ndarray, period: float) -> float:
+    return min(max(WIDEST_GAP, 2.5 * period / len(angles)), period / 4)
+
+
+def _gaps(angles: np.ndarray, period: float) -> tuple[np.ndarray, np.ndarray]:
+    """The views in order round the circle, and the gap after each."""
+    order = np.argsort(angles % period)
+    ordered = angles[order] % period
+    return order, np.diff(ordered, append=ordered[0] + period)

@@ -1,0 +1,20 @@
+"""Numbers and names, as a figure or a page shows them."""
+
+
+def printable(text: str) -> str:
+    """One line. File names and metadata may hold anything, terminal commands included."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 0.9995:
+        return f"{seconds:.1f} s"
+    return f"{1000 * seconds:.{2 if seconds < 0.0099 else 3}g} ms"
+
+
+def counted(count: int, name: str) -> str:
+    return f"{count} {name}{'s' * (count != 1)}"
+
+
+def describe_shape(shape: tuple[int, int, int]) -> str:
+    return ", ".join(map(counted, shape, ("angle", "row", "column")))

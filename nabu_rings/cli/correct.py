@@ -18,7 +18,10 @@ from .printing import progress_bar, say, showing_log
     metavar="ADDRESS",
     help="Send the work to a running Dask cluster: its address, or its scheduler file.",
 )
-@click.option("--overwrite", is_flag=True, help="Replace an existing output.")
+@click.option(
+    "--report", metavar="FILE.html", help="Also write a page that shows what was corrected."
+)
+@click.option("--overwrite", is_flag=True, help="Replace an existing output or report.")
 @click.option("--resume", is_flag=True, help="Finish an interrupted run, if there is one.")
 @click.option("--quiet", "-q", is_flag=True, help="Print warnings and errors only.")
 def correct(
@@ -26,6 +29,7 @@ def correct(
     output: str,
     max_memory: str | None,
     scheduler: str | None,
+    report: str | None,
     overwrite: bool,
     resume: bool,
     quiet: bool,
@@ -46,6 +50,10 @@ def correct(
         job_and_runner(scan, output, max_memory, scheduler, **given) as (job, runner),
         progress_bar(quiet) as progress,
     ):
+        if report is not None:
+            from ..report import page
+
+            report_path = page.checked_report_place(report, job, overwrite)
         try:
             done = run_job(job, runner, overwrite, resume, progress)
         except KeyboardInterrupt:
@@ -63,3 +71,8 @@ def correct(
             f"wrote {output} ({done.format}): {in_words(done.n_bytes)} in {done.seconds:.1f} s,"
             f" {in_words(done.throughput)}/s"
         )
+    if report is not None:
+        with progress_bar(quiet) as progress:
+            page.save_report(job, done, report_path, max_memory, progress)
+        if not quiet:
+            say(f"wrote {report}")

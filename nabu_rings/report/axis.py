@@ -76,8 +76,7 @@ def _edges(sinogram: np.ndarray) -> np.ndarray:
     lines = sinogram.astype(np.float32)
     lines /= max(float(abs(lines).max()), TINY)
     means = lines.mean(axis=0)
-    smooth = ndimage.gaussian_filter1d(ndimage.median_filter(means, 7), max(2, len(means) / 50))
-    lines -= means - smooth
+    lines -= means - ndimage.median_filter(means, 7, mode="nearest")
     lines[:, 1:-1] = np.clip(
         lines[:, 1:-1],
         np.minimum(lines[:, :-2], lines[:, 2:]),

@@ -27,9 +27,10 @@ LETTER = 15  # the width of one at TEXT, in the monospaced font
 # In points.
 TITLE, TEXT = 22, 17
 
+ON_GREYS = "Each row of pictures has one grey scale, stretched at the commonest values."
 HOW_TO_READ = (
-    "What each method took\nfrom the slice.\n\nThe rings that you see in the\nuncorrected slice: good.\n\n"
-    "The sample's shapes, or\nother rings: harm."
+    "What each method took\nfrom the slice.\n\nThe rings that you see in the\n"
+    "uncorrected slice: good.\n\nThe sample's shapes, or\nother rings: harm."
 )
 
 
@@ -53,7 +54,7 @@ def draw(comparison: Comparison, command: Sequence[str]) -> Sheet:
     lefts = [LEFT + i * (PANEL + GAP) for i in range(len(headings))]
     width = lefts[-1] + PANEL + RIGHT
     facts = [describe_shape(comparison.scan.shape), *comparison.geometry.notes]
-    header = [(line, FAINT) for line in _wrapped("; ".join(facts), width)]
+    header = [(line, FAINT) for line in _wrapped(f"{'; '.join(facts)}. {ON_GREYS}", width)]
     for warning in comparison.warnings:
         header += [(line, ALERT) for line in _wrapped(f"Warning: {warning}", width)]
     commands = []

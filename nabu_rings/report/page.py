@@ -11,18 +11,19 @@ import numpy as np
 from PIL import Image
 
 from .. import __version__
+from ..errors import InputError
 from ..io.opening import open_scan
 from ..io.scan import Scan
 from ..pipeline.files import Correction, Progress
 from ..pipeline.job import Job
-from ..pipeline.memory import in_words
+from ..pipeline.memory import in_words, memory_limit
 from ..pipeline.preparation import Recipe, read_attenuation
 from .axis import find_geometry
 from .detector_map import draw_map, mean_attenuation
 from .drawing import Sheet, plain_style
 from .geometry import Geometry
 from .greys import GreyScale, about_zero, stretched
-from .saving import writing
+from .saving import checked_place, writing
 from .views import SMALLEST_SIDE, make_views, zoom_width
 from .words import describe_shape, duration, printable
 
@@ -31,11 +32,21 @@ ROW_PLACES = (0.5, 0.25, 0.75)  # shares of the height
 IMAGE_SIZE = 720
 
 
+def checked_report_place(name: str, job: Job, overwrite: bool) -> Path:
+    path = checked_place(name, SUFFIXES, job.scan, overwrite)
+    if job.output.path.resolve() in (path.resolve(), path.parent.resolve()):
+        raise InputError(f"the report {path} would be the output, or in it: choose another name")
+    return path
+
+
 def save_report(
-    job: Job, done: Correction, path: Path, limit: int, progress: Progress = lambda *_: None
+    job: Job,
+    done: Correction,
+    path: Path,
+    max_memory: int | str | None = None,
+    progress: Progress = lambda *_: None,
 ) -> None:
-    """`limit` is the memory, in bytes, that reading may take."""
-    scan, rows = job.scan, done.rows
+    scan, rows, limit = job.scan, done.rows, memory_limit(max_memory)
     output, output_recipe = _open_output(job)
     before = mean_attenuation(
         scan, job.recipe, rows, limit, lambda n: progress("reporting", n, 2 * len(rows))

@@ -19,13 +19,16 @@ import numpy as np
 from ..errors import InputError
 
 MAX_LINK_DEPTH = 16  # HDF5's own limit
+# Without a chunk cache, HDF5 reads just the wanted rows of an uncompressed chunk. But if chunks are
+# narrower than the image it does so a line at a time, and reading each whole is far quicker.
+TILE_CACHE_BYTES = 2**22
 
 
 @contextmanager
-def open_file(path: Path) -> Iterator[h5py.File]:
-    """Open for reading. Without a chunk cache, HDF5 reads just the wanted rows of a plain chunk."""
+def open_file(path: Path, cache_bytes: int = 0) -> Iterator[h5py.File]:
+    """Open for reading."""
     try:
-        file = h5py.File(path, "r", rdcc_nbytes=0)
+        file = h5py.File(path, "r", rdcc_nbytes=cache_bytes)
     except OSError as error:
         raise InputError(f"{path} cannot be read as HDF5: {one_line(error)}") from error
     with file:
@@ -46,9 +49,10 @@ class HdfImages:
     dtype: np.dtype
     packed: tuple[int, int] | None
     files: tuple[Path, ...]
+    is_tiled: bool = False
 
     def read(self, images: range, lines: range, out: np.ndarray) -> None:
-        with open_file(self.path) as file:
+        with open_file(self.path, TILE_CACHE_BYTES if self.is_tiled else 0) as file:
             try:
                 dataset = file[self.dataset]
                 wanted = slice(images.start, images.stop), slice(lines.start, lines.stop)
@@ -89,7 +93,8 @@ def images_at(file: h5py.File, path: str, warnings: list[str]) -> HdfImages:
     _check_storage(dataset, found, depth=0)
     shape: Any = (1, *dataset.shape)[-3:]
     files = tuple(dict.fromkeys(found.files))
-    return HdfImages(Path(file.filename), path, shape, dataset.dtype, found.packed, files)
+    storage = found.packed, files, found.is_tiled
+    return HdfImages(Path(file.filename), path, shape, dataset.dtype, *storage)
 
 
 def check_sources(dataset: h5py.Dataset) -> None:
@@ -186,6 +191,7 @@ class _Storage:
     files: list[Path]
     warnings: list[str]
     packed: tuple[int, int] | None = None
+    is_tiled: bool = False
     checked: dict[tuple[str, str, str], tuple[int, ...]] = field(default_factory=dict)
 
 
@@ -198,7 +204,7 @@ def _check_storage(dataset: h5py.Dataset, found: _Storage, depth: int) -> None:
     if dataset.is_virtual:
         _check_sources(dataset, found, depth)
     elif dataset.external:
-        found.files += [Path(name).absolute() for name, _, _ in dataset.external]
+        _check_raw_files(dataset, found)
     elif dataset.size and dataset.id.get_storage_size() == 0:
         found.warnings.append(f"{where} was never written, and reads as {dataset.fillvalue}")
     elif dataset.chunks:
@@ -209,10 +215,40 @@ def _check_storage(dataset: h5py.Dataset, found: _Storage, depth: int) -> None:
                 f"{n_absent} of the {n_chunks} chunks of {where} were never written,"
                 f" and read as {dataset.fillvalue}"
             )
-    if dataset.chunks and dataset.id.get_create_plist().get_nfilters():
+    if not dataset.chunks:
+        return
+    if not dataset.id.get_create_plist().get_nfilters():
+        found.is_tiled |= dataset.chunks[-1] < dataset.shape[-1]
+    else:
+        _check_filters(dataset, where)
         n_images, n_lines, _ = (1, 1, *dataset.chunks)[-3:]
         so_far = found.packed or (1, 1)
         found.packed = max(so_far[0], n_images), max(so_far[1], n_lines)
+
+
+def _check_filters(dataset: h5py.Dataset, where: str) -> None:
+    properties = dataset.id.get_create_plist()
+    for code, *_ in map(properties.get_filter, range(properties.get_nfilters())):
+        if not h5py.h5z.filter_avail(code):
+            raise InputError(
+                f"{where} is compressed with HDF5 filter {code}, which is not installed:"
+                " put its plug-in on HDF5_PLUGIN_PATH"
+            )
+
+
+def _check_raw_files(dataset: h5py.Dataset, found: _Storage) -> None:
+    """Pixels kept outside HDF5, as by an NXtomo made of EDF files. Past the end, they read as 0."""
+    prefix = os.fsdecode(dataset.id.get_access_plist().get_efile_prefix())
+    remaining = dataset.nbytes
+    for name, offset, size in dataset.external:
+        path, size = Path(prefix, name).absolute(), min(size, remaining)
+        if not path.is_file() or path.stat().st_size < offset + size:
+            state = "truncated" if path.is_file() else "missing"
+            raise InputError(
+                f"{dataset.file.filename} takes {dataset.name} from {path}, which is {state}"
+            )
+        found.files.append(path)
+        remaining -= size
 
 
 def _check_sources(dataset: h5py.Dataset, found: _Storage, depth: int) -> None:

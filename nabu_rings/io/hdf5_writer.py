@@ -10,7 +10,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from . import dxchange, hdf5, nxtomo, record
+from . import dxchange, hdf5, metadata, nxtomo, record
 from .raw import RawImages
 from .writing import Output
 
@@ -188,8 +188,10 @@ def _carry_over(source: h5py.Group, entry: h5py.Group, output: Output) -> None:
 
 
 def _is_worth_copying(path: str, dataset: h5py.Dataset) -> bool:
-    """Diamond's files hold NaN, or a text, where a length is unknown."""
+    """Diamond's files hold NaN, 0 or a text where a length is unknown, or leave out its unit."""
     if not dataset.size or dataset.ndim > 1:
+        return False
+    if path.endswith("size") and not (metadata.units(dataset) and np.all(dataset[()])):
         return False
     if path.endswith(("size", "distance", "position")):
         return dataset.dtype.kind in "fiu" and bool(np.isfinite(dataset[()]).all())

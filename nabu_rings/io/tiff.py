@@ -2,6 +2,7 @@
 
 import math
 import struct
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,6 +17,10 @@ from ..errors import InputError, RingsError
 from .raw import read_exactly
 
 SUFFIXES = (".tif", ".tiff")
+SIGNS_OF_DAMAGE = (
+    *(OSError, ValueError, LookupError, TypeError, RuntimeError, ArithmeticError),
+    *(struct.error, zlib.error, tifffile.TiffFileError),
+)
 
 
 class Page(NamedTuple):
@@ -113,5 +118,5 @@ def _blaming(path: Path) -> Iterator[None]:
         yield
     except RingsError:
         raise
-    except (OSError, ValueError, LookupError, TypeError, RuntimeError, struct.error) as error:
+    except SIGNS_OF_DAMAGE as error:
         raise InputError(f"{path} cannot be read as TIFF: {error}") from error

@@ -14,7 +14,7 @@ import click
 from .. import __version__
 from ..errors import RingsError
 
-COMMANDS = ["compare", "correct", "demo", "inspect", "nabu"]
+COMMANDS = ["compare", "correct", "demo", "doctor", "inspect", "nabu"]
 
 
 class _Commands(click.Group):

@@ -5,10 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-
-def printable(text: str) -> str:
-    """One line. File names and metadata may hold anything, terminal commands included."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+from ..report.words import printable
 
 
 def say(text: str) -> None:

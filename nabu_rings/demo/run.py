@@ -8,10 +8,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..io.opening import open_scan
-from ..pipeline.files import Progress, run_job
-from ..pipeline.job import make_job
-from ..pipeline.local import LocalRunner
-from ..pipeline.memory import memory_limit
+from ..pipeline.files import Progress, job_and_runner, run_job
 from ..report.comparison import compare_row, plan_trials
 from ..report.drawing import Sheet, plain_style
 from ..report.figure import save_figure
@@ -50,10 +47,10 @@ def run_demo(folder: Path, backend: str = "auto", progress: Progress = lambda *_
     with writing(scan_path) as unfinished:
         write_dxchange(simulation, unfinished)
 
-    scan, limit = open_scan(scan_path), memory_limit(None)
-    job = make_job(scan, output, backend=backend)
-    done = run_job(job, LocalRunner(job, limit), overwrite=True, progress=progress)
-    save_report(job, done, report, limit, progress)
+    scan = open_scan(scan_path)
+    with job_and_runner(scan, output, None, None, backend=backend) as (job, runner):
+        done = run_job(job, runner, overwrite=True, progress=progress)
+    save_report(job, done, report, progress=progress)
     comparison = compare_row(scan, plan_trials([], {}), backend=backend, progress=progress)
     save_figure(comparison, figure, ["nabu-rings", "correct", str(scan_path), "corrected.h5"])
 

@@ -128,8 +128,8 @@ def _match_join(edges: np.ndarray, angles: np.ndarray) -> Match:
     n_views = max(round(180 * (len(angles) - 1) / np.ptp(angles)), 4)
     half_turn = _views_at(edges, angles, angles.min() + np.arange(n_views) * 180 / n_views)
     length = fft.next_fast_len(2 * n_x, real=True)
-    # Nothing in the field of view moves faster than its rim, which sets the wedge.
-    wedge = np.pi * n_x * fft.rfftfreq(length) + WEDGE_MARGIN
+    # The wedge is set by how fast the sample's rim moves. Allow for one twice the detector's width.
+    wedge = 2 * np.pi * n_x * fft.rfftfreq(length) + WEDGE_MARGIN
     wedge = wedge[wedge < n_views]
     spectrum = fft.fft(fft.rfft(half_turn, length)[:, : len(wedge)], 2 * n_views, axis=0)
     harmonics = np.rint(fft.fftfreq(2 * n_views, 1 / (2 * n_views))).astype(int)

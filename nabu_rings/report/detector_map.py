@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +16,8 @@ BLOCK_BYTES = 2**28
 
 WIDTH, TALLEST, SHORTEST = 1100, 760, 90  # of the map, in the picture's pixels
 MARKS = {
-    "dead_pixels": ("dead in the flats", "#000000", "x"),
-    "repaired": ("replaced by the method", "#0a8f3c", "+"),
+    "dead_pixels": ("dead in the flats", "#000000", "s"),
+    "repaired": ("replaced by the method", "#00b33c", "o"),
 }
 MOST_MARKS = 20_000
 
@@ -72,8 +73,9 @@ def draw_map(removed: np.ndarray, rows: range, maps: dict[str, np.ndarray]) -> S
         if len(x):
             step = len(x) // MOST_MARKS + 1
             y = percent[0, x] if n_z == 1 else z + rows.start
-            size = 7 if len(x) < 300 else 3
-            axes.plot(x[::step], y[::step], marker, color=colour, markersize=size, label=meaning)
+            size = 11 if len(x) < 300 else 4
+            looks: dict[str, Any] = {"mec": colour, "mfc": "none", "ms": size, "mew": size / 6}
+            axes.plot(x[::step], y[::step], marker, label=meaning, clip_on=False, **looks)
     if axes.get_legend_handles_labels()[0]:
         axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False, borderpad=0)
     return sheet

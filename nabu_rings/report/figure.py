@@ -19,7 +19,7 @@ from .words import describe_shape, duration, printable
 SUFFIXES = (".png", ".pdf", ".svg")
 
 # In pixels.
-PANEL, GAP, MARGIN = 480, 10, 24
+PANEL, SINOGRAM_HEIGHT, GAP, MARGIN = 480, 300, 10, 24
 LEFT, RIGHT = 70, 140  # for the rows' names and their grey scales
 LINE = 36
 LETTER = 15  # the width of one at TEXT, in the monospaced font
@@ -104,7 +104,9 @@ def _headings(comparison: Comparison) -> list[list[str]]:
 def _rows(comparison: Comparison) -> list[_Row]:
     geometry = comparison.geometry
     versions = [comparison.uncorrected, *(result.sinogram for result in comparison.results)]
-    sinograms, slices, zooms = zip(*make_views(versions, geometry, PANEL), strict=True)
+    sinograms, slices, zooms = zip(
+        *make_views(versions, geometry, PANEL, SINOGRAM_HEIGHT), strict=True
+    )
     removed = [slices[0] - after for after in slices[1:]]
     zoom = zoom_width(geometry)
     return [

@@ -146,8 +146,8 @@ def _counts(done: Correction) -> list[tuple[str, str]]:
         (f"{in_words(done.throughput)}/s", f"{in_words(done.n_bytes)} in {duration(done.seconds)}"),
     ]
     for name, caption in [
-        ("dead_pixels", "dead pixels in the flats, filled"),
-        ("repaired", "faulty pixels replaced by the method"),
+        ("dead_pixels", "dead pixel(s) in the flats, filled"),
+        ("repaired", "faulty pixel(s) replaced by the method"),
     ]:
         counts += [(f"{done.maps[name].sum():,}", caption)] if name in done.maps else []
     return [*counts, (f"{done.n_filled:,}", "NaN, infinite or too dark values, filled")]

@@ -40,8 +40,13 @@ def zoom_width(geometry: Geometry) -> float:
     return float(round(min(width, geometry.field_of_view / 2)))
 
 
-def make_views(sinograms: Sequence[np.ndarray], geometry: Geometry, size: int) -> list[Views]:
-    """Images `size` pixels wide."""
+def make_views(
+    sinograms: Sequence[np.ndarray],
+    geometry: Geometry,
+    size: int,
+    sinogram_height: int | None = None,
+) -> list[Views]:
+    """Images `size` pixels wide, and by default square."""
     across = np.arange(size) - size // 2
     is_outside = np.hypot(across, across[:, None]) > size / 2
 
@@ -49,7 +54,7 @@ def make_views(sinograms: Sequence[np.ndarray], geometry: Geometry, size: int) -
         whole = reconstruct(sinogram, geometry, geometry.field_of_view, size)
         whole[is_outside] = np.nan
         zoom = reconstruct(sinogram, geometry, zoom_width(geometry), size)
-        return Views(resized(sinogram, 5 * size // 8, size), whole, zoom)
+        return Views(resized(sinogram, sinogram_height or size, size), whole, zoom)
 
     shares = split(lambda start, stop: list(map(of, sinograms[start:stop])), len(sinograms))
     return [views for share in shares for views in share]

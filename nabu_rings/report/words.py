@@ -1,4 +1,4 @@
-"""Numbers and names, as a figure or a page shows them."""
+"""Numbers and names, as a figure, a page or the terminal shows them. Importing it is cheap."""
 
 
 def printable(text: str) -> str:

@@ -204,7 +204,9 @@ cuda = SimpleNamespace(
     runtime=SimpleNamespace(
         getDevice=lambda: 0,
         getDeviceCount=lambda: 1,
-        getDeviceProperties=lambda _: {"name": b"host emulation"},
+        getDeviceProperties=lambda _: dict(
+            name=b"host emulation", totalGlobalMem=2**33, major=0, minor=0
+        ),
         memGetInfo=lambda: _Stream.mem_info,
         pointerGetAttributes=_pointer_attributes,
         memoryTypeHost=1,

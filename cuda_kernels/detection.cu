@@ -16,11 +16,13 @@ extern "C" __global__ void roughness_ratios(const float* roughness, const float*
         ratios[x] = roughness[x] / (usual[x] == 0 ? mean : usual[x]);
 }
 
-// One block a sinogram. `ordered` is the sorted profile.
+// One block a sinogram. `ordered` is the sorted profile. A flag in `noise_free` stays set.
 extern "C" __global__ void find_outliers(const float* profile, const float* ordered, int n,
-                                         double snr, double least_spread, unsigned char* found) {
+                                         double snr, double least_spread, unsigned char* noise_free,
+                                         unsigned char* found) {
     long long offset = (long long)blockIdx.x * n;
     profile += offset, ordered += offset, found += offset;
+    bool was_noise_free = noise_free[blockIdx.x];  // read before the barriers, written after
     int first = n / 4, count = n - 2 * first - 1;
     double centre = first + (count - 1) / 2.0, total = 0, moment = 0;
     for (int rank = first + threadIdx.x; rank < first + count; rank += THREADS) {
@@ -30,8 +32,9 @@ extern "C" __global__ void find_outliers(const float* profile, const float* orde
     double slope = block_sum<THREADS>(moment) / (count * ((double)count * count - 1) / 12);
     double lowest = block_sum<THREADS>(total) / count - slope * centre;
     double spread = slope * (n - 1), highest = lowest + spread;
-    bool valid = n >= 4 && count >= 2 && is_finite(ordered[0]) && is_finite(ordered[n - 1]) &&
-                 spread >= least_spread;
+    bool valid = n >= 4 && count >= 2 && is_finite(ordered[0]) && is_finite(ordered[n - 1]);
+    if (valid && spread < least_spread && threadIdx.x == 0) noise_free[blockIdx.x] = 1;
+    valid = valid && spread >= least_spread && !was_noise_free;
     bool has_high = valid && fabs(ordered[n - 1] - highest) >= snr * spread;
     bool has_low = valid && fabs(ordered[0] - lowest) >= snr * spread;
     for (int x = threadIdx.x; x < n; x += THREADS) {

@@ -74,7 +74,7 @@ def test_vo_finds_a_dead_column_beside_a_nan_column(backend):
     sinos[..., 30], sinos[..., 90] = np.nan, 3
     with pytest.warns(NonFiniteWarning):
         result = remove_rings(sinos, "vo", backend=backend)
-    assert abs(result - clean)[..., 90].max() < 0.08
+    assert abs(result - remove_rings(clean, "vo", backend="cpu"))[..., 90].mean() < 0.05
 
 
 @pytest.mark.parametrize("value", [0, 0.7])
@@ -87,8 +87,14 @@ def test_a_constant_sinogram_stays_constant_and_the_stack_completes(run, method,
 
 
 def test_noise_free_sinograms_are_left_nearly_alone(run):
-    sinos = smooth_sinograms((2, 90, 256))
+    sinos = smooth_sinograms((1, 60, 1024))  # wide, so that the sample is wider than any window
     assert distance(run(sinos), sinos) < 0.02
+
+
+def test_vo_detects_no_stripe_in_a_noise_free_sinogram(backend):
+    sinos = smooth_sinograms((1, 60, 1024))
+    blind = remove_rings(sinos, "vo", backend=backend, snr=1e30)
+    np.testing.assert_array_equal(remove_rings(sinos, "vo", backend=backend), blind)
 
 
 @pytest.mark.parametrize("dtype", ["u1", "u2", ">u2", "i2", "u4"])

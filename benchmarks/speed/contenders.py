@@ -17,6 +17,7 @@ class Contender:
     name: str
     plan: Callable
     layout: str = "sinograms"
+    is_slow: bool = False  # seconds a sinogram, one at a time: it is timed on one
 
 
 def ours(method, backend, layout="sinograms", name="nabu_rings", **changed):
@@ -40,7 +41,7 @@ def _nabu(class_name, method, backend, one_at_a_time=False):
 
         return run
 
-    return Contender("nabu", plan)
+    return Contender("nabu", plan, is_slow=backend == "cpu" and method != "mean-subtraction")
 
 
 def _algotom(function, **options):
@@ -54,7 +55,7 @@ def _algotom(function, **options):
 
         return run
 
-    return Contender("algotom", plan)
+    return Contender("algotom", plan, is_slow=True)
 
 
 def _on_projections(module, function, **options):

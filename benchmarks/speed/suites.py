@@ -44,8 +44,8 @@ def against_peers(backend, methods):
 
     @cache
     def time_peer(peer):
-        try:  # CPU peers take seconds a sinogram, and go one at a time in any case
-            return time_contender(peer, stack if backend == "cuda" else stack[:1], place)
+        try:
+            return time_contender(peer, stack[:1] if peer.is_slow else stack, place)
         except ImportError as error:
             print(f"{peer.name} is left out: {error}", file=sys.stderr)
             return None

@@ -38,6 +38,8 @@ class _LateCupy:
     """Stands for the module, which is slow to import and often absent."""
 
     def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # doctest and documentation tools probe for these
+            raise AttributeError(name)
         return getattr(import_cupy(), name)
 
 

@@ -60,38 +60,42 @@ class CudaVoDeringer(VoDeringer):
     def _correct_batch(self, source: Array, target: Array, skipped: Array) -> None:
         spare = transpose(source)
         roughness = column_roughness(source, self._smoothing_angles, skipped)
-        sources = self._good_columns(roughness.astype(np.float32)) if self.steps.dead else NULL
+        noise_free = cp.zeros(len(source), np.uint8)
+        sources = self._good_columns(roughness, noise_free) if self.steps.dead else NULL
         ranked, order = sort_lines(spare, sources)
         if self.steps.large:
-            self._mend_large_stripes(ranked, order, spare)
+            self._mend_large_stripes(ranked, order, spare, noise_free)
         if self.steps.small:
             self._small_median.apply(ranked, spare)
             ranked, spare = spare, ranked
         unsort_lines(ranked, order, spare)
         transpose(spare, target, skipped)
 
-    def _good_columns(self, roughness: Array) -> Array:
+    def _good_columns(self, roughness: Array, noise_free: Array) -> Array:
         """For each column, the two to interpolate it between; a good column is its own."""
-        n_z = len(roughness)
+        n_z, roughness = len(roughness), roughness.astype(np.float32)
         usual, ratios = empty(n_z, self.n_x), empty(n_z, self.n_x)
         self._profile_median.apply(roughness[:, :, None], usual)
         _launch("roughness_ratios", n_z, roughness, usual, self.n_x, ratios)
         sources = cp.empty((n_z, self.n_x, 2), np.int32)
-        _launch("nearest_good_columns", n_z, self._outliers(ratios), self.n_x, EDGE, sources)
+        dead = self._outliers(ratios, noise_free)
+        _launch("nearest_good_columns", n_z, dead, self.n_x, EDGE, sources)
         return sources
 
-    def _mend_large_stripes(self, ranked: Array, order: Array, smooth: Array) -> None:
+    def _mend_large_stripes(
+        self, ranked: Array, order: Array, smooth: Array, noise_free: Array
+    ) -> None:
         self._large_median.apply(ranked, smooth)
         gains = empty(len(ranked), self.n_x)
         _launch("column_gains", gains.size, ranked, smooth, self.n_angles, *self.kept_ranks, gains)
-        findings = (gains, self._outliers(gains), self.steps.normalise)
+        findings = (gains, self._outliers(gains, noise_free), self.steps.normalise)
         arguments = (ranked, order, smooth, self.n_angles, *findings)
         _launch("rescale_or_replace", gains.size, *arguments, index=index_macro(order))
 
-    def _outliers(self, profiles: Array) -> Array:
+    def _outliers(self, profiles: Array, noise_free: Array) -> Array:
         ordered, _ = sort_lines(profiles[:, None])
         found = cp.empty(profiles.shape, np.uint8)
-        limits = (np.float64(self.snr), np.float64(LEAST_SPREAD))
+        limits = (np.float64(self.snr), np.float64(LEAST_SPREAD), noise_free)
         _launch("find_outliers", len(profiles), profiles, ordered, self.n_x, *limits, found)
         return found
 

@@ -12,40 +12,47 @@ LEAST_SPREAD = 1e-5
 EDGE = 2
 
 
-def find_outliers(profile: np.ndarray, snr: float) -> np.ndarray:
-    """Flag the outliers and their neighbours.
+class Detector:
+    """The tests on one sinogram. Once a test finds it free of noise, none flags anything."""
 
-    A line through the middle half of the sorted values gives the range of the ordinary ones.
-    """
-    n = len(profile)
-    ordered = np.sort(profile).astype(np.float64)
-    ranks = np.arange(n // 4, n - n // 4 - 1)
-    found = np.zeros(n + 2, bool)
-    if n < 4 or len(ranks) < 2 or not np.isfinite(ordered).all():
-        return found[1:-1]
-    offsets = ranks - ranks.mean()
-    slope = np.sum(offsets * ordered[ranks]) / np.sum(offsets**2)
-    lowest = ordered[ranks].mean() - slope * ranks.mean()
-    spread = slope * (n - 1)
-    highest = lowest + spread
-    if spread >= LEAST_SPREAD:
-        if abs(ordered[-1] - highest) >= snr * spread:
-            found[1:-1] |= profile > highest + snr * spread / 2
-        if abs(ordered[0] - lowest) >= snr * spread:
-            found[1:-1] |= profile <= lowest - snr * spread / 2
-    return found[:-2] | found[1:-1] | found[2:]
+    def __init__(self, snr: float) -> None:
+        self.snr = snr
+        self.noise_free = False
 
+    def outliers(self, profile: np.ndarray) -> np.ndarray:
+        """Flag the outliers and their neighbours.
 
-def find_dead_columns(roughness: np.ndarray, window: int, snr: float) -> np.ndarray:
-    """Flag the columns that are far smoother or rougher, over the angles, than those around."""
-    n_x = len(roughness)
-    usual = ndimage.median_filter(roughness[reflected(n_x, window)], window)
-    usual = usual[window // 2 : window // 2 + n_x]
-    usual[usual == 0] = usual.mean(dtype=np.float64)
-    with np.errstate(all="ignore"):  # a profile that is not finite flags nothing
-        dead = find_outliers(roughness / usual, snr)
-    dead[:EDGE] = dead[-EDGE:] = False
-    return dead if dead.sum() < n_x // 3 else np.zeros(n_x, bool)  # so many are sample, not faults
+        A line through the middle half of the sorted values gives the range of the ordinary ones.
+        """
+        n = len(profile)
+        ordered = np.sort(profile).astype(np.float64)
+        ranks = np.arange(n // 4, n - n // 4 - 1)
+        found = np.zeros(n + 2, bool)
+        if n < 4 or len(ranks) < 2 or not np.isfinite(ordered).all():
+            return found[1:-1]
+        offsets = ranks - ranks.mean()
+        slope = np.sum(offsets * ordered[ranks]) / np.sum(offsets**2)
+        lowest = ordered[ranks].mean() - slope * ranks.mean()
+        spread = slope * (n - 1)
+        highest, margin = lowest + spread, self.snr * spread
+        self.noise_free |= spread < LEAST_SPREAD
+        if not self.noise_free:
+            if abs(ordered[-1] - highest) >= margin:
+                found[1:-1] |= profile > highest + margin / 2
+            if abs(ordered[0] - lowest) >= margin:
+                found[1:-1] |= profile <= lowest - margin / 2
+        return found[:-2] | found[1:-1] | found[2:]
+
+    def dead_columns(self, roughness: np.ndarray, window: int) -> np.ndarray:
+        """Flag the columns that are far smoother or rougher, over the angles, than those around."""
+        n_x = len(roughness)
+        usual = ndimage.median_filter(roughness[reflected(n_x, window)], window)
+        usual = usual[window // 2 : window // 2 + n_x]
+        usual[usual == 0] = usual.mean(dtype=np.float64)
+        with np.errstate(all="ignore"):  # a profile that is not finite flags nothing
+            dead = self.outliers(roughness / usual)
+        dead[:EDGE] = dead[-EDGE:] = False
+        return dead & (dead.sum() < n_x // 3)  # so many are the sample, not faults
 
 
 def nearest_good_columns(dead: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from ..threads import get_num_threads, split, split_sinograms
 from . import options
 from .backend import Array
 from .base import MAX_COLUMNS, Deringer
-from .detection import find_dead_columns, find_outliers, nearest_good_columns
+from .detection import Detector, nearest_good_columns
 from .padding import reflected
 
 LARGEST_DROP_RATIO = 0.8
@@ -138,18 +138,20 @@ class VoDeringer(Deringer):
         order: np.ndarray,
         smooth: np.ndarray,
     ) -> None:
-        dead = find_dead_columns(roughness, self.la_size, self.snr) & self.steps.dead
+        detector, dead = Detector(self.snr), np.zeros(self.n_x, bool)
+        if self.steps.dead:
+            dead = detector.dead_columns(roughness, self.la_size)
         sources = nearest_good_columns(dead)
         n_strips = ranked.shape[1] // sort.STRIP
         split(lambda a, b: sort.sort_columns(source, sources, ranked, order, a, b), n_strips)
         if self.steps.large:
-            self._mend_large_stripes(ranked, order, smooth)
+            self._mend_large_stripes(detector, ranked, order, smooth)
         if self.steps.small:
             self._median(ranked, self.small_window, ranked)
         split(lambda a, b: sort.unsort_columns(ranked, order, target, a, b), n_strips)
 
     def _mend_large_stripes(
-        self, ranked: np.ndarray, order: np.ndarray, smooth: np.ndarray
+        self, detector: Detector, ranked: np.ndarray, order: np.ndarray, smooth: np.ndarray
     ) -> None:
         self._median(ranked, self.large_window, smooth)
         own, usual = np.empty((2, self.n_x))
@@ -162,7 +164,7 @@ class VoDeringer(Deringer):
         with np.errstate(all="ignore"):
             gains = np.where(usual == 0, 1, own / usual).astype(np.float32)
             scales = 1 / gains
-        large = find_outliers(gains, self.snr)
+        large = detector.outliers(gains)
         scales[large | ~np.isfinite(scales) | (not self.steps.normalise)] = 1
         split(lambda a, b: rescale_or_replace(ranked[a:b], smooth[a:b], scales, large), len(ranked))
         # Air is near 0 after -log, so its gains take either sign.

@@ -2,8 +2,9 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from functools import lru_cache
 from itertools import pairwise
 from numbers import Integral
@@ -32,6 +33,8 @@ def set_num_threads(count: int | None) -> None:
 
 def get_num_threads() -> int:
     """The number of threads that the CPU methods use."""
+    if (count := getattr(_this_thread, "count", None)) is not None:
+        return count
     if _chosen is not None:
         return _chosen
     if text := os.environ.get(ENVIRONMENT_VARIABLE, "").strip():
@@ -41,6 +44,17 @@ def get_num_threads() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+@contextmanager
+def using_threads(count: int | None) -> Iterator[None]:
+    """As `set_num_threads`, for this thread and this block alone. None changes nothing."""
+    before = getattr(_this_thread, "count", None)
+    _this_thread.count = before if count is None else count
+    try:
+        yield
+    finally:
+        _this_thread.count = before
 
 
 def threads_at_hand() -> int:
@@ -72,7 +86,7 @@ def split_sinograms(work: Callable[[int, int], object], n_z: int) -> None:
         work(n_shared, n_z)
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=4)
 def _pool(n_threads: int, process_id: int) -> ThreadPoolExecutor:
     """Keyed by process, because threads do not survive a fork."""
     return ThreadPoolExecutor(

@@ -49,7 +49,7 @@ class RawImages:
 
     def write(self, images: Iterable[int], first_line: int, pieces: Iterable[np.ndarray]) -> None:
         """Write one 2-D piece into each of `images`."""
-        for file, piece in zip(self._seek(images, first_line, "r+b"), pieces, strict=True):
+        for file, piece in zip(self._seek(images, first_line, "wb"), pieces, strict=True):
             remaining = np.ascontiguousarray(piece, self.dtype).data.cast("B")
             while remaining:
                 remaining = remaining[file.write(remaining) :]
@@ -65,13 +65,25 @@ class RawImages:
         start = 0 if is_whole else stop - n_lines * self.shape[2] * self.dtype.itemsize
         os.posix_fadvise(file.fileno(), start, stop - start, os.POSIX_FADV_DONTNEED)
 
+    def sync(self, images: Iterable[int]) -> None:
+        """Wait until what this machine wrote to the files of `images` is on the disk."""
+        for path in {self.places[image][0] for image in images}:
+            with open(path, "wb", opener=_as_it_is) as file:
+                os.fsync(file.fileno())
+
     def _seek(self, images: Iterable[int], line: int, mode: str) -> Iterator[Any]:
         skip = line * self.shape[2] * self.dtype.itemsize
         for path, places in groupby((self.places[i] for i in images), key=lambda place: place[0]):
-            with open(path, mode, buffering=0) as file:
+            with open(path, mode, buffering=0, opener=_as_it_is) as file:
                 for _, offset in places:
                     file.seek(offset + skip)
                     yield file
+
+
+def _as_it_is(path: str, flags: int) -> int:
+    """Writing must be write-only, and not "r+b": else NFS may read a whole page and write it back,
+    over what another machine has just written in it."""
+    return os.open(path, flags & ~(os.O_CREAT | os.O_TRUNC))
 
 
 def read_exactly(file: Any, out: np.ndarray) -> None:

@@ -1,5 +1,7 @@
 """Telling counts, transmission and attenuation apart by their values."""
 
+from typing import Any
+
 import numpy as np
 
 DATA_KINDS = ("counts", "transmission", "attenuation")
@@ -8,6 +10,13 @@ DATA_KINDS = ("counts", "transmission", "attenuation")
 LARGEST_ATTENUATION = 30.0
 # Air is near 1, give or take noise, phase fringes and a beam that grew since the flats.
 LARGEST_TRANSMISSION = 1.5
+SAMPLED_LINES = 12  # rows, and angles of each, from which the kind of a stack is guessed
+
+
+def sample_of(sinos: Any) -> Any:
+    """The part of a stack ``(n_z, n_angles, n_x)`` to give to `guess_data_kind`."""
+    z_step, angle_step = (n // SAMPLED_LINES + 1 for n in sinos.shape[:2])
+    return sinos[::z_step, ::angle_step]
 
 
 def guess_data_kind(values: np.ndarray, if_unsure: str = "attenuation") -> str:

@@ -1,14 +1,15 @@
 """`remove_rings`: any method by name, on an array."""
 
+import sys
 from typing import Any
 
 import numpy as np
 
-from ..errors import InputError
+from ..errors import InputError, OptionError
 from ..methods import options as checks
 from ..methods.backend import Array, is_on_device
 from ..methods.base import LAYOUTS, stack_shape
-from .table import BACKENDS, DEFAULT_METHOD, make_deringer
+from .table import BACKENDS, DEFAULT_METHOD, make_deringer, method_name
 
 
 def remove_rings(
@@ -25,11 +26,11 @@ def remove_rings(
     ----------
     data
         One sinogram ``(n_angles, n_x)`` or a stack, of any real type, in host or device memory.
-        It is left alone, unless it is also `out`.
+        It is left alone, unless it is also `out`. A Dask array gives a lazy Dask array.
     method
         A name from `nabu_rings.pipeline.table.METHODS`.
     layout
-        ``"sinograms"`` for ``(n_z, n_angles, n_x)``, ``"projections"`` for ``(n_angles, n_z, n_x)``.
+        ``"sinograms"`` for (n_z, n_angles, n_x), ``"projections"`` for (n_angles, n_z, n_x).
     backend
         ``"cpu"``, ``"cuda"``, or ``"auto"`` for CUDA where it can run.
     out
@@ -51,6 +52,15 @@ def remove_rings(
     """
     layout = checks.one_of("layout", layout, LAYOUTS)
     backend = checks.one_of("backend", backend, BACKENDS)
+    if (dask := sys.modules.get("dask.array")) and isinstance(data, dask.Array):
+        from .lazy import remove_rings_lazily
+        from .stage import RingsStage
+
+        if out is not None:
+            raise OptionError("the result for a Dask array is lazy: use its store(), not out=")
+        return remove_rings_lazily(
+            data, RingsStage(method_name(method), layout, backend, **options)
+        )
     if not is_on_device(data):
         data = _as_numpy(data)
     elif backend == "auto":

@@ -4,15 +4,16 @@ import logging
 import math
 import os
 import time
-from collections.abc import Callable, Generator
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from ..errors import InputError, OptionError
+from ..errors import BackendError, InputError, OptionError
+from ..io.frames import Frames
 from ..io.opening import Source, open_scan
 from ..io.raw import RawImages
 from ..io.scan import Scan
@@ -40,6 +41,10 @@ class Runner(Protocol):
 
     def run(self, job: Job, plan: Plan, target: RawImages) -> Generator[SlabResult, None, None]: ...
 
+    def copy_frames(
+        self, frames: Frames, rows: range, copy: RawImages, block_bytes: int
+    ) -> Iterator[int]: ...
+
 
 @dataclass(frozen=True, eq=False)
 class Correction:
@@ -52,7 +57,7 @@ class Correction:
     rows
         The detector rows that it holds.
     method, options, backend
-        As used: every option, and ``"cpu"`` or ``"cuda"``.
+        As used: every option, and ``"cpu"``, ``"cuda"`` or, on a mixed cluster, ``"cpu+cuda"``.
     n_dead_pixels
         Detector pixels whose flat is no brighter than the dark. They were filled along x.
     n_filled
@@ -101,6 +106,7 @@ def correct_file(
     rows: str | tuple[int, int] | slice | range | None = None,
     format: str | None = None,
     max_memory: int | str | None = None,
+    scheduler: Any = None,
     overwrite: bool = False,
     resume: bool = False,
     progress: Progress | None = None,
@@ -130,6 +136,9 @@ def correct_file(
         name of the output says otherwise.
     max_memory
         Bytes, or a text such as ``"2GB"``. By default half of what is free.
+    scheduler
+        A running Dask cluster to do the work: its address, scheduler file, client or cluster
+        object. `max_memory` is then for each worker.
     overwrite
         Replace an existing output.
     resume
@@ -154,20 +163,46 @@ def correct_file(
         input = open_scan(input, **reading)
     elif given := [name for name, value in reading.items() if value is not None]:
         raise OptionError(f"the input is an open Scan: give {given[0]} to open_scan instead")
-    job = make_job(
+    with job_and_runner(
         input,
         output,
+        max_memory,
+        scheduler,
         method=method,
         options=options,
         backend=backend,
         rows=rows,
         format=format,
         data_kind=data_kind,
-    )
-    runner = LocalRunner(job, memory.memory_limit(max_memory))
-    done = run_job(job, runner, overwrite, resume, progress)
+    ) as (job, runner):
+        done = run_job(job, runner, overwrite, resume, progress)
     Outcome(done.n_filled).warn(stacklevel=2)
     return done
+
+
+@contextmanager
+def job_and_runner(
+    scan: Scan,
+    output: str | os.PathLike[str],
+    max_memory: int | str | None,
+    scheduler: Any,
+    **choices: Any,
+) -> Iterator[tuple[Job, Runner]]:
+    """`make_job`, and what runs it: this machine, or the Dask cluster of `scheduler`."""
+    limit = memory.memory_limit(max_memory)
+    if scheduler is None:
+        job = make_job(scan, output, **choices)
+        yield job, LocalRunner(job, limit)
+        return
+    try:
+        from .cluster_runner import job_on_cluster
+    except ModuleNotFoundError as error:
+        raise BackendError(
+            f"a scheduler needs Dask ({error}): install it with `pip install 'dask[distributed]'`"
+        ) from error
+    each = None if max_memory is None else limit
+    with job_on_cluster(scheduler, each, scan, output, **choices) as planned:
+        yield planned
 
 
 def run_job(
@@ -261,6 +296,7 @@ def _fill(
                 workspace.unpacked,
                 plan.limit,
                 lambda done, total: progress("unpacking", done, total),
+                runner.copy_frames,
             )
             job = replace(job, scan=scan)
         progress("correcting", int(workspace.is_written.sum()), n_rows)

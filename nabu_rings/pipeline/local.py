@@ -8,10 +8,13 @@ from ..io.raw import RawImages
 from .job import Job
 from .planning import Plan, plan_slabs
 from .slabs import SlabResult, SlabWorker
+from .unpacking import copy_frames
 
 
 class LocalRunner:
     """A runner plans the rows that are left, and then yields a result for each slab written."""
+
+    copy_frames = staticmethod(copy_frames)
 
     def __init__(self, job: Job, limit: int) -> None:
         self.worker = SlabWorker(job)

@@ -4,6 +4,7 @@ A slab takes a few rows of every frame. If frames are compressed whole, each sla
 whole scan again.
 """
 
+import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
@@ -23,11 +24,21 @@ def disk_bytes(scan: Scan, rows: range) -> int:
 
 
 def unpack(
-    scan: Scan, rows: range, path: Path, limit: int, progress: Callable[[int, int], object]
+    scan: Scan,
+    rows: range,
+    path: Path,
+    limit: int,
+    progress: Callable[[int, int], object],
+    copier: Callable[[Frames, range, RawImages, int], Iterator[int]] | None = None,
 ) -> Scan:
-    """A scan whose compressed frames are read from the new file `path`, which has `rows` only."""
+    """A scan whose compressed frames are read from the new file `path`, which has `rows` only.
+
+    `copier` stands in for `copy_frames`, to have the work done elsewhere.
+    """
     path.write_bytes(b"")
     total, offset = disk_bytes(scan, rows), 0
+    os.truncate(path, total)
+    copier = copier or copy_frames
 
     def unpacked(frames: Frames) -> Frames:
         nonlocal offset
@@ -35,7 +46,7 @@ def unpack(
             return frames
         shape = len(frames), len(rows), frames.shape[2]
         copy = RawImages.in_a_row(path, offset, shape, frames.dtype)
-        for n_bytes in _copy(frames, rows, copy, min(AMPLE_BLOCK_BYTES, limit // 5)):
+        for n_bytes in copier(frames, rows, copy, min(AMPLE_BLOCK_BYTES, limit // 5)):
             offset += n_bytes
             progress(offset, total)
         return Frames(copy, "projections", np.arange(len(frames)), (rows.start, frames.shape[1]))
@@ -53,11 +64,11 @@ def _size(frames: Frames, rows: range) -> int:
     return len(frames) * len(rows) * frames.shape[2] * frames.dtype.itemsize
 
 
-def _copy(frames: Frames, rows: range, copy: RawImages, block_bytes: int) -> Iterator[int]:
+def copy_frames(frames: Frames, rows: range, copy: RawImages, block_bytes: int) -> Iterator[int]:
     """One block is written while the next is unpacked. Yields the size of each."""
     writing: Future[None] | None = None
     with ThreadPoolExecutor(1) as writer:
-        for which, part in _blocks(frames, rows, block_bytes):
+        for which, part in blocks(frames, rows, block_bytes):
             values = frames[which].read(part)
             if writing is not None:
                 writing.result()
@@ -68,7 +79,7 @@ def _copy(frames: Frames, rows: range, copy: RawImages, block_bytes: int) -> Ite
             writing.result()
 
 
-def _blocks(frames: Frames, rows: range, block_bytes: int) -> Iterator[tuple[slice, range]]:
+def blocks(frames: Frames, rows: range, block_bytes: int) -> Iterator[tuple[slice, range]]:
     """Blocks of whole chunks, as tall as `block_bytes` allows, and then with as many frames."""
     depth, height = frames.packed or (1, 1)
     n_lines = block_bytes // (frames.shape[2] * frames.dtype.itemsize)

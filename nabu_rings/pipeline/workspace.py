@@ -33,6 +33,7 @@ class Workspace:
         self.unfinished = self.folder / "unfinished"
         self.journal = self.folder / "slabs"
         self.unpacked = self.folder / "unpacked"
+        self.permits = self.folder / "permits"  # of a cluster's workers
         self.replaced = self.folder / "replaced"
         self.side_record = self.folder / "record"
         self.record = self.unfinished
@@ -74,7 +75,7 @@ class Workspace:
     def _contents(self) -> list[Path]:
         """The fingerprint is first: without it, the rest counts for nothing."""
         work = [self.journal, self.unfinished, self.side_record, self.unpacked, self.replaced]
-        return [self.fingerprint, *work]
+        return [self.fingerprint, self.permits, *work]
 
     def create(self) -> RawImages:
         self.clear()

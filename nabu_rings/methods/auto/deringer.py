@@ -10,7 +10,7 @@ from ...errors import InputError
 from .. import options
 from ..backend import Array
 from ..base import Deringer, Outcome
-from ..data_kind import DATA_KINDS, guess_data_kind
+from ..data_kind import DATA_KINDS, guess_data_kind, sample_of
 from . import tiles
 from .frames import N_HARMONICS, Frames, checked_angles
 from .intensity import to_attenuation, to_intensity
@@ -18,7 +18,6 @@ from .operations import Operations, SparseRows
 from .repair import MOST_BAD, find_bad_pixels
 
 SMALLEST_SIDE = 8  # with fewer angles or columns nothing tells a stripe from the sample
-SAMPLED_LINES = 12  # rows, and angles of each, from which the kind of data is guessed
 SPIKE = 2
 SPIKE2 = 2
 TILE_PLANES = 1600  # float32 planes (z, x) that a tile holds at its peak
@@ -120,8 +119,7 @@ class AutoDeringer(Deringer):
     def _kind_of(self, source: Array) -> str:
         if self.data_kind != "auto":
             return self.data_kind
-        z_step, angle_step = (n // SAMPLED_LINES + 1 for n in source.shape[:2])
-        return guess_data_kind(self.backend.to_host(source[::z_step, ::angle_step]))
+        return guess_data_kind(self.backend.to_host(sample_of(source)))
 
     def _blank_maps(self, n_z: int) -> dict[str, np.ndarray]:
         return {

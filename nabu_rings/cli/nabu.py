@@ -1,0 +1,42 @@
+"""``nabu-rings nabu``."""
+
+from typing import Any
+
+import click
+
+from ..pipeline import table
+from . import flags
+from .printing import showing_log
+
+
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.argument("config")
+@click.argument("nabu_flags", nargs=-1, type=click.UNPROCESSED)
+@click.option(
+    "--method",
+    type=click.Choice(list(table.METHODS), case_sensitive=False),
+    help="Use this method, with its gentle defaults, in place of the one in CONFIG.",
+)
+@click.option(
+    "--option",
+    "options",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=lambda context, parameter, pairs: flags.parse_options(pairs),
+    help="An option of the method. May be repeated.",
+)
+@flags.threads
+def nabu(
+    config: str, nabu_flags: tuple[str, ...], method: str | None, options: dict[str, Any]
+) -> None:
+    """Run nabu's reconstruction with our ring removal in place of its own.
+
+    CONFIG is a nabu configuration file, in which sino_rings_correction may also be auto. Other
+    flags after it, such as --slice middle, go to nabu.
+    """
+    from ..pipeline.nabu_adapter import run_nabu
+
+    if config.startswith("-"):
+        raise click.UsageError(f"put nabu's flags, such as {config}, after CONFIG")
+    with showing_log():
+        run_nabu(config, method, options, list(nabu_flags))

@@ -1,0 +1,201 @@
+"""`RingsStage`: a method as one step of somebody's pipeline, called on chunk after chunk."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+from ..methods import options as checks
+from ..methods.backend import Array, is_on_device
+from ..methods.base import LAYOUTS, Deringer, stack_shape
+from . import nabu_config, table
+
+# Options that only the CUDA classes have. A chunk that is corrected on the CPU goes without.
+CUDA_OPTIONS = ("cuda_options", "fft_backend")
+MOST_PLANS = 8
+# No method's margin repeats over more rows than this.
+_ROWS_TRIED = 256
+
+
+class RingsStage:
+    """Ring removal as a step of a pipeline. Make it once, and call it on every chunk of rows.
+
+    It plans on the first chunk and keeps the plan, whatever the number of rows in later ones. It
+    pickles without its plans, so it can be made on one machine and used on others.
+
+    Parameters
+    ----------
+    method, layout, **options
+        As for `remove_rings`. For ``"auto"``, give `data_kind` if you know it: else each chunk's
+        values decide. None makes a stage that changes nothing.
+    backend
+        ``"cpu"``, ``"cuda"``, or ``"auto"`` for CUDA where it can run. A device array is corrected
+        on the device that holds it.
+
+    Examples
+    --------
+    >>> radios = np.random.default_rng(0).normal(1, 0.01, (180, 10, 256)).astype("f")
+    >>> radios[..., 100] += 0.1
+    >>> stage = RingsStage("vo", layout="projections", sm_size=11)
+    >>> for start in range(0, 10, 4):
+    ...     _ = stage(radios[:, start : start + 4])
+    >>> bool(abs(radios.mean(axis=0) - 1).max() < 0.01)
+    True
+    """
+
+    def __init__(
+        self,
+        method: str | None = table.DEFAULT_METHOD,
+        layout: str = "sinograms",
+        backend: str = "auto",
+        **options: Any,
+    ) -> None:
+        self.method = None if method is None else table.method_name(method)
+        self.layout = checks.one_of("layout", layout, LAYOUTS)
+        self.backend = checks.one_of("backend", backend, table.BACKENDS)
+        self.options = options
+        self._plans: dict[tuple[Any, ...], Deringer] = {}
+        self._lock = threading.Lock()
+        # A small plan: it refuses bad options now, and knows which rows the method needs.
+        n_angles = np.size(angles) if (angles := options.get("angles")) is not None else 16
+        self._sample = self._make(max(n_angles, 1), 16, "cpu", None)
+
+    @classmethod
+    def from_nabu(
+        cls,
+        sino_rings_correction: str | None,
+        sino_rings_options: str | None = "",
+        layout: str = "sinograms",
+        backend: str = "auto",
+        **options: Any,
+    ) -> "RingsStage":
+        """From the two strings of a nabu configuration, with nabu's defaults. `options` go on top.
+
+        Examples
+        --------
+        >>> RingsStage.from_nabu("munch", "sigma=1.5; levels=4")
+        RingsStage('munch', layout='sinograms', backend='auto', padding=True, levels=4, sigma=1.5)
+        """
+        method = nabu_config.read_method(sino_rings_correction)
+        if method is None:
+            return cls(None, layout, backend)
+        given = nabu_config.read_options(method, sino_rings_options)
+        accepted = [*table.full_options(method, {}), *(given.keys() & CUDA_OPTIONS)]
+        checks.known_names(f"method {method!r}", given, accepted)
+        return cls(method, layout, backend, **(given | options))
+
+    def __call__(self, chunk: Array, out: Array | None = None) -> Array:
+        """Correct `chunk` in place, or into `out`, and return the array written.
+
+        A chunk holds every angle and column of some consecutive rows, on the host or a device.
+        """
+        deringer = self.plan_for(chunk, out)
+        # One chunk fills a GPU, and its FFT plans are not for two threads at once.
+        with self._lock if deringer.backend.name == "cuda" else nullcontext():
+            deringer.apply(chunk, out, self.layout).warn(stacklevel=2)
+        return chunk if out is None else out
+
+    @property
+    def cpu_options(self) -> dict[str, Any]:
+        return {name: value for name, value in self.options.items() if name not in CUDA_OPTIONS}
+
+    @property
+    def margin(self) -> int:
+        """The most rows that `rows_needed` adds on one side. 0 if rows are independent."""
+        rows = range(_ROWS_TRIED, 2 * _ROWS_TRIED)
+        needed = ((z, *self.rows_needed(z, z + 1, 3 * _ROWS_TRIED)) for z in rows)
+        return max(max(z - first, last - z - 1) for z, first, last in needed)
+
+    def rows_needed(self, start: int, stop: int, n_z: int) -> tuple[int, int]:
+        """The rows to pass in so that rows ``start:stop`` come out as from all `n_z` at once."""
+        if not 0 <= start < stop <= n_z:
+            raise InputError(f"rows {start}:{stop} are not within the {n_z} rows of the scan")
+        return self._sample.rows_needed(start, stop, n_z)
+
+    def chunks(self, n_z: int, n_rows: int) -> Iterator[tuple[slice, slice]]:
+        """Cut `n_z` rows into chunks of `n_rows`.
+
+        Yields the rows of the scan to read, margins included, and the rows of that chunk to keep.
+        """
+        for start in range(0, n_z, checks.whole("n_rows", n_rows, 1, 2**31 - 1)):
+            stop = min(start + n_rows, n_z)
+            first, last = self.rows_needed(start, stop, n_z)
+            yield slice(first, last), slice(start - first, stop - first)
+
+    def scratch_bytes(self, chunk_shape: tuple[int, ...]) -> int:
+        """An upper bound on the working memory for a float32 chunk, beside the chunk itself.
+
+        It is device memory if the stage runs on CUDA, for a chunk that is already there.
+        """
+        return self.plan(chunk_shape).scratch_bytes(stack_shape(chunk_shape, self.layout)[0])
+
+    def plan(self, chunk_shape: tuple[int, ...]) -> Deringer:
+        """The deringer for host chunks of this shape, or for those on the current device."""
+        return self._plan(chunk_shape, table.choose_backend(self.backend), None)
+
+    def plan_for(self, chunk: Array, out: Array | None = None) -> Deringer:
+        """The deringer that a call with these arrays uses."""
+        if not hasattr(chunk, "shape"):
+            raise InputError(f"the chunk must be an array, not {type(chunk).__name__}")
+        on_device = [array for array in (chunk, out) if is_on_device(array)]
+        if not on_device or self.backend == "cpu":
+            return self.plan(chunk.shape)
+        from ..cuda.backend import device_of
+
+        return self._plan(chunk.shape, table.choose_backend("cuda"), device_of(on_device[0]))
+
+    def _plan(self, shape: tuple[int, ...], backend: str, device: int | None) -> Deringer:
+        if backend == "cuda" and device is None:
+            from ..cuda.runtime import cp
+
+            device = cp.cuda.runtime.getDevice()
+        _, n_angles, n_x = stack_shape(shape, self.layout)
+        key = n_angles, n_x, backend, device
+        with self._lock:
+            self._plans[key] = deringer = self._plans.pop(key, None) or self._make(*key)
+            if len(self._plans) > MOST_PLANS:
+                del self._plans[next(iter(self._plans))]
+        return deringer
+
+    def _make(self, n_angles: int, n_x: int, backend: str, device: int | None) -> Deringer:
+        shape, options = (1, n_angles, n_x), self.options
+        if backend == "cpu":
+            options = self.cpu_options
+        elif isinstance(given := options.get("cuda_options") or {}, dict):
+            options = options | {"cuda_options": {"device_id": device} | given}
+        if self.method is None:
+            return _Unchanged(shape, options.get("cuda_options"))
+        return table.make_deringer(self.method, shape, options, backend)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("method", "layout", "backend", "options")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        settings = state["method"], state["layout"], state["backend"]
+        RingsStage.__init__(self, *settings, **state["options"])
+
+    def __repr__(self) -> str:
+        settings = {"layout": self.layout, "backend": self.backend} | self.options
+        listed = ", ".join(f"{name}={value!r}" for name, value in settings.items())
+        return f"{type(self).__name__}({self.method!r}, {listed})"
+
+
+class _Unchanged(Deringer):
+    """No correction, so that a pipeline needs no special case for it."""
+
+    def __init__(self, sinos_shape: tuple[int, ...], cuda_options: Any = None) -> None:
+        super().__init__(sinos_shape)
+        if cuda_options is not None:
+            from ..cuda.backend import CudaBackend
+
+            self.backend = CudaBackend(cuda_options)
+
+    def scratch_bytes(self, n_z: int) -> int:
+        return 0
+
+    def _correct(self, source: Array, target: Array) -> Array:
+        target[...] = source
+        return self.backend.xp.zeros(len(source), np.uint8)

@@ -1,0 +1,67 @@
+site_name: nabu_rings
+site_description: Fast ring artefact removal for tomography, on CPU and CUDA
+strict: true
+use_directory_urls: false  # so that site/index.html opens without a server
+exclude_docs: "*.py"
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+
+nav:
+  - Getting started: index.md
+  - Using it:
+      - Choosing a method: choosing.md
+      - Seeing the result: seeing.md
+      - Where the step belongs: order.md
+      - Files: formats.md
+      - GPUs: cuda.md
+      - In a pipeline: pipelines.md
+      - On a cluster: distributed.md
+      - From nabu, tomopy or algotom: migrating.md
+  - Methods:
+      - Auto: auto.md
+      - Munch: munch.md
+      - Wavelets-median: wavelets-median.md
+      - Vo: vo.md
+      - Sinogram mean: mean.md
+  - Measurements:
+      - Image quality: quality.md
+      - Speed: performance.md
+  - Reference:
+      - Command line: cli.md
+      - Python: api.md
+      - Architecture: architecture.md
+      - Papers and credit: references.md
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - admonition
+  - attr_list
+  - mkdocs-click
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true, toc_depth: 3}
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            docstring_style: numpy
+            docstring_section_style: list
+            filters: ["!^_"]
+            heading_level: 3
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_root_heading: true
+            show_source: false

@@ -10,7 +10,7 @@ DEV := .venv-dev$(GPU)
 .PHONY: demo test lint docs bench quality clean
 
 demo: $(DEMO)/installed
-	$(DEMO)/bin/nabu-rings demo --overwrite
+	$(DEMO)/bin/nabu-rings demo
 
 test: $(DEV)/installed
 	$(DEV)/bin/pytest -n auto --maxprocesses 8 --dist worksteal

@@ -5,9 +5,9 @@ use_directory_urls: false  # so that site/index.html opens without a server
 exclude_docs: "*.py"
 
 theme:
-  name: material
-  font: false
-  features: [content.code.copy, navigation.sections]
+  name: readthedocs
+  highlightjs: false  # it would be fetched from another site; Pygments colours the code instead
+extra_css: [style.css]
 
 nav:
   - Getting started: index.md
@@ -45,7 +45,7 @@ markdown_extensions:
   - admonition
   - attr_list
   - mkdocs-click
-  - pymdownx.highlight
+  - pymdownx.highlight: {noclasses: true}
   - pymdownx.superfences
   - toc: {permalink: true, toc_depth: 3}
 

@@ -1,5 +1,6 @@
 """Errors as they appear in reconstructed slices."""
 
+import numba
 import numpy as np
 from scipy import fft
 
@@ -20,12 +21,21 @@ def backproject(sinos, angles, axis, x, y):
     lag = np.minimum(np.arange(2 * n_x), np.arange(2 * n_x, 0, -1))
     ramp = fft.rfft(0.25 * (lag == 0) - lag % 2 / (np.pi * np.maximum(lag, 1)) ** 2).real
     filtered = fft.irfft(fft.rfft(padded) * ramp.astype("f")).transpose(1, 2, 0).copy()
-    out = np.zeros((len(x), len(sinos)), "f")
-    for angle, line in zip(angles, filtered, strict=True):
-        at = (x * np.cos(angle) + y * np.sin(angle) + axis + n_x // 2).astype("f")
-        left, fraction = at.astype(np.intp), (at - np.floor(at))[:, None]
-        out += line.take(left, 0) + np.diff(line, axis=0).take(left, 0) * fraction
-    return out * (np.pi / len(angles))
+    return _smear(filtered, angles, axis + n_x // 2, x, y) * (np.pi / len(angles))
+
+
+@numba.njit(cache=True)
+def _smear(filtered, angles, axis, x, y):
+    out = np.zeros((len(x), filtered.shape[2]), np.float32)
+    for view, angle in enumerate(angles):
+        cos, sin = np.cos(angle), np.sin(angle)
+        for i in range(len(x)):
+            at = x[i] * cos + y[i] * sin + axis
+            left = int(at)
+            for z in range(out.shape[1]):
+                before, after = filtered[view, left, z], filtered[view, left + 1, z]
+                out[i, z] += before + (after - before) * np.float32(at - left)
+    return out
 
 
 def as_parallel(case, sinos):

@@ -1,6 +1,7 @@
 """``nabu-rings compare``."""
 
 import shlex
+import sys
 from typing import Any
 
 import click
@@ -73,7 +74,7 @@ def compare(
     reading = flags.take_scan_flags(given)
     scan = open_scan(input, **reading)
     path = checked_place(figure, SUFFIXES, scan, overwrite)
-    with progress_bar(quiet=not click.get_text_stream("stderr").isatty()) as progress:
+    with progress_bar(quiet=not sys.stderr.isatty()) as progress:
         comparison = compare_row(scan, plan_trials(methods, values), progress=progress, **given)
     for note in comparison.notes:
         say(f"  {note}")

@@ -1,6 +1,7 @@
 """``nabu-rings demo``."""
 
 import math
+import sys
 from pathlib import Path
 
 import click
@@ -22,7 +23,7 @@ def demo(folder: Path, backend: str) -> None:
     say("simulating and correcting a scan (the first run also compiles the methods)")
     from ..demo.run import FILES, run_demo
 
-    with progress_bar(quiet=not click.get_text_stream("stderr").isatty()) as progress:
+    with progress_bar(quiet=not sys.stderr.isatty()) as progress:
         errors = run_demo(folder.expanduser(), backend, progress)
     gain = 20 * math.log10(errors.before / errors.after)
     click.echo("RMS error of the slices against a perfect detector, relative to the sample:")

@@ -9,7 +9,7 @@ from ..errors import InputError, OptionError
 from ..methods import options as checks
 from ..methods.backend import Array, is_on_device
 from ..methods.base import LAYOUTS, stack_shape
-from .table import BACKENDS, DEFAULT_METHOD, make_deringer, method_name
+from .table import BACKENDS, DEFAULT_METHOD, choose_backend, make_deringer, method_name
 
 
 def remove_rings(
@@ -51,7 +51,6 @@ def remove_rings(
     True
     """
     layout = checks.one_of("layout", layout, LAYOUTS)
-    backend = checks.one_of("backend", backend, BACKENDS)
     if (dask := sys.modules.get("dask.array")) and isinstance(data, dask.Array):
         from .lazy import remove_rings_lazily
         from .stage import RingsStage
@@ -61,15 +60,24 @@ def remove_rings(
         return remove_rings_lazily(
             data, RingsStage(method_name(method), layout, backend, **options)
         )
-    if not is_on_device(data):
-        data = _as_numpy(data)
-    elif backend == "auto":
-        backend = "cuda"
-    deringer = make_deringer(method, stack_shape(data.shape, layout), options, backend)
+    data, backend, placing = placed(data, backend)
+    deringer = make_deringer(method, stack_shape(data.shape, layout), placing | options, backend)
     if out is None:
         out = deringer.backend.new_result(data)
     deringer.apply(data, out, layout).warn(stacklevel=2)
     return out
+
+
+def placed(data: Any, backend: str) -> tuple[Array, str, dict[str, Any]]:
+    """`data` as an array, the back end for it, and the options that put a plan on its device."""
+    backend = checks.one_of("backend", backend, BACKENDS)
+    if not is_on_device(data):
+        return _as_numpy(data), backend, {}
+    if backend == "cpu":
+        return data, backend, {}
+    from ..cuda.backend import device_of
+
+    return data, choose_backend("cuda"), {"cuda_options": {"device_id": device_of(data)}}
 
 
 def _as_numpy(data: Any) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A running Dask cluster: reaching it, giving each worker its GPU, and keeping the workers fed."""
 
+import json
 import logging
 import os
 import pickle
@@ -42,11 +43,9 @@ def connect(scheduler: Any) -> Iterator[distributed.Client]:
             "scheduler must be an address such as tcp://node1:8786, a scheduler file, or a Dask"
             f" client or cluster, not {scheduler!r}"
         )
+    if os.path.isfile(where) or where.endswith(".json"):
+        where = _address_in(Path(where))
     settings = {"address": where, "security": getattr(scheduler, "security", None)}
-    if os.path.isfile(where):
-        settings = {"scheduler_file": where}
-    elif where.endswith(".json"):  # Dask would wait for it for ever
-        raise BackendError(f"the scheduler file {where} does not exist")
     try:
         client = distributed.Client(**settings, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError, KeyError, AssertionError, RuntimeError) as error:
@@ -58,6 +57,17 @@ def connect(scheduler: Any) -> Iterator[distributed.Client]:
         yield client
     finally:
         client.close()
+
+
+def _address_in(path: Path) -> str:
+    """Dask would wait for ever for a file that is not there."""
+    try:
+        return str(json.loads(path.read_bytes())["address"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise BackendError(
+            f"the scheduler file {path} gives no address ({_gist(error)}):"
+            " `dask scheduler --scheduler-file` writes one"
+        ) from error
 
 
 class Cluster:
@@ -170,7 +180,7 @@ class Cluster:
                 # A result is fetched from its worker, and Dask would wait for ever for a dead one.
                 fetch = partial(self.client.gather, future, asynchronous=True)
                 return self.client.sync(fetch, callback_timeout=CONNECT_SECONDS)
-            except (TimeoutError, distributed.KilledWorker):
+            except (distributed.TimeoutError, distributed.KilledWorker):
                 return None
 
     def _poll(self) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 from dask import delayed
+from dask.base import tokenize
 
 from ..errors import InputError
 from ..methods.backend import Array, is_on_device
@@ -45,7 +46,8 @@ def remove_rings_lazily(data: da.Array, stage: RingsStage) -> da.Array:
         chunks[z_axis] = tuple(len(range(height)[kept]) for height in chunks[z_axis])
         index = (slice(None),) * z_axis + (kept,)
         work = partial(_correct_block, stage, index)
-        return da.map_blocks(work, blocks, kind, chunks=chunks, meta=meta, name="remove_rings")
+        name = f"remove_rings-{tokenize(stage.__getstate__(), blocks, kind, index)}"
+        return da.map_blocks(work, blocks, kind, chunks=chunks, meta=meta, name=name)
 
     whole = dict.fromkeys(range(3), -1)
     if data.numblocks[z_axis] != data.npartitions:  # else the caller's blocks will do

@@ -17,7 +17,8 @@ from .geometry import Geometry, covers
 # A match counts if it is close (1 is perfect) or, in noisy data, far above the other positions'.
 FAIR_SCORE, GOOD_SCORE = 0.4, 0.7
 LEAST_PROMINENCE = 5.0
-OVERLAP_COST = 0.01  # of the views' energy: a match over a few columns is no evidence
+# Shares of the views' energy: a match over a few columns is no evidence, least of all in one pair.
+OVERLAP_COST, ENDS_OVERLAP_COST = 0.01, 0.1
 MOST_PAIRS = 128
 WEDGE_MARGIN, WEDGE_DEPTH = 2, 8  # in harmonics of a turn
 TINY = 1e-30
@@ -65,7 +66,10 @@ def find_geometry(
         notes.append(f"axis found at column {axis:.1f}")
     else:
         axis = (n_x - 1) / 2
-        warnings.append("the axis was not found and is put in the middle, so slices may be blurred")
+        warnings.append(
+            "the axis was not found, so it is put in the middle and slices may be blurred"
+            " (compare takes --axis)"
+        )
     if not covers(angles, 180):
         warnings.append("the views cover less than 180°, so slices have streaks")
     return Geometry(angles, axis, n_x, tuple(notes), tuple(warnings))
@@ -99,7 +103,14 @@ def _guess_angles(edges: np.ndarray) -> np.ndarray:
 def _best_match(edges: np.ndarray, angles: np.ndarray) -> Match:
     if covers(angles, 360):
         return _match_pairs(edges, angles)
-    return _match_join(edges, angles) if covers(angles, 180) else Match(0, 0, 0)
+    if not covers(angles, 180):
+        return Match(0, 0, 0)
+    join = _match_join(edges, angles)
+    if join.score >= GOOD_SCORE:
+        return join
+    # A sample far wider than the detector breaks the wedge, but the end views still nearly match.
+    ends = _match_pairs(edges, angles, ENDS_OVERLAP_COST)
+    return ends if ends.score >= GOOD_SCORE else join
 
 
 def _views_at(edges: np.ndarray, angles: np.ndarray, wanted: np.ndarray) -> np.ndarray:
@@ -110,7 +121,9 @@ def _views_at(edges: np.ndarray, angles: np.ndarray, wanted: np.ndarray) -> np.n
     return before + (places % 1)[:, None].astype(np.float32) * (after - before)
 
 
-def _match_pairs(edges: np.ndarray, angles: np.ndarray) -> Match:
+def _match_pairs(
+    edges: np.ndarray, angles: np.ndarray, overlap_cost: float = OVERLAP_COST
+) -> Match:
     n_x = edges.shape[1]
     angles = (angles - angles.min()) % 360
     wanted = np.linspace(0, max(angles.max() - 180, 0), MOST_PAIRS)
@@ -120,7 +133,7 @@ def _match_pairs(edges: np.ndarray, angles: np.ndarray) -> Match:
     cross = fft.irfft(product, length)[: 2 * n_x - 1]
     energy = (front**2 + back**2).sum(axis=0, dtype=float).cumsum()
     in_overlap = np.concatenate([energy, energy[-1] - energy[:-1]])
-    return _peak(-2 * cross / (in_overlap + OVERLAP_COST * energy[-1] + TINY))
+    return _peak(-2 * cross / (in_overlap + overlap_cost * energy[-1] + TINY))
 
 
 def _match_join(edges: np.ndarray, angles: np.ndarray) -> Match:

@@ -10,6 +10,8 @@ from .operations import WHOLE_COLUMN, Operations
 from .solver import solve
 
 REACH = 2
+HALF=0
+NH=8
 ROUNDS, STEPS = 6, 12
 XB = 0
 XS = 1
@@ -46,6 +48,7 @@ def centred(ops: Operations, power: Array, leak: Array, mirror: Mirror) -> Array
 
 def static_stripes(ops: Operations, binned: Array, seam: Seam, mirror: Mirror) -> Array:
     xp = ops.xp
+    if HALF and binned.shape[1] == 32: binned = (binned[:, ::2] + binned[:, 1::2]) / 2
     n_tiles, n_bins, n_z, n_x = binned.shape
     z_bands, x_bands = seam.odd.shape[1:3]
     shapes = (
@@ -57,10 +60,10 @@ def static_stripes(ops: Operations, binned: Array, seam: Seam, mirror: Mirror) -
         *((j, 3) for j in range(4, x_bands - 1 + XS)),
     )
     ease = xp.asarray(EASE * EG ** np.arange(len(shapes) - 2, dtype="f")[:, None, None])
-    decay = np.arange(1, n_bins // 4 + 1, dtype="f")[:, None, None] ** -LD
+    decay = np.arange(1, min(NH, n_bins // 2) + 1, dtype="f")[:, None, None] ** -LD
     decay = xp.asarray(decay / decay.sum())
     mean, leak = xp.zeros((2, *seam.odd.shape), np.float32)
-    for i, j, harmonics in bands.measure(ops, binned, x_bands, n_bins // 4):
+    for i, j, harmonics in bands.measure(ops, binned, x_bands, min(NH, n_bins // 2)):
         mean[:, i, j] = harmonics[:, 0]
         leak[:, i, j] = (harmonics[:, 1:] ** 2 * decay).sum(axis=1)
     leak = bands.local_mean(ops, leak, LR) + TINY

@@ -1,0 +1,37 @@
+"""What ``mkdocs build --strict`` does not check."""
+
+import re
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+import nabu_rings
+from nabu_rings.pipeline.table import METHODS
+
+ROOT = Path(__file__).parents[2]
+
+
+def text_of(name):
+    return (ROOT / name).read_text("utf-8")
+
+
+@pytest.mark.parametrize("package", ["nabu_rings", "nabu_rings.cuda", "nabu_rings.pipeline"])
+def test_every_public_name_is_in_the_reference(package):
+    listed = set(re.findall(r"^::: (\S+)", text_of("docs/api.md"), re.M))
+    assert {f"{package}.{name}" for name in import_module(package).__all__} <= listed
+
+
+@pytest.mark.parametrize("name", ["README.md", "CONTRIBUTING.md"])
+def test_links_outside_the_manual_lead_somewhere(name):
+    targets = re.findall(r"\]\(([^)#:]+)[)#]", text_of(name))
+    assert targets
+    assert [target for target in targets if not (ROOT / target).exists()] == []
+
+
+def test_every_method_has_its_limits_stated():
+    assert [name for name in METHODS if f"| [`{name}`]" not in text_of("docs/choosing.md")] == []
+
+
+def test_the_citation_has_this_version():
+    assert f"\nversion: {nabu_rings.__version__}\n" in text_of("CITATION.cff")

@@ -1,0 +1,29 @@
+import pytest
+
+from nabu_rings.pipeline import local
+
+from . import scans
+
+
+@pytest.fixture
+def raw():
+    return scans.raw_scan()
+
+
+@pytest.fixture
+def scan_file(tmp_path, raw):
+    return scans.write_dxchange(tmp_path / "scan.h5", raw)
+
+
+@pytest.fixture
+def slab_height(monkeypatch):
+    """Call it to cut the runs that follow into slabs of exactly so many rows."""
+
+    def use(n_rows, overlaps=True):
+        def plan(worker, limit, todo, most_rows):
+            cuts = [(z, min(z + n_rows, rows.stop)) for rows in todo for z in rows[::n_rows]]
+            return local.Plan([worker.slab(*ends) for ends in cuts], overlaps, False, 0, limit)
+
+        monkeypatch.setattr(local, "plan_slabs", plan)
+
+    return use

@@ -1,0 +1,252 @@
+import configparser
+import copy
+import multiprocessing
+import subprocess
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from types import SimpleNamespace
+
+import h5py
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from nabu_rings import BackendError, remove_rings
+from nabu_rings.cli import main
+from nabu_rings.pipeline import use_in_nabu
+
+from ..files import scans
+from ..synthetic import distance
+from .nabu_runs import recorder, settings, sinograms_of, write_scan
+
+pytest.importorskip("nxtomo")
+chunked = pytest.importorskip("nabu.pipeline.fullfield.chunked")
+reconstruction = pytest.importorskip("nabu.pipeline.fullfield.reconstruction")
+
+pytestmark = pytest.mark.filterwarnings("ignore:Level value")
+
+RAW = scans.raw_scan(n_angles=120, n_z=6, n_x=128)
+CHOICES = [
+    ("munch", "levels=3", 1e-5),
+    ("munch", "sigma=2.0; levels=10; padding=False; wname='db5'", 1e-5),
+    ("wavelets-median", "", 1e-5),
+    ("wavelets", "sigma=1.0 ; levels=10 ; padding=True", 1e-5),
+    ("mean-subtraction", "filter_cutoff=(0, 30)", 1e-5),
+    ("mean_subtraction", "", 1e-5),
+    ("mean-division", "", 1e-5),
+    ("vo", "", 5e-4),
+    ("vo", "snr=2.0; la_size=31; sm_size=5", 5e-4),
+]
+
+
+@pytest.fixture(scope="module")
+def scan(tmp_path_factory):
+    """In float32 with a little noise: equal counts in a column could be sorted either way."""
+    raw = copy.copy(RAW)
+    noise = np.random.default_rng(0).uniform(-0.5, 0.5, raw.projections.shape)
+    raw.projections, raw.flats, raw.darks = (
+        frames.astype(np.float32) for frames in (raw.projections + noise, raw.flats, raw.darks)
+    )
+    return write_scan(tmp_path_factory.mktemp("nabu"), raw)
+
+
+@pytest.fixture
+def run(scan, tmp_path, monkeypatch):
+    def run(method, options="", backend="numpy", sections=(), **extra_options):
+        config = settings(scan, tmp_path, method, options, **dict(sections))
+        return sinograms_of(config, monkeypatch, backend, **extra_options)
+
+    return run
+
+
+def package_of(pipeline):
+    return type(pipeline.sino_deringer).__module__.partition(".")[0]
+
+
+@pytest.mark.parametrize(("method", "options", "tolerance"), CHOICES)
+def test_nabu_gets_the_sinograms_that_its_own_classes_give(run, method, options, tolerance):
+    if method == "vo":
+        pytest.importorskip("algotom")
+    with use_in_nabu():
+        ours, pipeline = run(method, options, chunk_size=4)
+    assert package_of(pipeline) == "nabu_rings"
+    theirs, pipeline = run(method, options)
+    assert package_of(pipeline) == "nabu"
+    assert distance(ours, theirs) < tolerance
+    assert distance(ours, RAW.attenuation.swapaxes(0, 1)) > 1e-2
+
+
+def test_auto_is_given_the_angles_that_nabu_kept(run):
+    sections = {"dataset": {"projections_subsampling": 2}}
+    plain, _ = run("", sections=sections)
+    with use_in_nabu():
+        ours, pipeline = run("auto", sections=sections)
+    np.testing.assert_allclose(pipeline.sino_deringer.angles, RAW.angles[::2], atol=1e-4)
+    expected = remove_rings(plain, "auto", angles=RAW.angles[::2], data_kind="attenuation")
+    assert distance(ours, expected) < 1e-4 < 1e-2 < distance(ours, plain)
+
+
+@pytest.mark.parametrize(
+    ("sections", "extra_options"),
+    [
+        ({"reconstruction": {"start_z": 3, "end_z": 3}}, {}),
+        ({"phase": {"method": "paganin", "delta_beta": 1}}, {"margin": 1, "chunk_size": 5}),
+        ({}, {"force_grouped_mode": True}),
+    ],
+    ids=["one slice", "margins", "two stages"],
+)
+def test_nabu_s_other_ways_of_running(run, sections, extra_options):
+    plain, _ = run("", sections=sections, **extra_options)
+    with use_in_nabu():
+        ours, _ = run("vo", sections=sections, **extra_options)
+    assert distance(ours, remove_rings(plain, "vo", backend="cpu")) < 1e-6
+
+
+def test_the_cuda_pipeline_is_given_the_cuda_classes(scan, tmp_path, monkeypatch, cupy):
+    monkeypatch.setattr(chunked.ChunkedPipeline, "backend", "cuda")
+    config = settings(scan, tmp_path, "munch", "levels=3")
+    with use_in_nabu():
+        ours, pipeline = sinograms_of(copy.deepcopy(config), monkeypatch)
+    assert type(pipeline.sino_deringer).__name__ == "CudaMunchDeringer"
+    assert distance(ours, sinograms_of(config, monkeypatch)[0]) < 1e-5
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("method", "options", "tolerance"), [*CHOICES, ("auto", "", 1e-3)])
+def test_nabu_s_cuda_pipeline_agrees_with_its_cpu_one(run, method, options, tolerance):
+    with use_in_nabu():
+        on_gpu, pipeline = run(method, options, "cuda", chunk_size=4)
+        on_cpu, _ = run(method, options, chunk_size=4)
+    assert (pipeline.backend, pipeline.sino_deringer.backend.name) == ("cuda", "cuda")
+    # Its own flat-field and logarithm differ between the two by a few roundings.
+    assert distance(on_gpu, on_cpu) < max(tolerance, 1e-4)
+
+
+def test_vsnr_stays_nabu_s(run, monkeypatch):
+    class Vsnr:
+        def __init__(self, shape, padding):
+            pass
+
+        def remove_rings(self, sinos):
+            sinos[...] = 7
+
+    monkeypatch.setattr(chunked.ChunkedPipeline, "VSNRDeringerClass", Vsnr)
+    with use_in_nabu():
+        assert np.all(run("vsnr")[0] == 7)
+
+
+def test_leaving_the_block_undoes_it_however_often_it_was_called(run):
+    with use_in_nabu():
+        with use_in_nabu():
+            pass
+        assert package_of(run("auto")[1]) == "nabu_rings"
+    assert package_of(run("mean-division")[1]) == "nabu"
+    with pytest.raises(KeyError, match="auto"):
+        run("auto")
+
+
+def deringer_in_a_worker(nanny_class, config, task):
+    chunked.ChunkedPipeline.FBPClass = recorder([])
+    nanny = nanny_class(config)
+    nanny.process_task(task)
+    return type(nanny.pipeline.sino_deringer).__name__
+
+
+def test_a_spawned_worker_has_the_change_too(run):
+    task = {"sub_region": ((0, 120), (0, 6), (0, 128)), "margin": None}
+    with use_in_nabu(), ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        arguments = reconstruction.NannyPipeline, run("auto")[1].process_config, task
+        assert pool.submit(deringer_in_a_worker, *arguments).result() == "AutoDeringer"
+
+
+@pytest.mark.parametrize(
+    ("module", "message"),
+    [
+        (SimpleNamespace(__version__="2025.2.6"), "nabu 2025.2.6 is not supported, only 2026.1"),
+        (SimpleNamespace(__version__="2026.10.0"), "nabu 2026.10.0 is not supported"),
+        (None, "nabu is not installed"),
+    ],
+)
+def test_another_nabu_gets_a_clear_message(module, message, monkeypatch):
+    monkeypatch.setitem(sys.modules, "nabu", module)
+    with pytest.raises(BackendError, match=message):
+        use_in_nabu()
+    result = CliRunner().invoke(main, ["nabu", "any.conf"])
+    assert (result.exit_code, message in result.output) == (2, True)
+
+
+@pytest.fixture
+def command(scan, tmp_path, monkeypatch):
+    """`nabu-rings nabu` on a file with this method. Gives the result and the sinograms."""
+    from nabu.app import reconstruct
+
+    # nabu's parser uses its table up.
+    monkeypatch.setattr(reconstruct, "ReconstructConfig", copy.deepcopy(reconstruct.ReconstructConfig))
+    monkeypatch.setattr(reconstruction, "_collect_cuda_gpus", lambda safe: {})
+    monkeypatch.chdir(tmp_path)
+
+    def command(method, options, *flags):
+        sinograms, parser = [], configparser.ConfigParser()
+        monkeypatch.setattr(chunked.ChunkedPipeline, "FBPClass", recorder(sinograms))
+        parser.read_dict(settings(scan, tmp_path, method, options))
+        with open("nabu.conf", "w") as file:
+            parser.write(file)
+        return CliRunner().invoke(main, ["nabu", "nabu.conf", *flags]), np.array(sinograms)
+
+    return command
+
+
+@pytest.mark.parametrize(
+    ("in_file", "flags", "method", "options"),
+    [
+        (("auto", ""), [], "auto", {"angles": RAW.angles, "data_kind": "attenuation"}),
+        (("vo", "snr=4;"), ["--option", "sm_size=5"], "vo", {"snr": 4, "sm_size": 5}),
+        (("vo", "snr=4"), ["--method", "munch", "--option", "wname=db3"], "munch", {"wname": "db3"}),
+    ],
+)  # fmt: skip
+def test_the_command_runs_nabu_with_its_flags(command, run, in_file, flags, method, options):
+    result, sinograms = command(*in_file, "--slice", "2-4", *flags)
+    assert result.exit_code == 0, result.output
+    with h5py.File("volume.hdf5") as file:
+        recorded = file["entry0000/reconstruction/configuration/nabu_config/preproc"]
+        assert recorded["sino_rings_correction"].asstr()[()] == method
+    assert distance(sinograms, remove_rings(run("")[0][2:5], method, **options)) < 1e-4
+
+
+def test_the_command_warns_of_a_configuration_without_ring_removal(command):
+    result, sinograms = command("", "")
+    assert (result.exit_code, len(sinograms)) == (0, 6)
+    assert "removes no rings" in result.output
+
+
+def test_the_command_names_a_bad_option_before_nabu_starts(command):
+    result, sinograms = command("munch", "sigma=0")
+    assert (result.exit_code, len(sinograms)) == (2, 0)
+    assert result.output == "error: sigma must be a number above 0, not 0\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(None, "is not a file"), (b"\x89HDF\xff", "cannot read"), (b"[a]\nb = 1", "no [dataset]")],
+)
+def test_the_command_names_a_bad_file(tmp_path, content, message):
+    if content:
+        (tmp_path / "nabu.conf").write_bytes(content)
+    result = CliRunner().invoke(main, ["nabu", str(tmp_path / "nabu.conf")])
+    assert (result.exit_code, message in result.output) == (2, True)
+
+
+@pytest.mark.gpu
+def test_the_command_reconstructs_on_a_gpu_what_nabu_does(scan, tmp_path):
+    """Nothing stands in here: these are nabu's command and ours, down to the slices."""
+    volumes = []
+    for program in (["nabu.app.reconstruct"], ["nabu_rings.cli", "nabu"]):
+        folder, parser = tmp_path / program[0], configparser.ConfigParser()
+        parser.read_dict(settings(scan, folder, "mean-subtraction", "filter_cutoff=(0, 30)"))
+        with open(folder / "nabu.conf", "w") as file:
+            parser.write(file)
+        logging = ["--logfile", folder / "nabu.log"]
+        subprocess.run([sys.executable, "-m", *program, folder / "nabu.conf", *logging], check=True)
+        with h5py.File(folder / "volume.hdf5") as file:
+            volumes.append(file["entry0000/reconstruction/results/data"][()])
+    assert distance(*volumes) < 1e-3

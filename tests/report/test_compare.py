@@ -1,0 +1,159 @@
+import os
+import shlex
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+
+from nabu_rings import OptionError, open_scan
+from nabu_rings.io.frames import Frames
+from nabu_rings.pipeline.table import METHODS
+from nabu_rings.report import figure
+from nabu_rings.report.comparison import compare_row, plan_trials
+
+QUICK = ("--method", "mean-subtraction")
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """What each figure was drawn from, and its sheet."""
+    calls, draw = [], figure.draw
+
+    def spy(comparison, command):
+        calls.append((comparison, draw(comparison, command)))
+        return calls[-1][1]
+
+    monkeypatch.setattr(figure, "draw", spy)
+    return calls
+
+
+def texts(sheet):
+    return [text.get_text() for text in sheet.figure.texts]
+
+
+def test_each_column_is_what_its_command_writes(cli, scan_file, drawn):
+    flags = ["--option", "levels=3", "--option", "filter_cutoff=(0, 9)", "--darks", "90"]
+    printed = cli("compare", "scan.h5", "figure.png", "--row", 19, *flags)
+    [(comparison, sheet)] = drawn
+    commands = [text[3:] for text in texts(sheet) if "nabu-rings correct" in text]
+    assert {result.trial.method for result in comparison.results} == set(METHODS)
+    for result, command in zip(comparison.results, commands, strict=True):
+        assert command in printed
+        cli(*shlex.split(command)[1:], "--overwrite")
+        written = -np.log(open_scan("corrected.h5").read(19, 20)[:, 0])
+        np.testing.assert_allclose(result.sinogram, written, atol=2e-4)
+        assert abs(result.sinogram - comparison.uncorrected).max() > 0.01
+
+
+def test_the_saved_figure_shows_rings_before_and_fewer_after(cli, scan_file, simulation, drawn):
+    cli("compare", scan_file, "figure.png", "--method", "auto")
+    [(comparison, sheet)] = drawn
+    assert comparison.geometry.axis == pytest.approx(simulation.axis, abs=0.3)
+    panels = [axes.bbox for axes in sheet.figure.axes if not axes.axison]
+    assert len(panels) == 7
+    [perfect] = figure.make_views([simulation.perfect[:, 20]], comparison.geometry, figure.PANEL)
+    expected = figure._rows(comparison)[2].scale(perfect.zoom)
+    upwards = np.asarray(Image.open("figure.png").convert("L"))[::-1] / 255
+
+    def error(box):
+        left, bottom, right, top = np.rint(box.extents).astype(int)
+        return np.std(upwards[bottom:top, left:right][::-1] - expected)
+
+    before, after = map(error, panels[4:6])
+    assert after < before / 2
+
+
+def test_values_are_combined_for_the_methods_that_have_them():
+    trials = plan_trials(["munch", "vo", "auto"], {"sigma": [1, 2], "levels": [3, 4], "snr": [2]})
+    assert [(trial.method, *trial.options.values()) for trial in trials] == [
+        *[("munch", sigma, levels) for sigma in (1, 2) for levels in (3, 4)],
+        ("vo", 2),
+        ("auto",),
+    ]
+    with pytest.raises(OptionError, match="24 results at most"):
+        plan_trials(["munch"], {"sigma": range(1, 1000), "levels": range(1, 1000)})
+
+
+@pytest.mark.parametrize(("method", "most_rows"), [("vo", 1), ("auto", 32)])
+def test_only_the_rows_needed_are_read(scan_file, monkeypatch, method, most_rows):
+    read, sizes = Frames.read, []
+
+    def spy(frames, rows, *buffer):
+        sizes.append(len(rows) * (len(frames) == 150))
+        return read(frames, rows, *buffer)
+
+    monkeypatch.setattr(Frames, "read", spy)
+    compare_row(open_scan(scan_file), plan_trials([method], {}), 3)
+    assert 0 < sum(sizes) <= most_rows
+
+
+def test_the_back_ends_agree(scan_file, backend):
+    scan, trials = open_scan(scan_file), plan_trials(["munch"], {})
+    result, expected = (compare_row(scan, trials, backend=name) for name in (backend, "cpu"))
+    assert result.backend == backend
+    np.testing.assert_allclose(result.results[0].sinogram, expected.results[0].sinogram, atol=1e-4)
+
+
+def test_axis_and_span_are_taken_as_given(cli, scan_file, drawn):
+    cli("compare", scan_file, "figure.SVG", "--axis", 40.5, "--span", 360, *QUICK)
+    geometry = drawn[0][0].geometry
+    assert (geometry.axis, geometry.angles[75]) == (40.5, 180)
+    assert "<svg" in Path("figure.SVG").read_text()
+
+
+@pytest.mark.parametrize("shape", [(8, 8), (9, 301)])
+def test_a_blank_sinogram_gives_a_figure_and_a_warning(cli, drawn, shape):
+    tifffile.imwrite("blank.tif", np.zeros(shape, "f"))
+    assert "--axis" in cli("compare", "blank.tif", "figure.png", *QUICK)
+    assert any("axis was not found" in text for text in texts(drawn[0][1]))
+
+
+@pytest.mark.skipif(os.name != "posix", reason="other systems refuse such a name")
+def test_an_odd_name_stays_text(cli, scan_file, drawn):
+    name = "-$\\frac$ 样品; touch x'.h5"
+    scan_file.rename(name)
+    printed = cli("compare", *QUICK, "--", name, "figure.png")
+    assert f"{name}, row 20" in texts(drawn[0][1])
+    [command] = [line.split("sinogram:")[1] for line in printed.splitlines() if "sinogram:" in line]
+    assert shlex.split(command)[2] == f"./{name}"
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["scan.h5", "figure.png", "--row", "40"], "from 0 to 39"),
+        (["scan.h5", "figure.png", "--axis", "128"], "axis must be a number from 0 to 127"),
+        (["scan.h5", "figure.png", "--span", "nan"], "span must be"),
+        (["scan.h5", "figure.png", "--option", "sigmaa=1"], "did you mean 'sigma'"),
+        (["scan.h5", "figure.png", "--option", "sigma=0"], "sigma must be"),
+        (["scan.h5", "figure.png", "--method", "vo", "--option", "sigma=1"], "no option 'sigma'"),
+        (["scan.h5", "scan.h5", "--overwrite"], "must end in .png"),
+        (["scan.h5", "link.png", "--overwrite"], "is the input"),
+        (["scan.h5", "old.png"], "give --overwrite"),
+        (["scan.h5", "missing/figure.png"], "does not exist"),
+        (["tiny.h5", "figure.png"], "at least 8 angles"),
+    ],
+)
+def test_bad_requests_are_refused_and_nothing_is_touched(cli, scan_file, words, message):
+    os.link(scan_file, "link.png")
+    Path("old.png").write_text("kept")
+    with h5py.File("tiny.h5", "w") as file:
+        file["data"] = np.ones((3, 50))
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    assert message in cli("compare", *words, status=2)
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_a_failed_save_keeps_the_old_figure(cli, scan_file, monkeypatch):
+    def fail(self, path):
+        path.write_text("half")
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", fail)
+    Path("old.png").write_text("kept")
+    assert "No space left" in cli("compare", scan_file, "old.png", "--overwrite", *QUICK, status=2)
+    assert sorted(os.listdir()) == ["old.png", "scan.h5"]
+    assert Path("old.png").read_text() == "kept"

@@ -1,5 +1,7 @@
 // Just enough of CUDA to run kernels on the host: one block at a time, and a fibre for each thread
 // that is waiting at a barrier.
+#undef _FORTIFY_SOURCE  // it forbids a jump to another stack
+#include <setjmp.h>
 #include <ucontext.h>
 
 #include <algorithm>
@@ -54,41 +56,53 @@ namespace host {
 
 constexpr size_t STACK_BYTES = 1 << 17;
 
+// ucontext only gives a fibre its stack. Switches are jumps, which spare two system calls each.
 struct Fibre {
-    ucontext_t context;
+    jmp_buf place;
     dim3 thread;
     bool done;
-    char* stack = (char*)malloc(STACK_BYTES);
 };
 
 static std::vector<Fibre*> fibres;
 static Fibre* current;
-static ucontext_t scheduler;
+static jmp_buf scheduler;
 static std::function<void()> body;
 static unsigned n_started, n_threads;
 
+__attribute__((noinline)) static void jump(jmp_buf from, jmp_buf to) {
+    if (!_setjmp(from)) _longjmp(to, 1);
+}
+
 // A fibre goes on to the next thread, unless its own stopped at a barrier.
 static void run_threads() {
-    while (n_started < n_threads) {
-        unsigned i = n_started++;
-        threadIdx = {i % blockDim.x, i / blockDim.x % blockDim.y, i / blockDim.x / blockDim.y};
-        current->thread = threadIdx;
-        body();
+    for (;;) {
+        current->done = true;
+        jump(current->place, scheduler);
+        current->done = false;
+        while (n_started < n_threads) {
+            unsigned i = n_started++;
+            threadIdx = {i % blockDim.x, i / blockDim.x % blockDim.y, i / blockDim.x / blockDim.y};
+            current->thread = threadIdx;
+            body();
+        }
     }
-    current->done = true;
+}
+
+__attribute__((noinline)) static void add_fibre() {
+    ucontext_t context;
+    fibres.push_back(current = new Fibre);
+    getcontext(&context);
+    context.uc_stack = {malloc(STACK_BYTES), 0, STACK_BYTES};
+    makecontext(&context, run_threads, 0);
+    if (!_setjmp(scheduler)) setcontext(&context);
 }
 
 static void run_block() {
     size_t n_used = 0;
     for (n_started = 0; n_started < n_threads; n_used++) {
-        if (n_used == fibres.size()) fibres.push_back(new Fibre);
+        if (n_used == fibres.size()) add_fibre();
         current = fibres[n_used];
-        current->done = false;
-        getcontext(&current->context);
-        current->context.uc_stack = {current->stack, 0, STACK_BYTES};
-        current->context.uc_link = &scheduler;
-        makecontext(&current->context, run_threads, 0);
-        swapcontext(&scheduler, &current->context);
+        jump(scheduler, current->place);
     }
     // Rounds alternate in direction, so that a missing barrier tends to show.
     for (bool waiting = true, backwards = true; waiting; backwards = !backwards) {
@@ -97,7 +111,7 @@ static void run_block() {
             current = fibres[backwards ? n_used - 1 - i : i];
             if (current->done) continue;
             threadIdx = current->thread;
-            swapcontext(&scheduler, &current->context);
+            jump(scheduler, current->place);
             waiting = true;
         }
     }
@@ -125,7 +139,7 @@ bool launch(void (*kernel)(Parameters...), dim3* shape, void* shared, void** val
 
 }  // namespace host
 
-inline void __syncthreads() { swapcontext(&host::current->context, &host::scheduler); }
+inline void __syncthreads() { host::jump(host::current->place, host::scheduler); }
 
 inline int __syncthreads_or(int vote) {
     static int any;

@@ -26,7 +26,7 @@ N_ANGLES, N_X, N_REFERENCES, N_DISTINCT = 1800, 2560, 20, 8
 
 
 def make_scan(folder: Path, n_z: int, compressed: bool) -> Path:
-    """A DXchange scan of noisy uint16 counts. Frames repeat, which no step can take advantage of."""
+    """A DXchange scan of noisy uint16 counts. Frames repeat, which no step can exploit."""
     path = folder / f"{'gzip' if compressed else 'contiguous'}_{n_z}_rows.h5"
     if path.exists():
         return path

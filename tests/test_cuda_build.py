@@ -10,6 +10,8 @@ from nabu_rings.cuda.median import network_source
 
 # Beside these, each specialisation that any test launches on the host is compiled with NVRTC too.
 MACROS = {
+    "auto_bands.cu": [{"MOST_BINS": 32}],
+    "auto_passes.cu": [{"TERMS": 13}],
     "rows.cu": [{"WIDTH": 1}, {"WIDTH": 4}],
     "profiles.cu": [{"WIDTH": 1}, {"WIDTH": 4}],
     "wavelets.cu": [{"TAPS": 2}, {"TAPS": 30}, {"TAPS": 102}],

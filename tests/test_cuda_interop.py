@@ -1,4 +1,4 @@
-"""Other GPU libraries' arrays, streams, FFTs and wavelets. Each test needs a GPU and its library."""
+"""Other GPU libraries' arrays, streams, FFTs and wavelets. Each needs a GPU and its library."""
 
 import numpy as np
 import pytest

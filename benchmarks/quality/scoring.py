@@ -52,7 +52,7 @@ def as_parallel(case, sinos):
 
 
 def slice_rms(case, rows):
-    """RMS of the slices of `rows`, sampled on a spiral that is densest where rings are strongest."""
+    """RMS of the slices of `rows`, on a spiral that is densest where rings are strongest."""
     rows = as_parallel(case, rows)
     step = np.arange(POINTS) + 0.5
     r = step / POINTS * 0.97 * min(case.axis, rows.shape[-1] - 1 - case.axis)

@@ -8,14 +8,12 @@ from importlib import metadata
 from pathlib import Path
 
 import click
-from rich import box
-from rich.console import Console
-from rich.table import Table
 
 import nabu_rings
 from nabu_rings.cuda import can_use_cuda_deringer
 from nabu_rings.pipeline.table import METHODS
 
+from ..printing import print_table
 from . import suites
 from .stacks import OPTIONS
 
@@ -48,31 +46,21 @@ def describe_machine():
     return machine | {d.name: d.version for d in metadata.distributions() if d.name in PACKAGES}
 
 
-def as_table(title, rows):
-    columns = list(dict.fromkeys(name for row in rows for name in row))
-    table = Table(*columns, title=title, box=box.MARKDOWN)
-    for row in rows:
-        cells = [row.get(name) for name in columns]
-        table.add_row(*(f"{c:.4g}" if isinstance(c, float) else str(c or "") for c in cells))
-    return table
-
-
 @click.command(help="Time the methods. Times are ms a sinogram of 1800 x 2560.")
 @click.option("--table", "tables", multiple=True, type=click.Choice(list(TABLES)))
 @click.option("--method", "methods", multiple=True, type=click.Choice(TIMED_METHODS))
 @click.option("--json", "path", type=click.Path(path_type=Path), default="results/speed.json")
 def main(tables, methods, path):
     warnings.filterwarnings("ignore", "Level value")  # PyWavelets, in the peers, at ten levels
-    console = Console(width=160)
     results = {"machine": describe_machine()}
-    console.print(results["machine"])
+    print(results["machine"])
     path.parent.mkdir(parents=True, exist_ok=True)
     for name in tables or TABLES:
         if name.startswith("gpu") and not can_use_cuda_deringer():
-            console.print(f"{name}: not measured, since there is no GPU")
+            print(f"{name}: not measured, since there is no GPU")
             continue
         results[name] = list(TABLES[name](methods or TIMED_METHODS))
-        console.print(as_table(name, results[name]))
+        print_table(name, results[name])
         path.write_text(json.dumps(results, indent=1))
 
 

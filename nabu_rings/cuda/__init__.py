@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any
 from .runtime import can_use_cuda_deringer
 
 if TYPE_CHECKING:
+    from .auto import CudaAutoDeringer
     from .mean import CudaSinoMeanDeringer
     from .munch import CudaMunchDeringer
     from .vo import CudaVoDeringer
     from .wavelets_median import CudaWaveletsMedianDeringer
 
 __all__ = [
+    "CudaAutoDeringer",
     "CudaMunchDeringer",
     "CudaSinoMeanDeringer",
     "CudaVoDeringer",
@@ -21,6 +23,7 @@ __all__ = [
 
 # Imported on first use, so that asking whether CUDA can run does not import the methods.
 _MODULE_OF = {
+    "CudaAutoDeringer": ".auto",
     "CudaMunchDeringer": ".munch",
     "CudaSinoMeanDeringer": ".mean",
     "CudaVoDeringer": ".vo",

@@ -17,6 +17,7 @@ from ..methods.backend import (
     fit_to,
     has_plain_lines,
     is_on_device,
+    is_same_view,
     refuse_overflow,
 )
 from .fill import fill_non_finite
@@ -95,8 +96,7 @@ class CudaBackend(CpuBackend):
             return False
         if not is_on_device(source):
             return super().overlap(source, target)
-        same = source.data.ptr == target.data.ptr and source.strides == target.strides
-        return not same and bool(cp.may_share_memory(source, target))
+        return not is_same_view(source, target) and bool(cp.may_share_memory(source, target))
 
     def is_ready(self, array: Array) -> bool:
         return is_on_device(array) and array.dtype == np.float32 and has_plain_lines(array)

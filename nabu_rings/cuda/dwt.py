@@ -45,7 +45,7 @@ class Transform:
         return rows
 
     def mix_details(self, rows: Array, mixes: Array, kept: slice) -> Array:
-        """Transform along x, multiply each level's details by its matrix, and rebuild from those."""
+        """Transform along x, multiply a level's details by its matrix, and rebuild from them."""
         n_z, n_rows, n_x = rows.shape
         levels = len(mixes)
         width = sum(blocks(n_x, 2**level) for level in range(1, levels + 1))

@@ -33,7 +33,7 @@ def checked_library(fft_backend: Any) -> str:
 
 
 def plans(library: str, n_lines: int, length: int) -> tuple[Transform, Transform]:
-    """``forward(lines, spectra)`` and ``inverse(spectra, lines)``, which may overwrite its input."""
+    """``forward(lines, spectra)`` and ``inverse(spectra, lines)``, which may spoil its input."""
     # A plan has a work area, so streams and threads cannot share one.
     owner = (cp.cuda.runtime.getDevice(), cp.cuda.get_current_stream().ptr, threading.get_ident())
     return _plans(library, n_lines, length, owner)

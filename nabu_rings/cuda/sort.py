@@ -1,5 +1,7 @@
 """Sorting the contiguous lines of a stack on the device, and undoing it."""
 
+from typing import Any
+
 import numpy as np
 
 from ..methods.backend import Array
@@ -30,7 +32,7 @@ def sort_lines(lines: Array, sources: Array = NULL) -> tuple[Array, Array]:
 
     ranked = empty(*lines.shape)
     order = cp.empty(lines.shape, np.uint16 if n <= 2**16 else np.uint32)
-    macros = {"ITEMS": items, "INDEX": index_macro(order)}
+    macros: dict[str, Any] = {"ITEMS": items, "INDEX": index_macro(order)}
     launch(
         "sort.cu:sort_runs",
         (n_lines, blocks(n, run), n_z),

@@ -64,7 +64,7 @@ class CudaVoDeringer(VoDeringer):
         sources = self._good_columns(roughness, noise_free) if self.steps.dead else NULL
         ranked, order = sort_lines(spare, sources)
         if self.steps.large:
-            self._mend_large_stripes(ranked, order, spare, noise_free)
+            self._mend_large_in_batch(ranked, order, spare, noise_free)
         if self.steps.small:
             self._small_median.apply(ranked, spare)
             ranked, spare = spare, ranked
@@ -82,7 +82,7 @@ class CudaVoDeringer(VoDeringer):
         _launch("nearest_good_columns", n_z, dead, self.n_x, EDGE, sources)
         return sources
 
-    def _mend_large_stripes(
+    def _mend_large_in_batch(
         self, ranked: Array, order: Array, smooth: Array, noise_free: Array
     ) -> None:
         self._large_median.apply(ranked, smooth)

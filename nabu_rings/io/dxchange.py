@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 
 from . import hdf5, metadata
-from .frames import Frames
+from .frames import Frames, check_size
 from .scan import Scan, Series
 
 ACQUISITION = "/process/acquisition"
@@ -62,6 +62,7 @@ def _series(file: h5py.File, scan: Scan, path: str, kind: str) -> list[Series]:
             as_rows = fits_as_rows and (scan.layout == "sinograms" or not fits_as_frames)
             layout = "sinograms" if as_rows else "projections"
         frames = Frames.whole(images, layout)
+        check_size(frames.shape, file.filename)  # before it is read, below
 
     # Where none were taken, the acquisition software stores one blank frame and a number.
     value = metadata.number(file, f"{settings}_value")

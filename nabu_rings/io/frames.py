@@ -8,6 +8,12 @@ from typing import Protocol
 
 import numpy as np
 
+from ..errors import InputError
+from ..methods.base import MAX_ANGLES, MAX_COLUMNS, MAX_SINOGRAM_PIXELS
+
+MAX_ROWS = 2**17
+MAX_FRAME_PIXELS = 2**30
+
 
 class Images(Protocol):
     """A 3-D array in the order in which it is stored. It holds no file open between reads."""
@@ -120,6 +126,20 @@ class Frames:
                 first = int(self.indices[run.start])
                 self.images.read(range(first, first + run.stop - run.start), rows, slab[run])
         return slab
+
+
+def check_size(shape: tuple[int, int, int], path: object) -> None:
+    """Refuse ``(n_frames, n_z, n_x)`` past the limits."""
+    n_frames, n_z, n_x = shape
+    for size, limit, what in [
+        (n_frames, MAX_ANGLES, "frames"),
+        (n_z, MAX_ROWS, "rows"),
+        (n_x, MAX_COLUMNS, "columns"),
+        (n_frames * n_x, MAX_SINOGRAM_PIXELS, "pixels in a sinogram"),
+        (n_z * n_x, MAX_FRAME_PIXELS, "pixels in a frame"),
+    ]:
+        if size > limit:
+            raise InputError(f"{path} has {size} {what}, past the limit of {limit}")
 
 
 def slab_in(buffer: np.ndarray, shape: tuple[int, ...], layout: str) -> np.ndarray:

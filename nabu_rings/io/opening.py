@@ -12,17 +12,15 @@ import numpy as np
 
 from ..errors import InputError, OptionError
 from ..methods import options as checks
-from ..methods.base import LAYOUTS, MAX_ANGLES, MAX_COLUMNS, MAX_SINOGRAM_PIXELS
+from ..methods.base import LAYOUTS
 from . import angles as angle_lists
 from . import hdf5, hdf5_scans, metadata, tiff_scans
-from .frames import ArrayImages, Frames
+from .frames import ArrayImages, Frames, check_size
 from .scan import Scan, Series
 
 # A path, ``"file.h5::/dataset"``, ``"none"``, a number or an array.
 Source: TypeAlias = Any
 
-MAX_ROWS = 2**17
-MAX_FRAME_PIXELS = 2**30
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
@@ -83,7 +81,8 @@ def open_scan(
         scan.angles = _angles(angles, scan)
     if not scan.layout_is_known:
         _settle_layout(scan)
-    _check_size(scan)
+    for frames in scan.all_frames:
+        check_size(frames.shape, scan.path)
     _fit_references(scan)
     _fit_angles(scan)
     return scan
@@ -188,20 +187,6 @@ def _settle_layout(scan: Scan) -> None:
             f"the layout is not stated: taken as {n_images} sinograms of {n_lines} angles"
             f" (for {n_images} projections, give --layout projections)"
         )
-
-
-def _check_size(scan: Scan) -> None:
-    for frames in scan.all_frames:
-        n_frames, n_z, n_x = frames.shape
-        for size, limit, what in [
-            (n_frames, MAX_ANGLES, "frames"),
-            (n_z, MAX_ROWS, "rows"),
-            (n_x, MAX_COLUMNS, "columns"),
-            (n_frames * n_x, MAX_SINOGRAM_PIXELS, "pixels in a sinogram"),
-            (n_z * n_x, MAX_FRAME_PIXELS, "pixels in a frame"),
-        ]:
-            if size > limit:
-                raise InputError(f"{scan.path} has {size} {what}, past the limit of {limit}")
 
 
 def _fit_references(scan: Scan) -> None:

@@ -43,8 +43,7 @@ class CpuBackend:
 
     def overlap(self, source: Array, target: Array) -> bool:
         """Whether the two share memory without being the same view."""
-        same = source.ctypes.data == target.ctypes.data and source.strides == target.strides
-        return not same and np.shares_memory(source, target)
+        return not is_same_view(source, target) and np.shares_memory(source, target)
 
     def is_ready(self, array: Array) -> bool:
         """Whether the compiled code can use `array` as it is: float32, with x contiguous."""
@@ -109,6 +108,16 @@ def refuse_overflow(skipped: np.ndarray) -> None:
 
 def is_on_device(array: Array) -> bool:
     return hasattr(array, "__cuda_array_interface__")
+
+
+def is_same_view(source: Array, target: Array) -> bool:
+    """For two arrays of one shape, on the host or the device."""
+
+    def place(array: Array) -> tuple[Any, ...]:
+        address = array.data.ptr if is_on_device(array) else array.ctypes.data
+        return is_on_device(array), address, array.strides, array.dtype
+
+    return place(source) == place(target)
 
 
 def has_plain_lines(array: Array) -> bool:

@@ -154,7 +154,9 @@ def _damped_modes(length: int, sigma: float) -> np.ndarray:
     frequency = (mode + 1) // 2
     off_centre = 0.5 * (length % 2 == 0)
     with np.errstate(over="ignore"):
-        below, above = (np.exp(-0.5 * ((frequency + d) / sigma) ** 2) for d in (-off_centre, off_centre))
+        below, above = (
+            np.exp(-0.5 * ((frequency + d) / sigma) ** 2) for d in (-off_centre, off_centre)
+        )
     # tomopy keeps the real part, which averages the two signs of a frequency.
     shares = np.where(2 * frequency == length, below, (below + above) / 2)
     kept = (shares >= TOLERANCE) | (mode == 0)

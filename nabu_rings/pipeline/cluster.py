@@ -8,6 +8,7 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -45,9 +46,8 @@ def connect(scheduler: Any) -> Iterator[distributed.Client]:
         )
     if os.path.isfile(where) or where.endswith(".json"):
         where = _address_in(Path(where))
-    settings = {"address": where, "security": getattr(scheduler, "security", None)}
     try:
-        client = distributed.Client(**settings, timeout=CONNECT_SECONDS, set_as_default=False)
+        client = _client_of(where, getattr(scheduler, "security", None))
     except (OSError, ValueError, TypeError, KeyError, AssertionError, RuntimeError) as error:
         raise BackendError(
             f"no Dask scheduler answers at {where} ({_gist(error)}): start one with"
@@ -57,6 +57,23 @@ def connect(scheduler: Any) -> Iterator[distributed.Client]:
         yield client
     finally:
         client.close()
+
+
+def _client_of(address: str, security: Any) -> distributed.Client:
+    """Dask's own timeout does not cover a port that accepts the call and then says nothing."""
+    connected: Future[distributed.Client] = Future()
+
+    def call() -> None:
+        try:
+            settings = {"security": security, "timeout": CONNECT_SECONDS, "set_as_default": False}
+            connected.set_result(distributed.Client(address, **settings))
+        except Exception as error:
+            connected.set_exception(error)
+
+    threading.Thread(target=call, daemon=True).start()
+    if not wait([connected], 2 * CONNECT_SECONDS).done:
+        raise TimeoutError("something listens there, but does not reply")
+    return connected.result()
 
 
 def _address_in(path: Path) -> str:

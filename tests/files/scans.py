@@ -74,7 +74,11 @@ def in_sequence(raw):
     """Darks, flats and projections as one stack, with its image keys and angles."""
     counts = [len(raw.darks), len(raw.flats), len(raw.projections)]
     angles = np.concatenate([np.zeros(counts[0] + counts[1]), raw.angles])
-    return np.concatenate([raw.darks, raw.flats, raw.projections]), np.repeat([2, 1, 0], counts), angles
+    return (
+        np.concatenate([raw.darks, raw.flats, raw.projections]),
+        np.repeat([2, 1, 0], counts),
+        angles,
+    )
 
 
 def write_nxtomo(path, frames, keys, angles, entry="entry0000", **storage):

@@ -164,7 +164,9 @@ def test_a_renamed_file_that_maps_itself_is_not_read_as_zeros(tmp_path, raw):
     frames, keys, angles = scans.in_sequence(raw)
     layout = h5py.VirtualLayout(frames.shape, frames.dtype)
     layout[:] = h5py.VirtualSource("scan.nx", "/frames", frames.shape)
-    path = scans.write_nxtomo(scans.write_hdf5(tmp_path / "scan.nx", frames=frames), layout, keys, angles)
+    path = scans.write_nxtomo(
+        scans.write_hdf5(tmp_path / "scan.nx", frames=frames), layout, keys, angles
+    )
     assert_holds(open_scan(path), raw)
     with pytest.raises(InputError, match=r"from scan\.nx, which is missing"):
         open_scan(path.rename(tmp_path / "renamed.nx"))
@@ -241,7 +243,9 @@ def test_files_that_are_no_scans(tmp_path, raw, scan_file):
     with pytest.raises(InputError, match="55 keys for 56 frames"):
         open_scan(scans.write_nxtomo(tmp_path / "keys.nx", frames, keys[1:], angles))
     with pytest.raises(OptionError, match="always projections"):
-        open_scan(scans.write_nxtomo(tmp_path / "good.nx", frames, keys, angles), layout="sinograms")
+        open_scan(
+            scans.write_nxtomo(tmp_path / "good.nx", frames, keys, angles), layout="sinograms"
+        )
 
 
 @pytest.mark.parametrize(

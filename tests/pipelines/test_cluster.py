@@ -172,7 +172,9 @@ def test_the_command_takes_a_scheduler_file(scan, client, tmp_path):
     client.write_scheduler_file(tmp_path / "scheduler.json")
     flags = ["--method", "munch", "--backend", "cpu", "--scheduler", tmp_path / "scheduler.json"]
     flags += ["--report", tmp_path / "report.html"]
-    result = CliRunner().invoke(main, list(map(str, ["correct", scan, tmp_path / "out.h5", *flags])))
+    result = CliRunner().invoke(
+        main, list(map(str, ["correct", scan, tmp_path / "out.h5", *flags]))
+    )
     assert result.exit_code == 0, result.output
     assert "2 without" in result.output
     scans.assert_close(scans.read(tmp_path / "out.h5"), RAW.expected())

@@ -181,7 +181,9 @@ def command(scan, tmp_path, monkeypatch):
     from nabu.app import reconstruct
 
     # nabu's parser uses its table up.
-    monkeypatch.setattr(reconstruct, "ReconstructConfig", copy.deepcopy(reconstruct.ReconstructConfig))
+    monkeypatch.setattr(
+        reconstruct, "ReconstructConfig", copy.deepcopy(reconstruct.ReconstructConfig)
+    )
     monkeypatch.setattr(reconstruction, "_collect_cuda_gpus", lambda safe: {})
     monkeypatch.chdir(tmp_path)
 

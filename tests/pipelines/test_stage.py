@@ -94,7 +94,9 @@ def test_threads_may_share_a_stage(method):
 @each_method
 def test_the_margin_is_the_most_that_any_chunk_needs(method):
     rings = RingsStage(method)
-    added = [max(kept.start, read.stop - read.start - kept.stop) for read, kept in rings.chunks(99, 1)]
+    added = [
+        max(kept.start, read.stop - read.start - kept.stop) for read, kept in rings.chunks(99, 1)
+    ]
     assert rings.margin == max(added)
     assert (rings.margin > 0) == (method == "auto")
 

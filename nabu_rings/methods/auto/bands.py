@@ -54,14 +54,15 @@ def measure(
 
     Bins count for less where an edge goes by, and where few photons make them noisy.
     """
-    n_tiles, n_bins, n_z, n_x = binned.shape
+    _, n_bins, n_z, n_x = binned.shape
     basis = ops.xp.asarray(cosines(n_harmonics, n_bins))
-    rest = binned.reshape(-1, n_z, n_x)
-    z_bands = count_z_bands(n_z)
-    bands = ops.split(rest, z_bands, x_bands).reshape(n_tiles, n_bins, z_bands, x_bands, n_z, n_x)
-    for i in range(z_bands):
+    z_bands, rest = count_z_bands(n_z), binned
+    for i in range(z_bands):  # one at a time: all the bands of all the bins would fill the memory
+        lower = smooth(ops, binned, 0, i + 1) if i < z_bands - 1 else 0
+        bands = ops.split((rest - lower).reshape(-1, n_z, n_x), 1, x_bands)
+        rest = lower
         for j in range(x_bands - 1):
-            band = ops.xp.ascontiguousarray(bands[:, :, i, j])
+            band = ops.xp.ascontiguousarray(bands[:, 0, j]).reshape(binned.shape)
             busy = smooth(ops, ops.squared_changes(band), j + 1, 1)
             yield i, j, ops.weighted_harmonics(band, busy, CALM, TINY, basis)
 

@@ -1,36 +1,25 @@
 """The public class, and the walk through a stack, a batch of tiles at a time."""
 
-from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
 from ...errors import InputError
 from .. import options
-from ..backend import Array
+from ..backend import Array, is_same_view
 from ..base import Deringer, Outcome
 from ..data_kind import DATA_KINDS, guess_data_kind, sample_of
 from . import tiles
-from .frames import N_HARMONICS, Frames, checked_angles
+from .frames import Frames, checked_angles
 from .intensity import to_attenuation, to_intensity
-from .operations import Operations, SparseRows
-from .repair import MOST_BAD, find_bad_pixels
+from .operations import Operations
+from .repair import MOST_BAD
+from .survey import Survey, measure_noise, survey
 
 SMALLEST_SIDE = 8  # with fewer angles or columns nothing tells a stripe from the sample
-SPIKE = 2
-SPIKE2 = 2
-TILE_PLANES = 1600  # float32 planes (z, x) that a tile holds at its peak
-
-
-@dataclass
-class Band:
-    """Consecutive rows on their way through: what is known of them so far, by row."""
-
-    summary: Array
-    bad: np.ndarray
-    stripes: Array  # blended, as `Fit.stripes`
-    repaired: Array  # blended, as `Fit.repaired`
+TILE_PLANES = 1000  # float32 planes (z, x) that a tile holds at its peak
 
 
 class AutoDeringer(Deringer):
@@ -85,13 +74,16 @@ class AutoDeringer(Deringer):
         return tiles.rows_needed(start, stop, n_z)
 
     def scratch_bytes(self, n_z: int) -> int:
-        n_tiles = min(self._ops.tiles_per_batch(self.n_x), len(tiles.tile_starts(n_z)))
+        n_tiles = min(self._tiles_per_batch(), len(tiles.tile_starts(n_z)))
         n_rows = min((n_tiles + 1) * tiles.STRIDE, n_z)
         sinogram = 4 * self.n_angles * self.n_x
         is_copied = self.data_kind != "attenuation" or self.backend.name != "cpu"
         per_row = sinogram * (is_copied + 4 * MOST_BAD)
         maps = n_tiles * min(tiles.HEIGHT, n_z) * 4 * self.n_x * TILE_PLANES
         return int(n_rows * per_row + maps + 2 * sinogram + 2**23)
+
+    def _tiles_per_batch(self) -> int:
+        return self._ops.tiles_per_batch(tiles.HEIGHT * 4 * self.n_x * TILE_PLANES)
 
     @cached_property
     def _frames(self) -> Frames:
@@ -105,21 +97,10 @@ class AutoDeringer(Deringer):
                 outcome.n_filled += self.backend.fill(row)
                 self.backend.store(row, target[z : z + 1])
         else:
-            kind = self._kind_of(source)
-            starts, carried = tiles.tile_starts(len(source)), None
-            batch = self._ops.tiles_per_batch(self.n_x)
-            with np.errstate(all="ignore"):  # an overflow is reported once, below
-                for i in range(0, len(starts), batch):
-                    carried = self._correct_batch(
-                        source, target, kind, starts[i : i + batch], carried, outcome
-                    )
+            with np.errstate(all="ignore"):  # an overflow is reported once, by `_remove_stripes`
+                self._walk(source, target, outcome)
         self.offsets, self.repaired, self.axis = outcome.maps.values()
         return outcome
-
-    def _kind_of(self, source: Array) -> str:
-        if self.data_kind != "auto":
-            return self.data_kind
-        return guess_data_kind(self.backend.to_host(sample_of(source)))
 
     def _blank_maps(self, n_z: int) -> dict[str, np.ndarray]:
         return {
@@ -128,125 +109,95 @@ class AutoDeringer(Deringer):
             "axis": np.full(n_z, np.nan, np.float32),
         }
 
-    def _correct_batch(
-        self,
-        source: Array,
-        target: Array,
-        kind: str,
-        starts: range,
-        carried: Band | None,
-        outcome: Outcome,
-    ) -> Band:
-        """Write the rows that these tiles complete, and return those that the next one shares."""
-        backend, ops, xp, n_z = self.backend, self._ops, self._ops.xp, len(source)
-        first, stop = starts[0], min(starts[-1] + tiles.HEIGHT, n_z)
-        n_old = 0 if carried is None else len(carried.bad)
-        n_done = stop - first - (tiles.STRIDE if stop < n_z else 0)
-
+    def _walk(self, source: Array, target: Array, outcome: Outcome) -> None:
+        """Each batch writes the rows that its tiles complete. The next batch shares the others."""
+        backend, ops, n_z, kind = self.backend, self._ops, len(source), self.data_kind
+        if kind == "auto":
+            kind = guess_data_kind(backend.to_host(sample_of(source)))
         in_target = kind == "attenuation" and backend.is_ready(target)
-        if in_target:
-            rows = target[first:stop]
-            if not _is_same(source, target):
-                for z in range(first + n_old, stop):
-                    backend.store(_as_float(backend, source[z : z + 1]), target[z : z + 1])
-        else:
-            rows = backend.load(source[first:stop])
-            if n_old:
-                backend.fill(rows[:n_old])
-            outcome.n_filled += backend.fill(rows[n_old:])
-            if kind != "attenuation":
-                to_attenuation(xp, rows)
-        band = self._survey(rows[n_old:], outcome)
-        if carried is not None:
-            band = Band(
-                xp.concatenate([carried.summary, band.summary]),
-                np.concatenate([carried.bad, band.bad]),
-                xp.concatenate([carried.stripes, band.stripes]),
-                xp.concatenate([carried.repaired, band.repaired]),
-            )
-        pixels_before = np.r_[0, band.bad.sum(axis=1).cumsum()]
-        bad_z, bad_x = np.nonzero(band.bad)
+        if in_target and not is_same_view(source, target):
+            for z in range(n_z):
+                row = source[z : z + 1]
+                backend.store(
+                    row if backend.is_ready(row) else backend.load(row), target[z : z + 1]
+                )
 
+        starts, batch, shared = tiles.tile_starts(n_z), self._tiles_per_batch(), None
+        while starts:
+            first, stop = starts[0], min(starts[:batch][-1] + tiles.HEIGHT, n_z)
+            n_shared = 0 if shared is None else len(shared.bad)
+            try:
+                rows = target[first:stop] if in_target else backend.load(source[first:stop])
+                n_filled = 0 if in_target else self._prepare_copy(rows, n_shared, kind)
+                known = self._survey(rows[n_shared:], outcome)
+                known = known if shared is None else shared.followed_by(ops, known)
+                self._fit(rows, known, starts[:batch], n_z, outcome.maps["axis"])
+            except MemoryError:  # nothing of this batch is corrected yet
+                if min(batch, len(starts)) == 1:
+                    raise
+                rows = known = None  # type: ignore[assignment]
+                batch = min(batch, len(starts)) // 2
+                continue
+            outcome.n_filled += n_filled
+            n_done = stop - first - (tiles.STRIDE if stop < n_z else 0)
+            done = slice(first, first + n_done)
+            outcome.maps["offsets"][done] = self._remove_stripes(rows[:n_done], known)
+            outcome.maps["repaired"][done] = known.bad[:n_done]
+            if kind != "attenuation":
+                to_intensity(ops.xp, rows[:n_done])
+            if not in_target:
+                backend.store(rows[:n_done], target[done])
+            starts, shared = starts[batch:], known.from_row(n_done)
+            del rows  # before the next batch is loaded
+
+    def _prepare_copy(self, rows: Array, n_shared: int, kind: str) -> int:
+        """Make `rows` finite attenuation, and count the values filled that are not counted yet."""
+        if n_shared:
+            self.backend.fill(rows[:n_shared])
+        n_filled = self.backend.fill(rows[n_shared:])
+        if kind != "attenuation":
+            to_attenuation(self._ops.xp, rows)
+        return n_filled
+
+    def _survey(self, rows: Array, outcome: Outcome) -> Survey:
+        noise = measure_noise(self._ops, self._frames, rows)
+        if not bool(self._ops.xp.isfinite(noise).all()):
+            outcome.n_filled += self.backend.fill(rows)
+            noise = measure_noise(self._ops, self._frames, rows)
+        return survey(self._ops, self._frames, rows, noise)
+
+    def _fit(self, rows: Array, known: Survey, starts: range, n_z: int, axis: np.ndarray) -> None:
+        """Fit the tiles at `starts` in the stack, and blend what they find into `known`."""
+        ops, xp, first = self._ops, self._ops.xp, starts[0]
         spans = [slice(start - first, min(start + tiles.HEIGHT, n_z) - first) for start in starts]
 
-        def fit(a: int, b: int) -> list[tiles.Fit]:
+        def fit_some(a: int, b: int) -> list[tiles.Fit]:
             fits = []
-            for height in sorted({s.stop - s.start for s in spans[a:b]}, reverse=True):
-                alike = [s for s in spans[a:b] if s.stop - s.start == height]
-                with np.errstate(all="ignore"):
-                    fits += tiles.fit_tiles(ops, self._frames, rows, band.summary, band.bad, alike)
+            for _, alike in groupby(spans[a:b], lambda span: span.stop - span.start):
+                with np.errstate(all="ignore"):  # each thread has its own setting
+                    fits += tiles.fit_tiles(ops, self._frames, rows, known, list(alike))
             return fits
 
-        fits = [one for share in ops.share_tiles(fit, len(spans)) for one in share]
-        axes = backend.to_host(xp.stack([one.axis for one in fits]))
-        for start, span, one, axis in zip(starts, spans, fits, axes, strict=True):
+        fits = [fit for share in ops.share_tiles(fit_some, len(spans)) for fit in share]
+        axes = ops.to_host(xp.stack([fit.axis for fit in fits]))
+        for start, span, fit, found in zip(starts, spans, fits, axes, strict=True):
             weight = tiles.blend(start, n_z)
-            band.stripes[span] += xp.asarray(weight)[:, None, None] * one.stripes
-            pixels = slice(pixels_before[span.start], pixels_before[span.stop])
-            band.repaired[pixels] += (
-                xp.asarray(weight[bad_z[pixels] - span.start, None]) * one.repaired
-            )
-            outcome.maps["axis"][start + np.flatnonzero(weight > 0.5)] = axis
+            known.stripes[span] += xp.asarray(weight[:, None, None]) * fit.stripes
+            of_pixels = weight[np.nonzero(known.bad[span])[0], None]
+            known.repaired[known.pixels_of(span)] += xp.asarray(of_pixels) * fit.repaired
+            axis[start + np.flatnonzero(weight > 0.5)] = found
 
-        # A sinogram of one value, such as a masked row, has no stripes whatever its neighbours have.
-        bins = band.summary[:n_done, : self._frames.n_bins]
+    def _remove_stripes(self, rows: Array, known: Survey) -> np.ndarray:
+        """Correct the first rows of the survey in place, and return their offsets."""
+        ops, xp, n_z = self._ops, self._ops.xp, len(rows)
+        # A sinogram of one value, such as a masked row, has no stripes whatever its neighbours do.
+        bins = known.summary[:n_z, : self._frames.n_bins]
         is_blank = (bins.max(axis=2) == bins.min(axis=2)).all(axis=1)
-        stripes = band.stripes[:n_done] * ~is_blank[:, None, None]
+        stripes = known.stripes[:n_z] * ~is_blank[:, None, None]
         if not bool(xp.isfinite(stripes).all()):
             raise InputError("the data holds values too large to filter in float32")
-        n_pixels = pixels_before[n_done]
-        done = rows[:n_done]
-        if n_pixels:
-            done[xp.asarray(bad_z[:n_pixels]), :, xp.asarray(bad_x[:n_pixels])] = band.repaired[
-                :n_pixels
-            ]
-        ops.subtract_stripes(done, xp.asarray(self._frames.basis), stripes)
-        if kind != "attenuation":
-            to_intensity(xp, done)
-        if not in_target:
-            backend.store(done, target[first : first + n_done])
-        outcome.maps["offsets"][first : first + n_done] = backend.to_host(stripes[:, 0])
-        outcome.maps["repaired"][first : first + n_done] = band.bad[:n_done]
-        return Band(
-            band.summary[n_done:],
-            band.bad[n_done:],
-            band.stripes[n_done:],
-            band.repaired[n_pixels:],
-        )
-
-    def _survey(self, rows: Array, outcome: Outcome) -> Band:
-        """The one look at every value: each row's summary and bad pixels."""
-        ops, xp, frames = self._ops, self._ops.xp, self._frames
-        order = xp.asarray(frames.order)
-        roughness = ops.sum_roughness(rows, order)
-        if not bool(xp.isfinite(roughness).all()):
-            outcome.n_filled += self.backend.fill(rows)
-            roughness = ops.sum_roughness(rows, order)
-        noise = (roughness / (self.n_angles - 2)) ** 2
-        binned = ops.bin_frames(rows, order, xp.asarray(frames.edges), SPIKE * noise)
-        sums = ops.combine_frames(rows, SparseRows(*map(xp.asarray, frames.matrix)))
-        stripes = binned.mean(axis=1, keepdims=True) * xp.asarray(
-            frames.summary_basis[frames.n_bins :, :1]
-        )
-        moving = sums - stripes
-        left, middle, right = moving[..., :-2], moving[..., 1:-1], moving[..., 2:]
-        slack = SPIKE2 * noise[:, None, 1:-1]
-        sums[..., 1:-1] += (
-            xp.clip(middle, xp.minimum(left, right) - slack, xp.maximum(left, right) + slack)
-            - middle
-        )
-        summary = xp.concatenate([binned, sums], axis=1)
-        bad = self.backend.to_host(find_bad_pixels(ops, binned, noise))
-        stripes = xp.zeros((len(rows), 1 + N_HARMONICS, self.n_x), np.float32)
-        return Band(summary, bad, stripes, xp.zeros((int(bad.sum()), self.n_angles), np.float32))
-
-
-def _is_same(source: Array, target: Array) -> bool:
-    def address(array: Array) -> int:
-        return array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr
-
-    return address(source) == address(target)
-
-
-def _as_float(backend: Any, rows: Array) -> Array:
-    return rows if backend.is_ready(rows) else backend.load(rows)
+        offsets, (z, x) = ops.to_host(stripes[:, 0]), np.nonzero(known.bad[:n_z])
+        if len(z):
+            rows[xp.asarray(z), :, xp.asarray(x)] = known.repaired[: len(z)]
+        ops.subtract_stripes(rows, xp.asarray(self._frames.basis), stripes)
+        return offsets

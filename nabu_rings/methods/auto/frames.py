@@ -5,6 +5,7 @@ dozen weighted sums of frames: its summary. This module chooses the weights.
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -51,9 +52,7 @@ class Frames:
         self.n_bins = min(N_BINS, n_angles)
         self.edges = np.linspace(0, n_angles, self.n_bins + 1).astype(np.int32)
         spread = np.linspace(0, n_angles - 1, N_LESSONS + 1).astype(int)
-        self.lessons = [
-            self._add(_total({a: -1}, {b: 1})) for a, b in zip(spread[:-1], spread[1:], strict=True)
-        ]
+        self.lessons = [self._add(_total({a: -1}, {b: 1})) for a, b in pairwise(spread)]
         if degrees is None:  # the usual scans: half a turn and a whole one, in even steps
             steps = np.arange(n_angles) / n_angles
             self.pairings = self._pairings(180 * steps) + self._pairings(360 * steps)[:1]
@@ -88,7 +87,7 @@ class Frames:
         if len(facing) <= SEAM_FRAMES:
             return [self._half_turn(degrees)] if 180 - degrees[-1] <= WIDEST_GAP * step else []
 
-        def opposite(rank: int) -> Weights:
+        def opposite(rank: Any) -> Weights:
             share = (degrees[after[rank]] - degrees[rank] - 180) / gap[rank]
             return {after[rank] - 1: share, after[rank]: 1 - share}
 

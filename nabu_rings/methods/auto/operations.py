@@ -33,7 +33,10 @@ class Operations:
 
     xp: Any = np
 
-    def tiles_per_batch(self, n_x: int) -> int:
+    def to_host(self, array: Array) -> np.ndarray:
+        return np.asarray(array)
+
+    def tiles_per_batch(self, tile_bytes: int) -> int:
         return threads.get_num_threads()
 
     def share_tiles(self, fit: Callable[[int, int], T], n_tiles: int) -> list[T]:
@@ -107,7 +110,7 @@ class Operations:
     def weigh_bands(
         self, maps: Array, weight: Array, odd_weight: Array | None, twice_axis: Array
     ) -> Array:
-        """``merge(weight * bands + odd_weight * (bands - their mirror images))`` of (tile, i, z, x)."""
+        """``merge(weight * bands + odd_weight * (bands - mirrored bands))`` of (tile, i, z, x)."""
         flat = np.ascontiguousarray(maps).reshape(-1, *maps.shape[2:])
         out = np.empty_like(flat)
         odd_weight = weight[:0] if odd_weight is None else odd_weight

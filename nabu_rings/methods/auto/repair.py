@@ -44,7 +44,7 @@ class Repair:
 def find_bad_pixels(ops: Operations, binned: Array, noise: Array) -> Array:
     """A mask (z, x), from the bins (z, bin, x) and each pixel's noise. Rows do not interact."""
     xp = ops.xp
-    n_bins, n_x = binned.shape[1:]
+    n_x = binned.shape[2]
     # Photon noise in attenuation goes as 1 / sqrt(transmission): take that out.
     least = binned.min(axis=1)
     transmission = xp.log(xp.exp(least[:, None] - binned).mean(axis=1)) - least
@@ -90,7 +90,7 @@ def plan_repair(ops: Operations, bad: np.ndarray, lessons: Array) -> Repair:
 
 
 def _neighbours(bad: np.ndarray, z: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The neighbourhoods of some pixels, clipped to the tile, and which of their pixels are good."""
+    """The neighbourhoods of some pixels, clipped to the tile, and which neighbours are good."""
     dz, dx = np.mgrid[-REACH_Z : REACH_Z + 1, -REACH_X : REACH_X + 1].reshape(2, -1)
     z, x = z[:, None] + dz, x[:, None] + dx
     near_z, near_x = z.clip(0, len(bad) - 1), x.clip(0, bad.shape[1] - 1)

@@ -10,8 +10,8 @@ from .operations import WHOLE_COLUMN, Operations
 from .solver import solve
 
 REACH = 2
-HALF=0
-NH=8
+HALF = 0
+NH = 8
 ROUNDS, STEPS = 6, 12
 XB = 0
 XS = 1
@@ -48,7 +48,8 @@ def centred(ops: Operations, power: Array, leak: Array, mirror: Mirror) -> Array
 
 def static_stripes(ops: Operations, binned: Array, seam: Seam, mirror: Mirror) -> Array:
     xp = ops.xp
-    if HALF and binned.shape[1] == 32: binned = (binned[:, ::2] + binned[:, 1::2]) / 2
+    if HALF and binned.shape[1] == 32:
+        binned = (binned[:, ::2] + binned[:, 1::2]) / 2
     n_tiles, n_bins, n_z, n_x = binned.shape
     z_bands, x_bands = seam.odd.shape[1:3]
     shapes = (

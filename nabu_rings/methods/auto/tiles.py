@@ -11,6 +11,7 @@ from .frames import N_HARMONICS, Frames
 from .operations import Operations
 from .repair import plan_repair
 from .static import count_x_bands, static_stripes
+from .survey import Survey
 
 HEIGHT = 16  # rows fitted together
 STRIDE = HEIGHT // 2  # every row is a blend of two tiles, so that no border shows
@@ -61,12 +62,11 @@ def fit_tiles(
     ops: Operations,
     frames: Frames,
     rows: Array,
-    summary: Array,
-    bad: np.ndarray,
+    known: Survey,
     tiles: list[slice],
 ) -> list[Fit]:
-    """Fit `tiles`, all of one height, of the sinograms `rows` with their summary and bad pixels."""
-    xp = ops.xp
+    """Fit `tiles`, all of one height, of the sinograms `rows`."""
+    xp, summary, bad = ops.xp, known.summary, known.bad
     summaries = xp.stack([summary[tile] for tile in tiles])
     repaired = []
     for tile, own in zip(tiles, summaries, strict=True):

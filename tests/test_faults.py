@@ -121,8 +121,7 @@ def test_two_dimensions_are_one_sinogram_in_either_layout(run):
 def test_tiny_sinograms_give_a_result_or_name_the_smallest_size(run, method, shape):
     sino = striped_sinograms((1, *shape))[0]
     if method == "auto" and min(shape) < 8:
-        with pytest.raises(InputError, match="8"):
-            run(sino)
+        np.testing.assert_array_equal(run(sino), sino)  # too small to tell stripes from sample
     else:
         result = run(sino)
         assert result.shape == shape and 0 < result.min() <= result.max() < 2 * sino.max()

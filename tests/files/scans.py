@@ -63,7 +63,9 @@ def write_dxchange(path, raw, axes="theta:y:x", group="exchange", **storage):
         for name, values in frames.items():
             if values is not None:
                 stored = values if axes.startswith("theta") else values.swapaxes(0, 1)
-                options = {"maxshape": (None,) * 3, **storage} if storage else {}
+                options = dict(storage)
+                if "chunks" in storage:
+                    options["chunks"] = tuple(np.minimum(storage["chunks"], stored.shape))
                 file.create_dataset(f"{group}/{name}", data=stored, **options).attrs["axes"] = axes
         if raw.angles is not None:
             file.create_dataset(f"{group}/theta", data=raw.angles).attrs["units"] = "degrees"

@@ -203,7 +203,7 @@ def command(scan, tmp_path, monkeypatch):
     [
         (("auto", ""), [], "auto", {"angles": RAW.angles, "data_kind": "attenuation"}),
         (("vo", "snr=4;"), ["--option", "sm_size=5"], "vo", {"snr": 4, "sm_size": 5}),
-        (("vo", "snr=4"), ["--method", "munch", "--option", "wname=db3"], "munch", {"wname": "db3"}),
+        (("vo", "snr=4"), ["--method", "munch", "--option", "levels=3"], "munch", {"levels": 3}),
     ],
 )  # fmt: skip
 def test_the_command_runs_nabu_with_its_flags(command, run, in_file, flags, method, options):

@@ -111,7 +111,8 @@ def test_the_memory_need_is_that_of_the_plan_in_either_layout(method):
     ("name", "text", "cls", "options"),
     [
         ("munch", None, MunchDeringer, {"padding": True}),
-        (" Munch ", "sigma=2.5 ; levels = 3;", MunchDeringer, {"sigma": 2.5, "levels": 3, "padding": True}),
+        (" Munch ", "sigma=2.5 ; levels = 3;", MunchDeringer,
+         {"sigma": 2.5, "levels": 3, "padding": True}),
         ("munch", "padding='no'; wname='db3'", MunchDeringer, {"wname": "db3"}),
         ("munch", "padding=0", MunchDeringer, {}),
         ("munch", "padding=(8, 4)", MunchDeringer, {"padding": (8, 4)}),

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from ..cpu.auto_solver import SMALLEST
 from ..methods.auto.frames import N_BINS, N_HARMONICS
 from ..methods.auto.operations import Operations, Shape, SparseRows
 from ..methods.backend import Array
@@ -103,6 +104,31 @@ class CudaOperations(Operations):
         grid = (blocks(n_z * n_x, THREADS), n_tiles)
         _band("weighted_harmonics", grid, cp.ascontiguousarray(bins), *weighing, out)
         return out
+
+    def descend(
+        self,
+        maps: Array,
+        residual: Array,
+        direction: Array,
+        pushed: Array,
+        precision: Array,
+        scale: Array,
+        error: Array,
+    ) -> None:
+        pushed += precision * direction
+        length = ((error + SMALLEST) / (_dot(direction, pushed) + SMALLEST))[:, None, None, None]
+        maps += length * direction
+        residual -= length * pushed
+        scaled = scale * residual
+        new_error = _dot(residual, scaled)
+        direction *= ((new_error + SMALLEST) / (error + SMALLEST))[:, None, None, None]
+        direction += scaled
+        error[...] = new_error
+
+
+def _dot(a: Array, b: Array) -> Array:
+    """In two steps, since CuPy gives each sum one block."""
+    return (a * b).sum(axis=3).sum(axis=(1, 2))
 
 
 def _merge(bands: Array, *weighing: Any) -> Array:

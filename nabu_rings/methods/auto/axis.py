@@ -39,7 +39,6 @@ class Mirror:
         paired = (image >= 0) & (image < n_x)
         self._columns = xp.where(paired, image, x)
         self.paired = paired[:, None, None, None]
-        self.found = (twice_axis != NO_AXIS)[:, None, None, None, None]
 
     def __call__(self, maps: Array) -> Array:
         """`maps` (tile, ..., x) flipped about the axis. Columns without an image stay."""
@@ -47,6 +46,17 @@ class Mirror:
         for tile, columns in enumerate(self._columns):
             self.xp.take(maps[tile], columns, axis=-1, out=out[tile])
         return out
+
+    def centred(self, power: Array, leak: Array) -> Array:
+        """Bands' power beyond `leak` on both sides of the axis: a tube or a wire, not a stripe.
+
+        A column with no mirror image asks the band two octaves coarser instead.
+        """
+        xp = self.xp
+        excess = xp.maximum(power - leak, 0)
+        x_bands = excess.shape[2]
+        coarser = xp.take(excess, xp.minimum(xp.arange(x_bands) + 2, x_bands - 1), axis=2)
+        return xp.minimum(excess, xp.where(self.paired, self(excess), coarser))
 
 
 @dataclass

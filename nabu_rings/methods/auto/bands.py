@@ -15,6 +15,7 @@ from .operations import Operations, Shape
 
 TINY = 1e-12  # a variance far below any noise, in attenuation squared
 Z_OCTAVES = 3  # as many as a tile holds
+REACH = 2  # octaves over which a band's power is averaged, to steady it
 CALM = 3  # a bin counts half once it is this many times busier than the pixel's calm bins
 
 
@@ -31,13 +32,13 @@ def split(ops: Operations, maps: Array, x_bands: int) -> Array:
     return ops.split(maps, count_z_bands(maps.shape[1]), x_bands)
 
 
-def local_mean(ops: Operations, bands: Array, reach: int) -> Array:
+def local_mean(ops: Operations, bands: Array, reach: int = REACH) -> Array:
     """The mean of each band over `reach` octaves more than its own scale."""
     shapes = [(j + reach, 1) for j in range(bands.shape[-3])]
     return ops.smooth_each(bands.reshape(-1, *bands.shape[-3:]), shapes).reshape(bands.shape)
 
 
-def power(ops: Operations, bands: Array, reach: int) -> Array:
+def power(ops: Operations, bands: Array, reach: int = REACH) -> Array:
     return local_mean(ops, bands * bands, reach)
 
 

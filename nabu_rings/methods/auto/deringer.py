@@ -135,7 +135,7 @@ class AutoDeringer(Deringer):
             except MemoryError:  # nothing of this batch is corrected yet
                 if min(batch, len(starts)) == 1:
                     raise
-                rows = known = None  # type: ignore[assignment]
+                rows = known = None
                 batch = min(batch, len(starts)) // 2
                 continue
             outcome.n_filled += n_filled

@@ -9,18 +9,17 @@ from .bands import TINY
 from .frames import N_HARMONICS
 from .operations import Operations
 from .solver import solve
-from .static import centred
 
 X_BANDS = 4  # drifts are narrow; wider bands are too full of sample to show them
 LEAK_MARGIN = 1.5  # the sample is stronger in the first harmonics than in those that measure it
-LEVEL_OCTAVES = 5
-ROUNDS, STEPS = 2, 10
-REACH = 2
-DP = 1
-DR = 2
-DM = 2
-DC = 0.3
-DK = 10
+LEVEL_OCTAVES = 5  # of columns, over which the usual drift is measured
+ROUNDS, STEPS = 2, 10  # of reweighting, and of the solver in each
+SPARSITY = 3  # a pixel keeps its own variance only well above the usual level
+
+# Slow sample near the axis is wider than a pixel. Power in the wider bands beyond this times what
+# the finest band predicts is sample. That share of it counts as error in every band, up to that
+# many times the band's own power.
+WIDE_MARGIN, WIDE_SHARE, MOST_WIDE = 2, 0.3, 10
 
 
 def drifting_stripes(ops: Operations, binned: Array, mirror: Mirror) -> Array:
@@ -33,7 +32,7 @@ def drifting_stripes(ops: Operations, binned: Array, mirror: Mirror) -> Array:
     for i, j, harmonics in bands.measure(ops, binned, X_BANDS, 2 * count):
         data[:, :, i, j] = harmonics[:, 1 : 1 + count]
         leak[:, i, j] = (harmonics[:, 1 + count :] ** 2).mean(axis=1)
-    leak = bands.local_mean(ops, leak, REACH) + TINY
+    leak = bands.local_mean(ops, leak) + TINY
     gain = xp.asarray(bands.responses(((0, 0),), n_z, X_BANDS)[1][0])
     finest = data[:, :, 0, 0].reshape(-1, n_z, n_x)
     usual = bands.level(ops, finest, xp.repeat(leak[:, 0, 0], count, axis=0), LEVEL_OCTAVES)
@@ -42,29 +41,28 @@ def drifting_stripes(ops: Operations, binned: Array, mirror: Mirror) -> Array:
     variance = LEAK_MARGIN * leak
     # A tube that wobbles on the axis is the same in every row, and shows on both sides.
     expected = leak[:, None, -1] + usual[:, :, None] * gain[-1]
-    wobble = centred(ops, bands.power(ops, data[:, :, -1], REACH), expected, mirror)
+    wobble = mirror.centred(bands.power(ops, data[:, :, -1]), expected)
     variance[:, -1] += wobble.max(axis=1)
-    decay = xp.asarray(1 / np.arange(1, count + 1, dtype=np.float32))[:, None, None]
-    slow = bands.local_mean(
-        ops, (data * data * (decay**DP / (decay**DP).sum())[:, None, None]).sum(axis=1), DR
-    )
-    rising = xp.maximum(slow - leak - DM * slow[:, :, :1] * (gain / gain[:, :1]), 0)[
-        :, :, 1:-1
-    ].max(axis=2, keepdims=True)
-    variance += xp.minimum(DC * rising, DK * slow)
+    # A pixel's harmonics rise or vanish together, and fall off like those of a jump.
+    decay = xp.asarray(1 / np.arange(1, count + 1, dtype=np.float32))
+    slow = (decay / decay.sum()) @ (data * data).reshape(n_tiles, count, -1)
+    slow = bands.local_mean(ops, slow.reshape(leak.shape))
+    wide = slow - leak - WIDE_MARGIN * slow[:, :, :1] * (gain / gain[:, :1])
+    wide = xp.maximum(wide[:, :, 1:-1], 0).max(axis=2, keepdims=True)
+    variance += xp.minimum(WIDE_SHARE * wide, MOST_WIDE * slow)
+
     weight = xp.asarray(bands.shares(z_bands, X_BANDS)) / variance
-    weight[:, :, -1] = 0
+    weight[:, :, -1] = 0  # the low-pass rest is the sample
     diagonal = (weight * gain).sum(axis=(1, 2))[:, None]
     data *= weight[:, None]
     target = ops.merge(data.reshape(-1, *data.shape[2:])).reshape(n_tiles, count, n_z, n_x)
 
-    def normal(u: Array) -> Array:
-        return ops.weigh_bands(u, weight, None, mirror.twice_axis)
+    def normal(amplitudes: Array) -> Array:
+        return ops.weigh_bands(amplitudes, weight, None, mirror.twice_axis)
 
-    # A pixel's harmonics rise or vanish together, and fall off like those of a jump.
-    decay = xp.asarray(1 / np.arange(1, count + 1, dtype=np.float32))[:, None, None]
-    u = target / diagonal
-    for i in range(ROUNDS):
-        own = (u * u * decay).sum(axis=1, keepdims=True) * (decay / 3)
-        u = solve(normal, target, usual + own + TINY, diagonal, u if i else None, STEPS)
-    return u
+    amplitudes, decay = target / diagonal, decay[:, None, None]
+    for round_ in range(ROUNDS):
+        own = (amplitudes**2 * decay).sum(axis=1, keepdims=True) * (decay / SPARSITY)
+        start = amplitudes if round_ else None
+        amplitudes = solve(ops, normal, target, usual + own + TINY, diagonal, start, STEPS)
+    return amplitudes

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from ... import threads
-from ...cpu import auto_bands, auto_passes
+from ...cpu import auto_bands, auto_passes, auto_solver
 from ..backend import Array
 
 T = TypeVar("T")
@@ -134,3 +134,21 @@ class Operations:
         bins, busy, flat = (a.reshape(*a.shape[:2], -1) for a in (bins, busy, out))
         auto_bands.weighted_harmonics(np.ascontiguousarray(bins), busy, calm, tiny, cosines, flat)
         return out
+
+    def descend(
+        self,
+        maps: Array,
+        residual: Array,
+        direction: Array,
+        pushed: Array,
+        precision: Array,
+        scale: Array,
+        error: Array,
+    ) -> None:
+        """One step of conjugate gradients, in place, on contiguous vectors (tile, i, z, x).
+
+        The matrix takes `direction` to ``pushed + precision * direction``. `scale` preconditions
+        it, and `error` (tile,) is the sum of ``scale * residual**2``.
+        """
+        vectors = (maps, residual, direction, pushed, precision, scale)
+        auto_solver.descend(*(v.reshape(len(v), -1, v.shape[-1]) for v in vectors), error)

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from ..backend import Array
-
-SMALLEST = 1e-30
+from .operations import Operations
 
 
 def solve(
+    ops: Operations,
     normal: Callable[[Array], Array],
     target: Array,
     prior: Array,
@@ -22,22 +22,11 @@ def solve(
     precision = 1 / prior
     scale = 1 / (diagonal + precision)
     if start is None:
-        u, residual = 0 * target, target.copy()
+        maps, residual = 0 * target, target.copy()
     else:
-        u, residual = start.copy(), target - normal(start) - precision * start
-    direction, old = 0 * u, 1
+        maps, residual = start.copy(), target - normal(start) - precision * start
+    direction = scale * residual
+    error = (direction * residual).sum(axis=3).sum(axis=(1, 2))
     for _ in range(steps):
-        scaled = scale * residual
-        new = _dot(residual, scaled) + SMALLEST
-        direction *= new / old
-        direction += scaled
-        pushed = normal(direction)
-        pushed += precision * direction
-        length, old = new / (_dot(direction, pushed) + SMALLEST), new
-        u += length * direction
-        residual -= length * pushed
-    return u
-
-
-def _dot(a: Array, b: Array) -> Array:
-    return (a * b).sum(axis=3, keepdims=True).sum(axis=(1, 2), keepdims=True)
+        ops.descend(maps, residual, direction, normal(direction), precision, scale, error)
+    return maps

@@ -1,4 +1,11 @@
-"""Step 5: one offset a pixel, as the sum of a sparse map for each shape of stripe."""
+"""Step 5: one offset a pixel, as the sum of a sparse map for each shape of stripe.
+
+Two things measure the stripes, band by band: the mean over the angles, into which the sample leaks,
+and the seam. Each round weighs both by their errors, sets every coefficient's prior variance from
+the last round's fit, and solves for the most probable maps.
+"""
+
+from functools import partial
 
 import numpy as np
 
@@ -6,125 +13,120 @@ from ..backend import Array
 from . import bands
 from .axis import Mirror, Seam
 from .bands import TINY
-from .operations import WHOLE_COLUMN, Operations
+from .operations import WHOLE_COLUMN, Operations, Shape
 from .solver import solve
 
-REACH = 2
-HALF = 0
-NH = 8
-ROUNDS, STEPS = 6, 12
-XB = 0
-XS = 1
-KZ = 30
-LD = 0
-LM = 2
-CM = 2
-EASE = 1 / 16
-EG = 2
-W0 = 10
-NU = 3
-OS = 0.3
-BP = 2
-COV = 9
-TALL = 1
-TALLZ = 1
-M2 = 3
-LW = 5
-LR = 2
+ROUNDS, STEPS = 6, 12  # of reweighting, and of the solver in each; more change little
+LEAK_HARMONICS = 8  # the slowest ones, whose power stands for the sample's in the mean
+LEAK_MARGIN = 2  # the sample is stronger in the mean than in those harmonics
+CENTRED_MARGIN = 2  # likewise for centred structure, which is measured on what the fit leaves
+TALL_MARGIN = 30  # power in the rows' common band beyond this times the others' is a tall feature
+LEAST_LEAK = 1e-3  # of the single pixels' variance: no band is trusted without limit
+SEAM_ERROR = 0.3  # of the same variance: repaired and drifting pixels spoil the seam
+
+# The first two shapes are narrow: a pixel and a column. The rest are blobs.
+N_NARROW = 2
+SPARSITY = 3  # a narrow coefficient keeps its own variance only well above the usual level
+FIRST_BLOB_VARIANCE = 10  # in units of the error of a blob's measurement: wide open at first
+SMALLEST_BLOB_EASE = 1 / 16  # doubles with each size: few large blobs explain more than many small
+BLOB_CROWDING = 2  # among other blobs, a blob is measured less well by this times their power
+
+# For the pixel, column and smallest blob: the band (z, x) that shows its usual level, the margin
+# over what is known to be in that band, and the octaves of columns to average over.
+LEVELS = [((0, 0), 1, 5), ((-1, 0), 1, 7), ((1, 1), 3, 7)]
 
 
 def count_x_bands(n_x: int) -> int:
-    return 6 + XB + max(round(np.log2(n_x / 512)), 0)
+    """Blobs grow with the detector: the widest is about a tenth of it."""
+    return 6 + max(round(np.log2(n_x / 512)), 0)
 
 
-def centred(ops: Operations, power: Array, leak: Array, mirror: Mirror) -> Array:
-    """Unexplained power on both sides of the axis: a tube or a wire, rather than a stripe."""
-    xp = ops.xp
-    excess = xp.maximum(power - leak, 0)
-    x_bands = excess.shape[2]
-    coarser = xp.take(excess, xp.minimum(xp.arange(x_bands) + 2, x_bands - 1), axis=2)
-    return xp.minimum(excess, xp.where(mirror.paired, mirror(excess), coarser))
+def stripe_shapes(x_bands: int) -> tuple[Shape, ...]:
+    return ((0, 0), (0, WHOLE_COLUMN), (1, 1), (2, 2), (3, 2), *((j, 3) for j in range(4, x_bands)))
 
 
 def static_stripes(ops: Operations, binned: Array, seam: Seam, mirror: Mirror) -> Array:
+    """Offsets (tile, z, x), from the bins (tile, bin, z, x)."""
     xp = ops.xp
-    if HALF and binned.shape[1] == 32:
-        binned = (binned[:, ::2] + binned[:, 1::2]) / 2
-    n_tiles, n_bins, n_z, n_x = binned.shape
+    n_tiles, _, n_z, n_x = binned.shape
     z_bands, x_bands = seam.odd.shape[1:3]
-    shapes = (
-        (0, 0),
-        (0, WHOLE_COLUMN),
-        (1, 1),
-        (2, 2),
-        (3, 2),
-        *((j, 3) for j in range(4, x_bands - 1 + XS)),
-    )
-    ease = xp.asarray(EASE * EG ** np.arange(len(shapes) - 2, dtype="f")[:, None, None])
-    decay = np.arange(1, min(NH, n_bins // 2) + 1, dtype="f")[:, None, None] ** -LD
-    decay = xp.asarray(decay / decay.sum())
-    mean, leak = xp.zeros((2, *seam.odd.shape), np.float32)
-    for i, j, harmonics in bands.measure(ops, binned, x_bands, min(NH, n_bins // 2)):
-        mean[:, i, j] = harmonics[:, 0]
-        leak[:, i, j] = (harmonics[:, 1:] ** 2 * decay).sum(axis=1)
-    leak = bands.local_mean(ops, leak, LR) + TINY
+    shapes = stripe_shapes(x_bands)
     energy, gain = map(xp.asarray, bands.responses(shapes, n_z, x_bands))
     share = xp.asarray(bands.shares(z_bands, x_bands))
-    u = xp.zeros((n_tiles, len(shapes), n_z, n_x), np.float32)
-    usual, known = xp.zeros((n_tiles, len(shapes), 1, n_x), np.float32), leak.copy()
-    for s, (i, j), margin, width in [(0, (0, 0), 1, LW), (1, (-1, 0), 1, 7), (2, (1, 1), M2, 7)]:
-        if s < 2 or n_z > 2:
-            usual[:, s] = (
-                bands.level(ops, mean[:, i, j], margin * known[:, i, j], width) / gain[s, i, j]
-            )
-            known += usual[:, s, None, None] * gain[s]
+    ease = xp.asarray(SMALLEST_BLOB_EASE * 2 ** np.arange(len(shapes) - N_NARROW, dtype="f"))
+    draw = partial(ops.smooth_each, shapes=shapes)
+
+    def precision(trust: Array) -> Array:
+        """How well each coefficient is measured, if the bands are measured as well as `trust`."""
+        by_shape = (share * gain).reshape(len(shapes), -1) @ trust.reshape(n_tiles, -1, n_z * n_x)
+        return draw(by_shape.reshape(n_tiles, -1, n_z, n_x))
+
+    mean, leak = _mean_and_leak(ops, binned, z_bands, x_bands)
+    usual, expected = _usual_levels(ops, mean, leak, gain)
     speckle = usual[:, 0, None, None] * gain[0]
-    leak, odd_trust = LM * leak + 1e-3 * speckle, 1 / (seam.variance + OS * speckle + TINY)
-    odd_trust[:, :, 0] = 0
-    table = (share * gain).reshape(len(shapes), -1)
+    leak = LEAK_MARGIN * leak + LEAST_LEAK * speckle
+    seam_trust = 1 / (seam.variance + SEAM_ERROR * speckle + TINY)
+    seam_trust[:, :, 0] = 0  # the finest band needs the axis to better than it is known
+    seam_weight = share * seam_trust
+    from_seam = seam_weight * seam.odd
+    best_trust = 1 / leak
+    best_trust[:, :, -1] = 0  # the low-pass rest is the sample
+    best_trust += seam_trust
 
-    def draw(u):
-        return ops.smooth_each(u, shapes)
-
-    def precision(trust):
-        return draw((table @ trust.reshape(n_tiles, z_bands * x_bands, -1)).reshape(u.shape))
-
-    odd_weight = share * odd_trust
-    for step in range(ROUNDS):
-        parts = draw(u)
-        blobs, residual = (
-            parts[:, 2:].sum(axis=1),
-            mean - bands.split(ops, parts.sum(axis=1), x_bands),
-        )
-        power = bands.power(ops, residual, REACH)
-        sample = centred(ops, power, leak, mirror)
-        if COV < 9:
-            cov = xp.maximum(bands.local_mean(ops, residual * mirror(residual), REACH) - leak, 0)
-            sample[:, :, COV:] = xp.where(mirror.paired, xp.minimum(sample, cov), sample)[
-                :, :, COV:
-            ]
-        if step == 0:
-            shaped = KZ * xp.maximum(power - known - leak, 0)[:, :-1].sum(axis=1, keepdims=True)
-        sample[:, -1:, TALL:] = xp.where(
-            mirror.paired, sample, xp.maximum(power - leak - shaped, sample)
-        )[:, -1:, TALL:]
-        trust = 1 / (leak + CM * sample)
+    maps = xp.zeros((n_tiles, len(shapes), n_z, n_x), np.float32)
+    for round_ in range(ROUNDS):
+        parts = draw(maps)
+        blobs = parts[:, N_NARROW:].sum(axis=1)
+        unexplained = bands.power(ops, mean - bands.split(ops, parts.sum(axis=1), x_bands))
+        if round_ == 0:
+            short = xp.maximum(unexplained - expected - leak, 0)[:, :-1].sum(axis=1)
+        sample = mirror.centred(unexplained, leak)
+        # With no mirror image to ask, what is the same in every row is taken for the sample.
+        tall = xp.maximum((unexplained - leak)[:, -1] - TALL_MARGIN * short, sample[:, -1])
+        sample[:, -1, 1:] = xp.where(mirror.paired[:, 0], sample[:, -1], tall)[:, 1:]
+        trust = 1 / (leak + CENTRED_MARGIN * sample)
         trust[:, :, -1] = 0
-        alone = precision(trust + odd_trust)
-        both = odd_trust + (trust > 0) / leak
-        both /= 1 + both * (speckle + BP * bands.power(ops, bands.split(ops, blobs, x_bands), 1))
-        amid = precision(both)
-        if step == 0:
-            narrow, wide = energy / alone, W0 * energy[2:] / amid[:, 2:]
+
+        alone = precision(trust + seam_trust)
+        crowd = speckle + BLOB_CROWDING * bands.power(ops, bands.split(ops, blobs, x_bands), 1)
+        amid = precision(best_trust / (1 + best_trust * crowd))[:, N_NARROW:]
+        if round_ == 0:
+            narrow = energy[:N_NARROW] / alone[:, :N_NARROW]
+            wide = FIRST_BLOB_VARIANCE * energy[N_NARROW:] / amid
         else:
-            narrow, wide = parts**2 / energy / NU, ease * abs(blobs[:, None]) / xp.sqrt(amid[:, 2:])
-        prior = usual + xp.concatenate([narrow[:, :2], wide], axis=1) + TINY
+            narrow = parts[:, :N_NARROW] ** 2 / (SPARSITY * energy[:N_NARROW])
+            wide = ease[:, None, None] * abs(blobs[:, None]) / xp.sqrt(amid)
+        prior = usual + xp.concatenate([narrow, wide], axis=1) + TINY
+
         weight = share * trust
-        target = draw(ops.merge(weight * mean + odd_weight * seam.odd)[:, None])
+        target = draw(ops.merge(weight * mean + from_seam)[:, None])
 
-        def normal(u, weight=weight):
-            total = draw(u).sum(axis=1, keepdims=True)
-            return draw(ops.weigh_bands(total, weight, odd_weight, mirror.twice_axis))
+        def normal(maps: Array, weight: Array = weight) -> Array:
+            total = draw(maps).sum(axis=1, keepdims=True)
+            return draw(ops.weigh_bands(total, weight, seam_weight, mirror.twice_axis))
 
-        u = solve(normal, target, prior, alone / energy, u, STEPS)
-    return draw(u).sum(axis=1)
+        maps = solve(ops, normal, target, prior, alone / energy, maps, STEPS)
+    return draw(maps).sum(axis=1)
+
+
+def _mean_and_leak(
+    ops: Operations, binned: Array, z_bands: int, x_bands: int
+) -> tuple[Array, Array]:
+    """Each band's mean over the angles, and the variance that sample and noise add to it."""
+    n_tiles, n_bins, n_z, n_x = binned.shape
+    mean, leak = ops.xp.zeros((2, n_tiles, z_bands, x_bands, n_z, n_x), np.float32)
+    for i, j, harmonics in bands.measure(ops, binned, x_bands, min(LEAK_HARMONICS, n_bins // 2)):
+        mean[:, i, j] = harmonics[:, 0]
+        leak[:, i, j] = (harmonics[:, 1:] ** 2).mean(axis=1)
+    return mean, bands.local_mean(ops, leak) + TINY
+
+
+def _usual_levels(ops: Operations, mean: Array, leak: Array, gain: Array) -> tuple[Array, Array]:
+    """The variance that every coefficient of a shape has, and the bands' power with those."""
+    n_tiles, _, _, n_z, n_x = mean.shape
+    usual, expected = ops.xp.zeros((n_tiles, len(gain), 1, n_x), np.float32), leak.copy()
+    for shape, ((i, j), margin, octaves) in enumerate(LEVELS if n_z > 2 else LEVELS[:N_NARROW]):
+        excess = bands.level(ops, mean[:, i, j], margin * expected[:, i, j], octaves)
+        usual[:, shape] = excess / gain[shape, i, j]
+        expected += usual[:, shape, None, None] * gain[shape]
+    return usual, expected

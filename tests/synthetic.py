@@ -2,6 +2,8 @@
 
 import numpy as np
 
+NOISE = 0.01
+
 
 def smooth_sinograms(shape, seed=0):
     """Attenuation of a few off-centre blobs on a faint background, without noise or stripes."""
@@ -17,7 +19,7 @@ def smooth_sinograms(shape, seed=0):
 
 
 def noisy_sinograms(shape, seed=0):
-    noise = np.random.default_rng([seed, 1]).normal(0, 0.01, shape)
+    noise = np.random.default_rng([seed, 1]).normal(0, NOISE, shape)
     return (smooth_sinograms(shape, seed) + noise).astype(np.float32)
 
 

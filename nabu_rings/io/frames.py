@@ -77,7 +77,10 @@ class Frames:
 
     @classmethod
     def whole(cls, images: Images, layout: str = "projections") -> "Frames":
-        return cls(images, layout, np.arange(images.shape[layout == "sinograms"]))
+        n_frames = images.shape[layout == "sinograms"]
+        if n_frames > MAX_ANGLES:  # before they are numbered, which takes memory
+            check_size((n_frames, 1, 1), images.files[0] if images.files else "the array")
+        return cls(images, layout, np.arange(n_frames))
 
     @classmethod
     def constant(cls, value: float, frame_shape: tuple[int, int]) -> "Frames":

@@ -24,18 +24,20 @@ def create(path: Path, record_path: Path, output: Output, description: dict[str,
     scan = output.scan
     tags: dict[str, Any] = {"dtype": np.float32, "photometric": "minisblack", "metadata": None}
     tags["software"] = f"nabu_rings {description['version']}"
-    tags["description"] = json.dumps({"nabu_rings": description})
+    tags["shape"] = output.shape[1 if output.is_folder else scan.is_2d :]
+    # tifffile takes a description in JSON for its own, and needs the shape in it.
+    tags["description"] = json.dumps({"shape": tags["shape"], "nabu_rings": description})
     if scan.pixel_size and 1e-11 < scan.pixel_size < 1:  # what a TIFF's fraction can hold
         tags |= {"resolution": (0.01 / scan.pixel_size,) * 2, "resolutionunit": "CENTIMETER"}
     if output.is_folder:
         path.mkdir()
         for image in _numbered(path, output):
-            tifffile.imwrite(image, shape=output.shape[1:], **tags)
+            tifffile.imwrite(image, **tags)
         if scan.angles is not None:
             np.savetxt(path / "angles.txt", scan.angles, "%.17g", header="degrees")
     else:
         is_big = 4 * math.prod(output.shape) > CLASSIC_TIFF_BYTES
-        tifffile.imwrite(path, shape=output.shape[scan.is_2d :], bigtiff=is_big, **tags)
+        tifffile.imwrite(path, bigtiff=is_big, **tags)
     with h5py.File(record_path, "w") as file:
         record.write(file, scan, description)
 

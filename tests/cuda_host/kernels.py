@@ -30,7 +30,7 @@ def compile_with_nvrtc(source, options=("-std=c++17",)):
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
     flags = [flag.encode() for flag in (*options, "--gpu-architecture=sm_80", "-default-device")]
     (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
-    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
     nvrtc.nvrtcGetProgramLog(program, log)
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
     return nvrtc.nvrtcGetCUBINSize(program)[1]

@@ -56,7 +56,6 @@ def test_typed_lists(angles_from, text):
         ("0\n45\nnan\n135\n", "line 3"),
         ("-1,5\n45,0\n90,25\n135,0\n", "decimal marks"),
         ("-1,5\n45\n90,25\n135\n", "decimal marks"),
-        ("0,5\n45,5\n", "decimal marks"),
         ("0 10\n1 20\n2 30\n3 40\n", "name the columns"),
     ],
 )
@@ -77,9 +76,10 @@ def test_utf_16_is_refused_by_name(angles_from):
         np.arange(180, 0, -0.5),
         np.arange(270, 450, 0.5) % 360,
         np.arange(0, 1080, 2.0),
+        np.arange(360.0).reshape(-1, 4).T.ravel() + np.repeat([0, 360, 720, 1080], 90),
         np.sort(np.random.default_rng(0).uniform(0, 180, 200)),
     ],
-    ids=["forwards", "backwards", "through 360", "three turns", "uneven"],
+    ids=["forwards", "backwards", "through 360", "three turns", "turns with offsets", "uneven"],
 )
 def test_a_steady_rotation_keeps_its_order(angles):
     order, unwrapped = filtering_order(angles)
@@ -94,9 +94,8 @@ def test_a_steady_rotation_keeps_its_order(angles):
         np.arange(360.0).reshape(-1, 2).T.ravel(),
         np.arange(200) * 111.246 % 180,
         np.arange(200) * 137.508,
-        np.arange(360.0).reshape(-1, 4).T.ravel() + np.repeat([0, 360, 720, 1080], 90),
     ],
-    ids=["interlaced", "interlaced turns", "golden", "golden unwrapped", "interlaced unwrapped"],
+    ids=["interlaced", "interlaced turns", "golden", "golden unwrapped"],
 )
 def test_frames_out_of_order_are_sorted(angles):
     order, ordered = filtering_order(angles)

@@ -169,7 +169,7 @@ def count_benches():
 
 
 def test_the_command_takes_a_scheduler_file(scan, client, tmp_path):
-    client.write_scheduler_file(tmp_path / "scheduler.json")
+    (tmp_path / "scheduler.json").write_text(json.dumps({"address": client.scheduler.address}))
     flags = ["--method", "munch", "--backend", "cpu", "--scheduler", tmp_path / "scheduler.json"]
     flags += ["--report", tmp_path / "report.html"]
     result = CliRunner().invoke(

@@ -85,7 +85,11 @@ def test_rows_that_never_reached_the_disk_are_done_again(scan_file, raw, tmp_pat
 def test_resuming_is_refused_after_a_change(scan_file, tmp_path):
     output = tmp_path / "out.h5"
     interrupt(scan_file, output, max_memory=1)
-    for change, what in [({"sigma": 2}, "options"), ({"method": "vo"}, "method"), ({"rows": ":3"}, "rows")]:  # fmt: skip
+    for change, what in [
+        ({"sigma": 2}, "options"),
+        ({"method": "vo"}, "method"),
+        ({"rows": ":3"}, "rows"),
+    ]:
         with pytest.raises(InputError, match=f"the {what} changed"):
             scans.correct(scan_file, output, resume=True, **change)
     os.utime(scan_file, (0, 0))

@@ -34,19 +34,20 @@ extern "C" __global__ void bin_frames(Stack rows, int n_angles, int n_x,
     output_line(out, n_x)[x] = total / (stop - first);
 }
 
-// Each output covers `run` frames. The caller adds them up.
-extern "C" __global__ void sum_roughness(Stack rows, int n_angles, int n_x,
-                                         const int* __restrict__ order, int run, float* out) {
-    int x = global_x(), z = blockIdx.z, first = 1 + blockIdx.y * run;
+extern "C" __global__ void bin_roughness(Stack rows, int n_angles, int n_x,
+                                         const int* __restrict__ order,
+                                         const int* __restrict__ edges, float* out) {
+    int x = global_x(), z = blockIdx.z, first = edges[blockIdx.y], stop = edges[blockIdx.y + 1];
     if (x >= n_x) return;
-    float before = rows.row(z, order[first - 1])[x], value = rows.row(z, order[first])[x], total = 0;
+    auto at = [&](int i) { return rows.row(z, order[i < 0 ? 2 : i < n_angles ? i : i - 3])[x]; };
+    float before = at(first - 1), value = at(first), total = 0;
 #pragma unroll 8
-    for (int i = first; i < min(first + run, n_angles - 1); i++) {
-        float after = rows.row(z, order[i + 1])[x];
+    for (int i = first; i < stop; i++) {
+        float after = at(i + 1);
         total += sqrtf(fabsf((before - value) + (after - value)));
         before = value, value = after;
     }
-    output_line(out, n_x)[x] = total;
+    output_line(out, n_x)[x] = total / (stop - first);
 }
 
 // The grid is (pixels, angles).

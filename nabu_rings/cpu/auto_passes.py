@@ -66,17 +66,21 @@ def bin_frames(
                 total[x] *= weight
 
 
-@compiled(reads(float32, 3), dense(int32, 1), dense(float32, 2))
-def sum_roughness(rows: np.ndarray, order: np.ndarray, out: np.ndarray) -> None:
-    """Sum the roots of the size of the second differences along the frames `order`."""
+@compiled(reads(float32, 3), dense(int32, 1), dense(int32, 1), dense(float32, 3))
+def bin_roughness(rows: np.ndarray, order: np.ndarray, edges: np.ndarray, out: np.ndarray) -> None:
+    """Means, by bin, of the root of the size of the second difference along the frames."""
+    last = len(order) - 1
     for z in range(len(rows)):
-        total = out[z]
-        total[:] = 0
-        for i in range(1, len(order) - 1):
-            before, line = _contiguous(rows[z, order[i - 1]]), _contiguous(rows[z, order[i]])
-            after = _contiguous(rows[z, order[i + 1]])
-            for x in range(len(total)):
-                total[x] += math.sqrt(abs((before[x] - line[x]) + (after[x] - line[x])))
+        for k in range(len(edges) - 1):
+            total, weight = out[z, k], np.float32(1 / (edges[k + 1] - edges[k]))
+            total[:] = 0
+            for i in range(edges[k], edges[k + 1]):
+                before = _contiguous(rows[z, order[i - 1 if i > 0 else 2]])
+                after = _contiguous(rows[z, order[i + 1 if i < last else last - 2]])
+                line = _contiguous(rows[z, order[i]])
+                for x in range(len(total)):
+                    bend = (before[x] - line[x]) + (after[x] - line[x])
+                    total[x] += weight * math.sqrt(abs(bend))
 
 
 @compiled(reads(float32, 3), dense(int32, 2), dense(int32, 2), dense(float32, 2), dense(float32, 2))

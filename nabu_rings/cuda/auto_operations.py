@@ -45,11 +45,10 @@ class CudaOperations(Operations):
         _pass("bin_frames", _by_column(out), stack(rows), *rows.shape[1:], order, edges, slack, out)
         return out
 
-    def sum_roughness(self, rows: Array, order: Array) -> Array:
-        n_z, n_angles, n_x = rows.shape
-        runs = empty(n_z, blocks(n_angles - 2, RUN), n_x)
-        _pass("sum_roughness", _by_column(runs), stack(rows), n_angles, n_x, order, RUN, runs)
-        return runs.sum(axis=1)
+    def bin_roughness(self, rows: Array, order: Array, edges: Array) -> Array:
+        out = empty(len(rows), len(edges) - 1, rows.shape[2])
+        _pass("bin_roughness", _by_column(out), stack(rows), *rows.shape[1:], order, edges, out)
+        return out
 
     def predict_pixels(self, rows: Array, z: Array, x: Array, weights: Array) -> Array:
         (n_pixels, n_neighbours), n_angles = weights.shape, rows.shape[1]

@@ -16,6 +16,7 @@ from .frames import Pairing
 from .operations import Operations
 
 LEAST_MATCH = 0.7  # correlation of the edges in two views, for them to count as mirror images
+MATCH_BLUR = (3, 3)  # octaves along (x, z): enough for the edges to show at a few photons a pixel
 OVERLAP_COST = 0.05  # of the views' energy: a match over a few columns is no evidence
 SHIFT_ERROR = 0.05  # pixels by which the two sides of a seam may stay misaligned
 NO_AXIS = -1
@@ -88,7 +89,7 @@ def _match(ops: Operations, summary: Array, views: list[tuple[int, int]]) -> Arr
     left, middle, right = chosen[..., :-2], chosen[..., 1:-1], chosen[..., 2:]
     low, high = xp.minimum(left, right), xp.maximum(left, right)
     chosen[..., 1:-1] = xp.maximum(low, xp.minimum(high, middle))  # a median, against zingers
-    edges = gradient(xp, smooth(ops, chosen, 2, 2))
+    edges = gradient(xp, smooth(ops, chosen, *MATCH_BLUR))
     size = next_fast_len(2 * n_x - 1, real=True)
     spectra = xp.fft.rfft(edges[:, :, ::2], size)  # neighbouring rows are alike after the blur
     product = (spectra[:, : len(views)] * spectra[:, len(views) :]).sum(axis=(1, 2))

@@ -69,10 +69,12 @@ class Operations:
         )
         return out
 
-    def sum_roughness(self, rows: Array, order: Array) -> Array:
-        """For each pixel, the sum of sqrt(abs(second difference)) along the frames `order`."""
-        out = np.empty((len(rows), rows.shape[2]), np.float32)
-        threads.split(lambda a, b: auto_passes.sum_roughness(rows[a:b], order, out[a:b]), len(rows))
+    def bin_roughness(self, rows: Array, order: Array, edges: Array) -> Array:
+        """Means of sqrt(abs(second difference along the frames)), by bin as in `bin_frames`."""
+        out = np.empty((len(rows), len(edges) - 1, rows.shape[2]), np.float32)
+        threads.split(
+            lambda a, b: auto_passes.bin_roughness(rows[a:b], order, edges, out[a:b]), len(rows)
+        )
         return out
 
     def predict_pixels(self, rows: Array, z: Array, x: Array, weights: Array) -> Array:

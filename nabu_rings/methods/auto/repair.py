@@ -12,7 +12,7 @@ from .operations import Operations
 NOISE_WINDOW = 15  # columns whose median noise a pixel is compared with
 NOISE_SPREADS = 7.5  # times the row's median deviation: five standard deviations
 LEAST_NOISE_RATIO = 0.4  # as a logarithm. Noise within a factor 1.5 of its neighbours' is sound
-SWING_QUANTILE = 0.85  # of the bins: an erratic pixel is off for a good part of the scan
+ERRATIC_QUANTILE = 0.85  # of the bins: an erratic pixel is off for a good part of the scan
 SWING_OVER_NEIGHBOURS = 4  # an edge of the sample swings its neighbours too
 SWING_OVER_NOISE = 1.5
 LEAST_SWING = 1e-4  # in attenuation, for data without noise
@@ -50,12 +50,12 @@ def find_bad_pixels(ops: Operations, binned: Array, noise: Array) -> Array:
     transmission = xp.log(xp.exp(least[:, None] - binned).mean(axis=1)) - least
     unusual = xp.log(noise + TINY) + transmission / 2
     reach = NOISE_WINDOW // 2
-    unusual = abs(unusual - _ranked(xp, _beside(xp, unusual, range(-reach, reach + 1)), 0.5))
-    usual = NOISE_SPREADS * _ranked(xp, unusual, 0.5)[:, None]
+    unusual = abs(unusual - ranked(xp, _beside(xp, unusual, range(-reach, reach + 1)), 0.5))
+    usual = NOISE_SPREADS * ranked(xp, unusual, 0.5)[:, None]
     excess = unusual / xp.maximum(usual, LEAST_NOISE_RATIO)
 
     fine = xp.ascontiguousarray((binned - smooth(ops, binned, 1, 0)).swapaxes(1, 2))
-    swing = _ranked(xp, abs(fine - _ranked(xp, fine, 0.5)[..., None]), SWING_QUANTILE)
+    swing = ranked(xp, abs(fine - ranked(xp, fine, 0.5)[..., None]), ERRATIC_QUANTILE)
     around = _beside(xp, swing, (-3, -2, 2, 3)).max(axis=-1)
     limit = xp.maximum(SWING_OVER_NEIGHBOURS * around, SWING_OVER_NOISE * noise + LEAST_SWING)
     is_peak = swing >= _beside(xp, swing, (-1, 1)).max(axis=-1)
@@ -105,6 +105,6 @@ def _beside(xp: Any, values: Array, offsets: Any) -> Array:
     return xp.take(values, xp.asarray(columns), axis=-1)
 
 
-def _ranked(xp: Any, values: Array, quantile: float) -> Array:
+def ranked(xp: Any, values: Array, quantile: float) -> Array:
     """The value nearest a quantile, along the last axis. Sorting is far quicker than `quantile`."""
     return xp.sort(values, axis=-1)[..., round(quantile * (values.shape[-1] - 1))]

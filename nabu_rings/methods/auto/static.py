@@ -11,7 +11,7 @@ import numpy as np
 
 from ..backend import Array
 from . import bands
-from .axis import Mirror, Seam
+from .axis import NO_AXIS, Mirror, Seam
 from .bands import TINY
 from .operations import WHOLE_COLUMN, Operations, Shape
 from .solver import solve
@@ -30,6 +30,10 @@ SPARSITY = 3  # a narrow coefficient keeps its own variance only well above the 
 FIRST_BLOB_VARIANCE = 10  # in units of the error of a blob's measurement: wide open at first
 SMALLEST_BLOB_EASE = 1 / 16  # doubles with each size: few large blobs explain more than many small
 BLOB_CROWDING = 2  # among other blobs, a blob is measured less well by this times their power
+
+# With no axis, nothing but the mean measures the stripes, so hold back: these shares of the blobs'
+# variance and of TALL_MARGIN remain.
+BLIND_BLOBS, BLIND_TALL = 0.65, 1 / 3
 
 # For the pixel, column and smallest blob: the band (z, x) that shows its usual level, the margin
 # over what is known to be in that band, and the octaves of columns to average over.
@@ -54,6 +58,9 @@ def static_stripes(ops: Operations, binned: Array, seam: Seam, mirror: Mirror) -
     energy, gain = map(xp.asarray, bands.responses(shapes, n_z, x_bands))
     share = xp.asarray(bands.shares(z_bands, x_bands))
     ease = xp.asarray(SMALLEST_BLOB_EASE * 2 ** np.arange(len(shapes) - N_NARROW, dtype="f"))
+    is_blind = (mirror.twice_axis == NO_AXIS)[:, None, None, None]
+    blob_share = xp.where(is_blind, BLIND_BLOBS, 1).astype(np.float32)
+    tall_margin = xp.where(is_blind, BLIND_TALL * TALL_MARGIN, TALL_MARGIN).astype(np.float32)
     draw = partial(ops.smooth_each, shapes=shapes)
 
     def precision(trust: Array) -> Array:
@@ -82,7 +89,7 @@ def static_stripes(ops: Operations, binned: Array, seam: Seam, mirror: Mirror) -
             short = xp.maximum(unexplained - expected - leak, 0)[:, :-1].sum(axis=1)
         sample = mirror.centred(unexplained, leak)
         # With no mirror image to ask, what is the same in every row is taken for the sample.
-        tall = xp.maximum((unexplained - leak)[:, -1] - TALL_MARGIN * short, sample[:, -1])
+        tall = xp.maximum((unexplained - leak)[:, -1] - tall_margin * short, sample[:, -1])
         sample[:, -1, 1:] = xp.where(mirror.paired[:, 0], sample[:, -1], tall)[:, 1:]
         trust = 1 / (leak + CENTRED_MARGIN * sample)
         trust[:, :, -1] = 0
@@ -96,7 +103,7 @@ def static_stripes(ops: Operations, binned: Array, seam: Seam, mirror: Mirror) -
         else:
             narrow = parts[:, :N_NARROW] ** 2 / (SPARSITY * energy[:N_NARROW])
             wide = ease[:, None, None] * abs(blobs[:, None]) / xp.sqrt(amid)
-        prior = usual + xp.concatenate([narrow, wide], axis=1) + TINY
+        prior = usual + xp.concatenate([narrow, blob_share * wide], axis=1) + TINY
 
         weight = share * trust
         target = draw(ops.merge(weight * mean + from_seam)[:, None])

@@ -7,7 +7,7 @@ import numpy as np
 from ..backend import Array
 from .frames import N_HARMONICS, Frames
 from .operations import Operations, SparseRows
-from .repair import find_bad_pixels
+from .repair import ERRATIC_QUANTILE, find_bad_pixels, ranked
 
 # Zingers must not pass for stripes. A value counts as at most this many times its pixel's noise
 # beyond its two neighbours: those along the angles in a bin, and those along x in the other sums.
@@ -53,7 +53,10 @@ class Survey:
 
 def measure_noise(ops: Operations, frames: Frames, rows: Array) -> Array:
     """Each pixel's noise, (z, x). It is not finite if any of the pixel's values is not."""
-    return (ops.sum_roughness(rows, ops.xp.asarray(frames.order)) / (rows.shape[1] - 2)) ** 2
+    xp = ops.xp
+    by_bin = ops.bin_roughness(rows, xp.asarray(frames.order), xp.asarray(frames.edges))
+    ceiling = ranked(xp, by_bin.swapaxes(1, 2), ERRATIC_QUANTILE)  # a few zingers are not noise
+    return xp.minimum(by_bin, ceiling[:, None]).mean(axis=1) ** 2 + 0 * by_bin.sum(axis=1)
 
 
 def survey(ops: Operations, frames: Frames, rows: Array, noise: Array) -> Survey:

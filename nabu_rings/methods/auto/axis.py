@@ -16,7 +16,8 @@ from .frames import Pairing
 from .operations import Operations
 
 LEAST_MATCH = 0.7  # correlation of the edges in two views, for them to count as mirror images
-MATCH_BLUR = (3, 3)  # octaves along (x, z): enough for the edges to show at a few photons a pixel
+MATCH_OCTAVES = 3  # of blur, for edges to show at a few photons a pixel; more on wide detectors
+CHANGE_HANDICAP = 0.1  # a line mirrors itself by chance more easily than it mirrors another
 OVERLAP_COST = 0.05  # of the views' energy: a match over a few columns is no evidence
 SHIFT_ERROR = 0.05  # pixels by which the two sides of a seam may stay misaligned
 NO_AXIS = -1
@@ -89,14 +90,24 @@ def _match(ops: Operations, summary: Array, views: list[tuple[int, int]]) -> Arr
     left, middle, right = chosen[..., :-2], chosen[..., 1:-1], chosen[..., 2:]
     low, high = xp.minimum(left, right), xp.maximum(left, right)
     chosen[..., 1:-1] = xp.maximum(low, xp.minimum(high, middle))  # a median, against zingers
-    edges = gradient(xp, smooth(ops, chosen, *MATCH_BLUR))
+    x_octaves = MATCH_OCTAVES + int(max(np.log2(n_x / 1024), 0))
+    # Neighbouring rows are alike after the blur, so every other one will do.
+    edges = gradient(xp, smooth(ops, chosen, x_octaves, MATCH_OCTAVES))[:, :, ::2]
+    front, back = edges[:, : len(views)], edges[:, len(views) :]
+    # Stripes can drown a faint sample. The views' difference has none, and mirrors itself too.
+    change = front - back
+    return xp.maximum(_mirrored(xp, front, -back), _mirrored(xp, change, change) - CHANGE_HANDICAP)
+
+
+def _mirrored(xp: Any, a: Array, b: Array) -> Array:
+    """The correlation of `a` (tile, i, z, x) with `b` flipped about each place for the axis."""
+    n_x = a.shape[-1]
     size = next_fast_len(2 * n_x - 1, real=True)
-    spectra = xp.fft.rfft(edges[:, :, ::2], size)  # neighbouring rows are alike after the blur
-    product = (spectra[:, : len(views)] * spectra[:, len(views) :]).sum(axis=(1, 2))
+    product = (xp.fft.rfft(a, size) * xp.fft.rfft(b, size)).sum(axis=(1, 2))
     cross = xp.fft.irfft(product, size)[:, : 2 * n_x - 1]
-    energy = (edges[:, :, ::2] ** 2).sum(axis=(1, 2)).astype(np.float64).cumsum(axis=1)
+    energy = (a * a + b * b).sum(axis=(1, 2)).astype(np.float64).cumsum(axis=1)
     overlap = xp.concatenate([energy, energy[:, -1:] - energy[:, :-1]], axis=1)
-    return -2 * cross / (overlap + OVERLAP_COST * energy[:, -1:] + TINY)
+    return 2 * cross / (overlap + OVERLAP_COST * energy[:, -1:] + TINY)
 
 
 def measure_seam(

@@ -1,13 +1,17 @@
 """File to file with `vo`, on a local Dask cluster of one worker and of two, one thread each.
 
 python -m benchmarks.workers [--rows 128]
+
+A worker reads and writes beside its one computing thread, so a lone one borrows a second core
+unless it is pinned. Both ways are timed. Linux only.
 """
 
+import os
 import tempfile
 from pathlib import Path
 
 import click
-from distributed import LocalCluster
+from distributed import Client, LocalCluster
 
 from nabu_rings import correct_file
 
@@ -17,9 +21,19 @@ from .printing import print_table
 REPEATS = 3
 
 
-def best_run(scan, n_workers):
+def pin(core):
+    for thread in os.listdir("/proc/self/task"):
+        os.sched_setaffinity(int(thread), {core})
+
+
+def best_run(scan, n_workers, is_pinned):
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=n_workers, threads_per_worker=1, **loopback) as cluster:
+        if is_pinned:
+            with Client(cluster) as client:
+                cores = sorted(os.sched_getaffinity(0))
+                for core, worker in zip(cores, client.nthreads(), strict=False):
+                    client.run(pin, core, workers=[worker])
         runs = []
         for _ in range(1 + REPEATS):
             output = scan.with_name("output.h5")
@@ -33,11 +47,12 @@ def best_run(scan, n_workers):
 def main(rows):
     with tempfile.TemporaryDirectory() as folder:
         scan = make_scan(Path(folder), rows, compressed=False)
-        runs = {count: best_run(scan, count) for count in (1, 2)}
-    table = [
-        {"workers": count, "s": run.seconds, "speed-up": runs[1].seconds / run.seconds}
-        for count, run in runs.items()
-    ]
+        table = []
+        for cores, is_pinned in [("one each", True), ("any", False)]:
+            one, two = (best_run(scan, count, is_pinned).seconds for count in (1, 2))
+            table.append(
+                {"cores": cores, "1 worker s": one, "2 workers s": two, "ratio": one / two}
+            )
     print_table(f"vo on {rows} rows, file to file", table)
 
 

@@ -4,10 +4,14 @@ import numpy as np
 from numba import boolean, float32, float64, int32
 
 from .jit import compiled, helper, reads, writes
-from .simd import absolute, load, splat, store, to_float64
+from .simd import absolute, load, prefetch, splat, store, to_float64
 
 LANES = 16
-ROWS_AT_ONCE = 8  # summed in float32 before they join the float64 total
+WIDE = 64  # lanes, where lines are written: those of a stack of projections evict each other
+AHEAD = 64  # columns that are fetched before they are needed
+# Lines walked side by side: one core draws more from memory on several streams than on one.
+# They are summed in float32 before they join the float64 total.
+ROWS_AT_ONCE = 8
 
 # Vo's test for dead and fluctuating pixels compares each value with the mean of this many angles.
 SMOOTHING = 10
@@ -26,6 +30,7 @@ def column_sums(sino: np.ndarray, totals: np.ndarray) -> None:
         for x in range(0, n_x, LANES):
             total = splat(np.float32(0), LANES)
             for angle in range(start, min(start + ROWS_AT_ONCE, n_angles)):
+                prefetch(sino, (angle, x + AHEAD))
                 total += load(sino, (angle, x), LANES, n_x - x)
             _add_to(totals, x, total, n_x - x)
 
@@ -36,11 +41,12 @@ def remove_profile(
 ) -> None:
     """Subtract `profile` from every line, or divide every line by it."""
     n_angles, n_x = source.shape
-    for angle in range(n_angles - 1, -1, -1):  # the last lines summed are the likeliest in cache
-        for x in range(0, n_x, LANES):
-            values = load(source, (angle, x), LANES, n_x - x)
-            stripes = load(profile, (x,), LANES, n_x - x)
-            store(target, (angle, x), values / stripes if divide else values - stripes, n_x - x)
+    for stop in range(n_angles, 0, -ROWS_AT_ONCE):  # the last lines summed may still be in cache
+        for x in range(0, n_x, WIDE):
+            stripes = load(profile, (x,), WIDE, n_x - x)
+            for angle in range(max(stop - ROWS_AT_ONCE, 0), stop):
+                values = load(source, (angle, x), WIDE, n_x - x)
+                store(target, (angle, x), values / stripes if divide else values - stripes, n_x - x)
 
 
 @compiled(reads(float32, 2), reads(int32, 1), writes(float64, 1))

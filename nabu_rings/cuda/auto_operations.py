@@ -61,6 +61,10 @@ class CudaOperations(Operations):
         grid = (blocks(n_x, THREADS), blocks(n_angles, RUN), n_z)
         _pass("subtract_stripes", grid, stack(rows), n_angles, n_x, basis, stripes, RUN)
 
+    def mix(self, matrix: Array, maps: Array) -> Array:
+        sums = matrix @ maps.reshape(len(maps), matrix.shape[1], -1)
+        return sums.reshape(len(maps), len(matrix), *maps.shape[-2:])
+
     def smooth_each(self, maps: Array, shapes: Sequence[Shape]) -> Array:
         n, n_given, n_z, n_x = maps.shape
         out = empty(n, len(shapes), n_z, n_x)

@@ -124,7 +124,7 @@ def measure_seam(
     maps = xp.stack([slope, motion, jump], axis=1)
     detail = (smooth(ops, maps, 2, 1) - smooth(ops, maps, 4, 1)) * mirror.paired[:, 0]
     detail = detail.reshape(len(maps), 3, -1).astype(np.float64)
-    products = (detail @ detail.swapaxes(1, 2))[..., None, None]
+    products = xp.einsum("tip,tkp->tik", detail, detail)[..., None, None]
     (ss, sm, sj), (_, mm, mj) = ([products[:, i, k] for k in range(3)] for i in range(2))
     ss, mm = (1.001 * square + TINY for square in (ss, mm))  # solvable even if nothing moves
     shift = ((sj * mm - mj * sm) / (ss * mm - sm * sm)).astype(np.float32)

@@ -45,7 +45,7 @@ def drifting_stripes(ops: Operations, binned: Array, mirror: Mirror) -> Array:
     variance[:, -1] += wobble.max(axis=1)
     # A pixel's harmonics rise or vanish together, and fall off like those of a jump.
     decay = xp.asarray(1 / np.arange(1, count + 1, dtype=np.float32))
-    slow = (decay / decay.sum()) @ (data * data).reshape(n_tiles, count, -1)
+    slow = xp.einsum("k,tkp->tp", decay / decay.sum(), (data * data).reshape(n_tiles, count, -1))
     slow = bands.local_mean(ops, slow.reshape(leak.shape))
     wide = slow - leak - WIDE_MARGIN * slow[:, :, :1] * (gain / gain[:, :1])
     wide = xp.maximum(wide[:, :, 1:-1], 0).max(axis=2, keepdims=True)

@@ -2,6 +2,7 @@
 
 The steps use only these calls and array arithmetic through `xp`. All arrays are float32. Small maps
 end in the axes (z, x), and bands in (z octave, x octave, z, x); their first axis is the tile.
+Large products use `mix` or einsum, not ``@``: BLAS would start threads of its own beside ours.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,6 +12,7 @@ import numpy as np
 
 from ... import threads
 from ...cpu import auto_bands, auto_passes, auto_solver
+from ...cpu.rows import dense, sum_rows
 from ..backend import Array
 
 T = TypeVar("T")
@@ -90,6 +92,14 @@ class Operations:
         )
 
     # Band operations
+
+    def mix(self, matrix: Array, maps: Array) -> Array:
+        """Weighted sums of the maps of (tile, i, z, x): one for each row of `matrix`."""
+        segments = dense(matrix)
+        flat = np.ascontiguousarray(maps).reshape(len(maps), matrix.shape[1], -1)
+        out = np.empty((len(maps), segments.n_sums, flat.shape[2]), np.float32)
+        sum_rows(flat, *segments, out)
+        return out[:, : len(matrix)].reshape(len(maps), len(matrix), *maps.shape[-2:])
 
     def smooth_each(self, maps: Array, shapes: Sequence[Shape]) -> Array:
         """Map i of (n, i, z, x), or its only map, blurred to ``shapes[i]``. Self-adjoint."""

@@ -77,7 +77,7 @@ def plan_repair(ops: Operations, bad: np.ndarray, lessons: Array) -> Repair:
     sound = ~bad[lesson_z, lesson_x].any(axis=1)
     examples = lessons[xp.asarray(lesson_z[sound]), :, xp.asarray(lesson_x[sound])]
     examples = examples.swapaxes(1, 2).reshape(-1, N_NEIGHBOURS).astype(np.float64)
-    covariance, identity = examples.T @ examples, xp.eye(N_NEIGHBOURS)
+    covariance, identity = xp.einsum("pi,pk->ik", examples, examples), xp.eye(N_NEIGHBOURS)
     # Adding one to every entry stands for an unknown common level: the weights then sum to one.
     covariance = covariance / (xp.trace(covariance) + TINY) + 1 + RIDGE * identity
 

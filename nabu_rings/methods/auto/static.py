@@ -65,8 +65,7 @@ def static_stripes(ops: Operations, binned: Array, seam: Seam, mirror: Mirror) -
 
     def precision(trust: Array) -> Array:
         """How well each coefficient is measured, if the bands are measured as well as `trust`."""
-        by_shape = (share * gain).reshape(len(shapes), -1) @ trust.reshape(n_tiles, -1, n_z * n_x)
-        return draw(by_shape.reshape(n_tiles, -1, n_z, n_x))
+        return draw(ops.mix((share * gain).reshape(len(shapes), -1), trust))
 
     mean, leak = _mean_and_leak(ops, binned, z_bands, x_bands)
     usual, expected = _usual_levels(ops, mean, leak, gain)

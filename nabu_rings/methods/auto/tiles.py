@@ -84,7 +84,7 @@ def fit_tiles(
     drift = drifting_stripes(ops, binned, mirror)
     count = drift.shape[1]
     drift_basis = xp.asarray(frames.summary_basis[:, 1 : 1 + count])
-    summaries -= (drift_basis @ drift.reshape(n_tiles, count, -1)).reshape(summaries.shape)
+    summaries -= ops.mix(drift_basis, drift)
     seam = measure_seam(ops, summaries, seam_sums, mirror, count_x_bands(n_x))
 
     stripes = xp.zeros((n_tiles, n_z, 1 + N_HARMONICS, n_x), np.float32)

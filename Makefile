@@ -3,7 +3,6 @@
 PYTHON ?= python3
 GPU ?=
 
-COMMA := ,
 DEMO := .venv-demo$(GPU)
 DEV := .venv-dev$(GPU)
 
@@ -36,7 +35,7 @@ clean:
 	rm -rf .venv-demo* .venv-dev* build dist site
 
 $(DEMO)/installed: EXTRAS := $(GPU)
-$(DEV)/installed: EXTRAS := test,lint,docs$(if $(GPU),$(COMMA)$(GPU))
+$(DEV)/installed: EXTRAS := test,lint,docs,$(or $(GPU),nvrtc)
 
 %/installed: pyproject.toml setup.py
 	$(PYTHON) -m venv $*

@@ -1,6 +1,7 @@
 """Fixtures for every test: the back ends, and the real data."""
 
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -23,6 +24,7 @@ def _use_cuda(monkeypatch):
         from .cuda_host import fake_cupy
 
         monkeypatch.setattr(runtime, "import_cupy", lambda: fake_cupy)
+        monkeypatch.setitem(sys.modules, "cupyx.scipy.fft", fake_cupy.cupyx_fft)
     return runtime.import_cupy()
 
 

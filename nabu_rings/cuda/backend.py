@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from ..methods.backend import (
     is_same_view,
     refuse_overflow,
 )
+from .fft import forget_plans
 from .fill import fill_non_finite
 from .runtime import cp, require_cuda
 from .transfer import empty_pinned, round_trip
@@ -148,7 +150,8 @@ def device_of(array: Array) -> int | None:
 
 
 def _external_stream(pointer: int) -> Any:
-    return cp.cuda.ExternalStream(pointer) if pointer else cp.cuda.Stream.null
+    foreign = SimpleNamespace(__cuda_stream__=lambda: (0, pointer))  # CUDA's stream protocol
+    return cp.cuda.Stream.from_external(foreign) if pointer else cp.cuda.Stream.null
 
 
 def batch_bytes(n_z: int, bytes_a_sinogram: int) -> int:
@@ -178,6 +181,7 @@ def in_batches(
         except MemoryError:
             if batch == 1:
                 raise
+            forget_plans()
             batch //= 2
     return skipped
 

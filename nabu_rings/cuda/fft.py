@@ -39,6 +39,11 @@ def plans(library: str, n_lines: int, length: int) -> tuple[Transform, Transform
     return _plans(library, n_lines, length, owner)
 
 
+def forget_plans() -> None:
+    """Free their work areas."""
+    _plans.cache_clear()
+
+
 @lru_cache(maxsize=64)
 def _plans(
     library: str, n_lines: int, length: int, owner: tuple[int, ...]
@@ -54,9 +59,10 @@ def _plans(
             stream=cp.cuda.get_current_stream(),
         )
         return app.fft, app.ifft
-    cufft = cp.cuda.cufft
-    forward = cufft.Plan1d(length, cufft.CUFFT_R2C, n_lines)
-    inverse = cufft.Plan1d(length, cufft.CUFFT_C2R, n_lines)
+    cufft, plan = cp.cuda.cufft, import_module("cupyx.scipy.fft").get_fft_plan
+    # The arrays only tell it the type and the number of lines.
+    forward = plan(cp.empty((n_lines, 1), np.float32), (length,), (1,), "R2C")
+    inverse = plan(cp.empty((n_lines, 1), np.complex64), (length,), (1,), "C2R")
     return (
         lambda lines, spectra: forward.fft(lines, spectra, cufft.CUFFT_FORWARD),
         lambda spectra, lines: inverse.fft(spectra, lines, cufft.CUFFT_INVERSE),

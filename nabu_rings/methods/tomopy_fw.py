@@ -80,6 +80,7 @@ class TomopyFwDeringer(Deringer):
                 lines = slice(first, first + n_lines)
                 removed = self.plan.write[lines] @ stripes
                 xp.subtract(source[batch, lines], removed, out=target[batch, lines])
+                del removed  # before the next is made
         return skipped
 
     def _filter_along_x(self, few_rows: Array) -> Array:

@@ -166,8 +166,8 @@ class _Stream:
 
 
 class _Plan1d:
-    def __init__(self, length, kind, batch):
-        self.length, self.kind, self.batch = length, kind, batch
+    def __init__(self, array, shape, axes, value_type):
+        (self.length,), self.kind, self.batch = shape, value_type, len(array)
 
     def fft(self, source, target, direction):
         assert source.flags.c_contiguous and target.flags.c_contiguous and len(source) == self.batch
@@ -176,6 +176,8 @@ class _Plan1d:
         else:
             target[...] = fft.irfft(source, self.length, norm="forward")
 
+
+cupyx_fft = SimpleNamespace(get_fft_plan=_Plan1d)
 
 _pinned = weakref.WeakValueDictionary()
 
@@ -198,9 +200,7 @@ cuda = SimpleNamespace(
     get_current_stream=_Stream,
     alloc_pinned_memory=_alloc_pinned_memory,
     nvrtc=SimpleNamespace(getVersion=lambda: (0, 0)),
-    cufft=SimpleNamespace(
-        Plan1d=_Plan1d, CUFFT_R2C="R2C", CUFFT_C2R="C2R", CUFFT_FORWARD=-1, CUFFT_INVERSE=1
-    ),
+    cufft=SimpleNamespace(CUFFT_FORWARD=-1, CUFFT_INVERSE=1),
     runtime=SimpleNamespace(
         getDevice=lambda: 0,
         getDeviceCount=lambda: 1,

@@ -57,6 +57,7 @@ ADDED = {
     "blob-over-axis": Recipe({d.blob_over_axis: 1}),
     "small-sample": Recipe({d.full: 1, d.drifting: 0.5}, shape=(16, 90, 160), radius=0.5),
     "half-tube": replace(_TURN, phantom=phantoms.cell, radius=1.75, axis_at=0.88),
+    "dome": Recipe({d.full: 1}, phantoms.bead, (16, 180, 192), thickness=0.05),
 }
 RECIPES = BASIC | ADDED
 

@@ -63,6 +63,13 @@ def wired_rock(rng, radius, n_z):
     return np.r_[rock(rng, radius, n_z), [[4, 0, 0, 0, size, size, 1e5, 0]]]
 
 
+def bead(rng, radius, n_z):
+    """The top of a smooth bead, off the axis by less than its width: it looks much like a blob."""
+    size, off, turn = radius * rng.uniform(0.3, 0.6), rng.uniform(0.15, 0.4), rng.uniform(0, 7)
+    x, y = size * off * np.cos(turn), size * off * np.sin(turn)
+    return np.array([[1, x, y, size - n_z * rng.uniform(0.1, 0.3), size, size, size, 0]])
+
+
 def project(ellipsoids, angles, axis, n_z, n_x):
     """Exact parallel-beam line integrals, averaged over each pixel's width."""
     out = np.zeros((n_z, len(angles), n_x))

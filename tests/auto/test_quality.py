@@ -7,7 +7,9 @@ import pytest
 
 from benchmarks.quality import cases, contenders, defects, phantoms
 from benchmarks.quality.scoring import Scorer, slice_rms
-from nabu_rings import AutoDeringer, remove_rings
+from nabu_rings import AutoDeringer, open_scan, remove_rings
+from nabu_rings.pipeline.preparation import read_attenuation
+from nabu_rings.pipeline.recipe import choose_recipe
 
 SHAPE, SEED = (16, 180, 256), 5
 
@@ -93,3 +95,14 @@ def test_a_single_row_is_improved():
     case = cases.make_case("mixed", SEED, SHAPE)
     scorer = Scorer(case)
     assert scorer.gain(np.stack([auto(case, case.striped[z]) for z in scorer.rows])) > 3
+
+
+@pytest.mark.parametrize("n_angles", [91, 61], ids=["180 degrees", "120 degrees"])
+def test_a_real_faint_dome_near_the_axis_is_not_taken_for_a_blob(data_dir, n_angles):
+    scan = open_scan(data_dir / "savu_tiff")
+    radios = read_attenuation(scan, choose_recipe(scan)[0], range(8, 48))[:n_angles].copy()
+    dome = np.s_[17:23, 72:90]
+    contrast = radios.mean(axis=0)[dome].mean() - radios[:, :8, 72:90].mean()
+    deringer = AutoDeringer(radios.shape[::2], scan.angles[:n_angles], "attenuation")
+    deringer.remove_rings_radios(radios)
+    assert abs(deringer.offsets[dome].mean()) < 0.05 * contrast

@@ -24,6 +24,11 @@ TALL_MARGIN = 30  # power in the rows' common band beyond this times the others'
 LEAST_LEAK = 1e-3  # of the single pixels' variance: no band is trusted without limit
 SEAM_ERROR = 0.3  # of the same variance: repaired and drifting pixels spoil the seam
 
+# A feature that moves by less than its width has nearly all its power in the mean, and the rest in
+# the first harmonics. So the leak grows by the ratio of these to the others, past what noise gives.
+SLOW_HARMONICS, LEAST_STEEPNESS, MOST_STEEPNESS = 2, 1.5, 100
+FINE_BANDS = 2  # in these it is a drifting stripe that has such a spectrum
+
 # The first two shapes are narrow: a pixel and a column. The rest are blobs.
 N_NARROW = 2
 SPARSITY = 3  # a narrow coefficient keeps its own variance only well above the usual level
@@ -42,7 +47,7 @@ LEVELS = [((0, 0), 1, 5), ((-1, 0), 1, 7), ((1, 1), 3, 7)]
 
 def count_x_bands(n_x: int) -> int:
     """Blobs grow with the detector: the widest is about a tenth of it."""
-    return 6 + max(round(np.log2(n_x / 512)), 0)
+    return max(6 + round(np.log2(n_x / 512)), 4)
 
 
 def stripe_shapes(x_bands: int) -> tuple[Shape, ...]:
@@ -120,11 +125,17 @@ def _mean_and_leak(
 ) -> tuple[Array, Array]:
     """Each band's mean over the angles, and the variance that sample and noise add to it."""
     n_tiles, n_bins, n_z, n_x = binned.shape
-    mean, leak = ops.xp.zeros((2, n_tiles, z_bands, x_bands, n_z, n_x), np.float32)
-    for i, j, harmonics in bands.measure(ops, binned, x_bands, min(LEAK_HARMONICS, n_bins // 2)):
+    count = min(LEAK_HARMONICS, n_bins // 2)
+    mean, slow, fast = ops.xp.zeros((3, n_tiles, z_bands, x_bands, n_z, n_x), np.float32)
+    for i, j, harmonics in bands.measure(ops, binned, x_bands, count):
         mean[:, i, j] = harmonics[:, 0]
-        leak[:, i, j] = (harmonics[:, 1:] ** 2).mean(axis=1)
-    return mean, bands.local_mean(ops, leak) + TINY
+        slow[:, i, j] = (harmonics[:, 1 : 1 + SLOW_HARMONICS] ** 2).mean(axis=1)
+        fast[:, i, j] = (harmonics[:, 1 + SLOW_HARMONICS :] ** 2).mean(axis=1)
+    slow, fast = (bands.local_mean(ops, power) + TINY for power in (slow, fast))
+    leak = fast + (slow - fast) * (SLOW_HARMONICS / count)
+    steepness = (slow / (LEAST_STEEPNESS * fast)).clip(1, MOST_STEEPNESS)
+    leak[:, :, FINE_BANDS:] *= steepness[:, :, FINE_BANDS:]
+    return mean, leak
 
 
 def _usual_levels(ops: Operations, mean: Array, leak: Array, gain: Array) -> tuple[Array, Array]:

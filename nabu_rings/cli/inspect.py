@@ -25,11 +25,15 @@ def inspect(
     from ..io.opening import open_scan
     from ..pipeline.job import make_job
     from ..pipeline.memory import memory_limit
+    from ..pipeline.safety import check_destination
     from ..pipeline.summary import summarise
 
     limit = memory_limit(max_memory)
     scan = open_scan(input, **flags.take_scan_flags(given))
-    summary = summarise(make_job(scan, output or "output", **given), limit)
+    job = make_job(scan, output or "output", **given)
+    if output:
+        check_destination(job.output, overwrite=True)
+    summary = summarise(job, limit)
     if as_json:
         click.echo(json.dumps(summary, indent=2, allow_nan=False))
         return

@@ -74,9 +74,21 @@ def _datasets(file: h5py.File, group: str) -> list[str]:
 
 def _only(file: h5py.File, paths: list[str]) -> str:
     if len(paths) > 1:
-        listed = _listed(file, paths)
-        raise InputError(f"{file.filename} has several scans; choose with --dataset: {listed}")
+        if all(hdf5.get(file, path) is None for path in paths):
+            raise InputError("; ".join(_why_missing(file, path) for path in paths[:MAX_LISTED]))
+        raise InputError(
+            f"{file.filename} has several scans; choose with --dataset, or as FILE::/path:"
+            f" {_listed(file, paths)}"
+        )
     return paths[0]
+
+
+def _why_missing(file: h5py.File, path: str) -> str:
+    try:
+        hdf5.follow(file, path)
+    except InputError as error:
+        return str(error)
+    return f"{path} cannot be read"
 
 
 def _listed(file: h5py.File, paths: list[str]) -> str:

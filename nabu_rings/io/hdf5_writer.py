@@ -141,6 +141,8 @@ def _create_nxtomo(file: h5py.File, output: Output, source: h5py.File | None) ->
     entry["sample/rotation_angle"].attrs["units"] = "degree"
     if source is not None:
         _carry_over(source[scan.entry], entry, output)
+    if output.assumes_full_field:
+        entry["instrument/detector/field_of_view"] = "Full"  # nabu stops without one
     # tomoscan fails without a pixel size.
     for axis in "xy":
         path = f"instrument/detector/{axis}_pixel_size"

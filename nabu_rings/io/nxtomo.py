@@ -64,6 +64,10 @@ def read(file: h5py.File, path: str, entry: str, detector: str, needs_angles: bo
 
     scan = Scan(Path(file.filename), "nxtomo", projections, path, notes=notes, warnings=warnings)
     scan.entry = entry
+    scan.states_field_of_view = any(
+        hdf5.get(file, f"{entry}/instrument/detector/{name}") is not None
+        for name in ("field_of_view", "half_acquisition")
+    )
     for key, series in [(FLAT, scan.flats), (DARK, scan.darks)]:
         chosen = frames[keys == key]
         series += split_into_series(chosen, chosen.indices, projections.indices)

@@ -13,8 +13,7 @@ import numpy as np
 from ..errors import InputError, OptionError
 from ..methods import options as checks
 from ..methods.base import LAYOUTS
-from . import angles as angle_lists
-from . import hdf5, hdf5_scans, metadata, tiff_scans
+from . import angle_lists, hdf5, hdf5_scans, metadata, tiff_scans
 from .frames import ArrayImages, Frames, check_size
 from .scan import Scan, Series
 
@@ -132,9 +131,11 @@ def _references(source: Source, role: str, scan: Scan) -> list[Series]:
         return [Series(Frames.whole(ArrayImages(source.reshape(-1, *source.shape[-2:]))))]
     place, inside = _split(source)
     if not _is_hdf5(place):
-        files = [place] if place.is_file() else tiff_scans.tiffs_in(place)
+        files = tiff_scans.references_in(place, role[:-1])
         if not files:
             raise InputError(f"no TIFF {role} were found at {place}")
+        if shared := set(files) & set(scan.projections.images.files):
+            raise InputError(f"{min(shared)} is given both as projections and as {role}")
         return tiff_scans.series_of(files, scan)
     other = hdf5_scans.read(place, inside, None, needs_angles=False)
     scan.other_files += other.other_files

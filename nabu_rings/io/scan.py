@@ -61,6 +61,8 @@ class Scan:
     entry: str | None = None
     # When each projection was taken, counted in frames, if that is not `projections.indices`.
     frame_numbers: np.ndarray | None = None
+    # Whether the file says if this is a half-acquisition.
+    states_field_of_view: bool = False
     # One sinogram, stored without a row axis.
     is_2d: bool = False
     # False if neither the file nor the user has said which axis holds the angles.

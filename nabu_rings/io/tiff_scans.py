@@ -29,6 +29,9 @@ ROLES = {
         "openbeam",
     },
 }
+# Words that say when flats or darks were taken.
+BEFORE, AFTER = {"before", "pre", "start", "begin"}, {"after", "post", "end"}
+SINOGRAMS = {"sino", "sinos", "sinogram", "sinograms"}
 ANGLE_LISTS = re.compile(r"(angles?|theta)\.(txt|csv|dat)", re.IGNORECASE)
 
 
@@ -42,15 +45,22 @@ def read(path: Path, layout: str | None) -> Scan:
     files = [path] if path.is_file() else tiffs_in(path)
     groups = _by_role(path, files) if path.is_dir() else {"projection": files}
     if not groups["projection"]:
-        raise InputError(f"{path} holds no TIFF projections")
+        others = [
+            f"{found[0].name} is named as a {role}" for role, found in groups.items() if found
+        ]
+        hint = f" ({', '.join(others)}): choose them with a pattern in quotes" if others else ""
+        raise InputError(f"{path} holds no TIFF projections{hint}")
     files, numbers = in_order(groups["projection"], path)
     pages = [page for file in files for page in tiff.pages_of(file)]
     is_2d = len(pages) == 1 and path.is_file()
+    notes = []
     if len(files) > 1 and layout is None:
-        layout = "sinograms" if files[0].name.lower().startswith("sino") else "projections"
+        layout = "sinograms" if _words(files[0]) & SINOGRAMS else "projections"
+        if layout == "sinograms":
+            notes.append(f"files like {files[0].name} are taken as sinograms")
     layout = "sinograms" if is_2d else layout
     scan = Scan(path, "tiff", Frames.whole(tiff.TiffImages.of(pages), layout or "sinograms"))
-    scan.is_2d, scan.layout_is_known = is_2d, layout is not None
+    scan.is_2d, scan.layout_is_known, scan.notes = is_2d, layout is not None, notes
 
     if numbers is not None and len(numbers) == scan.shape[0] and layout == "projections":
         scan.frame_numbers = numbers
@@ -84,6 +94,16 @@ def tiffs_in(place: Path) -> list[Path]:
     return sorted(p for p in paths if p.suffix.lower() in tiff.SUFFIXES and p.name[0] != ".")
 
 
+def references_in(place: Path, role: str) -> list[Path]:
+    """The flats or darks at `place`. In a folder whose names tell them from the rest, only those."""
+    files = [place] if place.is_file() else tiffs_in(place)
+    if not place.is_dir():
+        return files
+    groups = _by_role(place, files)
+    is_sorted = sum(map(bool, groups.values())) > 1
+    return groups[role] or ([] if is_sorted else files)
+
+
 def _by_role(folder: Path, files: list[Path]) -> dict[str, list[Path]]:
     groups: dict[str, list[Path]] = defaultdict(list)
     # A word that is in every name is the sample's, as in white_oak_001.tif.
@@ -92,7 +112,8 @@ def _by_role(folder: Path, files: list[Path]) -> dict[str, list[Path]]:
         groups[_role(_words(file) - shared)].append(file)
     below: dict[str, list[Path]] = defaultdict(list)
     for child in sorted(folder.iterdir()):
-        if child.is_dir() and child.name[0] != "." and tiffs_in(child):
+        is_output = (child / RECORD_NAME).exists() or child.suffix == ".partial"
+        if child.is_dir() and child.name[0] != "." and not is_output and tiffs_in(child):
             below[_role(_words(child))].append(child)
     if below["projection"] and groups["projection"] and _role(shared) != "projection":
         groups[_role(shared)] = groups.pop("projection")
@@ -116,12 +137,15 @@ def in_order(files: list[Path], place: Path) -> tuple[list[Path], np.ndarray | N
     """One series of files sorted by the number that counts them, and those numbers."""
     if len(files) == 1:
         return files, None
-    patterns = {re.sub(r"-?\d+", "#", file.stem.lower()): file for file in reversed(files)}
+    patterns = defaultdict(list)
+    for file in files:
+        patterns[re.sub(r"-?\d+", "#", file.stem.lower())].append(file)
     if len(patterns) > 1:
-        examples = ", ".join(sorted(file.name for file in patterns.values())[:5])
+        examples = ", ".join(sorted(series[0].name for series in patterns.values())[:5])
+        likeliest = max(patterns.values(), key=len)[0]
         raise InputError(
             f"{place} holds several series of TIFFs ({examples}): choose one with a pattern in"
-            f" quotes, such as '{files[0].parent / re.sub(r'[0-9]+', '*', files[0].name)}'"
+            f" quotes, such as '{likeliest.parent / re.sub(r'[0-9]+', '*', likeliest.name)}'"
         )
     fields = [[int(digits[-18:]) for digits in re.findall(r"\d+", file.stem)] for file in files]
     # Names may hold other numbers too. Of those that never repeat, the counter has the least range.
@@ -141,16 +165,28 @@ def _last_number(path: Path) -> int:
 
 
 def series_of(files: list[Path], scan: Scan) -> list[Series]:
-    """Flats or darks. Those that share the projections' counter are placed among them."""
+    """Flats or darks, placed in time by the projections' counter, or by "before" and "after"."""
     if not files:
         return []
     files = sorted(files, key=_last_number)
     pages = [page for file in files for page in tiff.pages_of(file)]
     frames = Frames.whole(tiff.TiffImages.of(pages))
     numbers = np.array([_last_number(page.path) for page in pages])
-    if scan.frame_numbers is None or numbers.min() < 0 or np.isin(numbers, scan.positions).any():
+    is_counted = scan.frame_numbers is not None and numbers.min() >= 0
+    if is_counted and not np.isin(numbers, scan.positions).any():
+        return split_into_series(frames, numbers, scan.positions)
+    words = [_words(page.path) | _words(page.path.parent) for page in pages]
+    shared = set.intersection(*words)
+    is_early, is_late = (
+        np.array([bool(w & when - shared) for w in words]) for when in (BEFORE, AFTER)
+    )
+    is_late = is_late if is_late.any() else ~is_early
+    if is_late.all():
         return [Series(frames)]
-    return split_into_series(frames, numbers, scan.positions)
+    return [
+        Series(frames[~is_late], scan.positions.min() - (np.sum(~is_late) + 1) / 2),
+        Series(frames[is_late], scan.positions.max() + (np.sum(is_late) + 1) / 2),
+    ]
 
 
 def _warn_of_gaps(scan: Scan, numbers: np.ndarray, references: list[Path]) -> None:

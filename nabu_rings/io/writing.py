@@ -12,6 +12,7 @@ from .scan import Scan
 FORMATS = ("nxtomo", "dxchange", "hdf5", "tiff")
 NEXUS_SUFFIXES = (".nx", ".nxs")
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", *NEXUS_SUFFIXES)
+OTHER_SUFFIXES = (".png", ".jpg", ".jpeg", ".html", ".npy", ".npz", ".edf", ".raw", ".zarr", ".txt")
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,10 @@ class Output:
         return self.format == "tiff" and self.path.suffix.lower() not in tiff.SUFFIXES
 
     @property
+    def assumes_full_field(self) -> bool:
+        return self.format == "nxtomo" and not self.scan.states_field_of_view
+
+    @property
     def dataset(self) -> str | None:
         """Where the corrected data is in an HDF5 output."""
         if self.format == "nxtomo":
@@ -61,6 +66,8 @@ class Output:
 def choose_format(scan: Scan, path: Path, wanted: Any) -> str:
     """The input's format, unless the output's name says otherwise."""
     suffix = path.suffix.lower()
+    if suffix in OTHER_SUFFIXES:
+        raise OptionError(f"{suffix} files are not written: name the output .h5, .nx or .tif")
     if wanted is not None:
         wanted = checks.one_of("format", wanted, FORMATS)
         if suffix in (HDF5_SUFFIXES if wanted == "tiff" else tiff.SUFFIXES):

@@ -23,6 +23,8 @@ from . import table
 from .preparation import Recipe
 from .recipe import choose_recipe
 
+FULL_TURN = 300  # degrees, at least. A shorter scan cannot be a half-acquisition
+
 
 @dataclass(frozen=True, eq=False)
 class Job:
@@ -137,8 +139,10 @@ def make_job(
 
     path = Path(os.path.abspath(os.path.expanduser(output)))
     target = Output(path, choose_format(scan, path, format), scan, _rows(rows, scan.shape[1]))
+    if os.fspath(output).endswith(os.sep) and not target.is_folder:
+        raise OptionError(f"{output} is a folder: name a file in it, or give --format tiff")
     recipe, notes = choose_recipe(scan, data_kind, target.format in ("nxtomo", "dxchange"))
-    warnings = scan.warnings + _output_warnings(target)
+    warnings = scan.warnings + _output_warnings(target) + _window_warnings(chosen, scan.shape[2])
     return Job(scan, target, recipe, method, chosen, backend, scan.notes + notes, warnings)
 
 
@@ -159,10 +163,27 @@ def _rows(rows: Any, n_z: int) -> range:
     checks.refuse("rows", f"A:B with 0 <= A < B <= {n_z}", given)
 
 
+def _window_warnings(options: dict[str, Any], n_x: int) -> list[str]:
+    """Vo's default windows are meant for thousands of columns."""
+    return [
+        f"{name}={size} is over a fifth of the {n_x} columns, and may erase the sample: lower it"
+        for name in ("la_size", "sm_size")
+        if checks.is_number(size := options.get(name, 0)) and 5 * size > n_x
+    ]
+
+
 def _output_warnings(output: Output) -> list[str]:
+    if output.format == "dxchange" and output.scan.angles is None:
+        return ["the angles are unknown, so the output has no theta: give them with --angles"]
     if output.format != "nxtomo":
         return []
     warnings = []
+    angles = output.scan.angles
+    if output.assumes_full_field and angles is not None and np.ptp(angles) > FULL_TURN:
+        warnings.append(
+            "the field of view is unknown, and Full is written: for a half-acquisition, set"
+            " enable_halftomo = 1 in nabu"
+        )
     if output.scan.angles is None:
         warnings.append("the angles are unknown, so the NXtomo has zeros: give them with --angles")
     if output.scan.pixel_size is None:

@@ -26,7 +26,7 @@ def memory_limit(given: Any) -> int:
     if match:
         number, prefix, is_binary = match.groups()
         size = float(number) * (1024 if is_binary else 1000) ** " kmgt".index(prefix or " ")
-    if not 1 <= size < 1e30:
+    if not (1000 if isinstance(given, str) else 1) <= size < 1e30:  # "4" lacks its unit
         checks.refuse("max_memory", "a size such as 2GB or 512MiB", given)
     return int(size)
 

@@ -67,13 +67,23 @@ def run_nabu(
     """
     require_nabu()
     from nabu.app import reconstruct
+    from nabu.pipeline.fullfield.processconfig import ProcessConfig
 
     from .nabu_hooks import replaced
 
     settings = _read_config(config)
     _choose_correction(settings.setdefault("preproc", {}), method, options)
+    configure = ProcessConfig.__init__
+
+    def configure_or_refuse(*arguments: Any, **keywords: Any) -> None:
+        try:
+            configure(*arguments, **keywords)
+        except (ValueError, KeyError, AssertionError, OSError) as error:
+            raise InputError(f"nabu refuses {config}: {' '.join(str(error).split())}") from error
+
     with ExitStack() as changes:
         changes.enter_context(use_in_nabu())
+        changes.enter_context(replaced(ProcessConfig, "__init__", configure_or_refuse))
         changes.enter_context(replaced(reconstruct, "parse_nabu_config_file", lambda _: settings))
         changes.enter_context(replaced(sys, "argv", ["nabu", *nabu_arguments, "--", config]))
         reconstruct.main()

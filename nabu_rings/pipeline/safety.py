@@ -45,7 +45,7 @@ def check_destination(output: Output, overwrite: bool) -> None:
         wanted = "a folder" if output.is_folder else "a plain file"
         raise InputError(f"{path} exists and is not {wanted}: choose another output")
     if not overwrite:
-        raise InputError(f"{path} exists: give --overwrite to replace it")
+        raise InputError(f"{path} exists: give --overwrite (overwrite=True) to replace it")
 
 
 def check_disk(folder: Path, n_bytes: int) -> None:

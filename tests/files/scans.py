@@ -112,7 +112,7 @@ def write_virtual_nxtomo(path, raw, **storage):
 
 
 def write_tiffs(folder, frames, name="proj_{}.tif", start=0, **options):
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     for number, frame in enumerate(frames, start):
         tifffile.imwrite(folder / name.format(number), frame, **options)
     return folder

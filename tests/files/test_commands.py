@@ -1,6 +1,7 @@
 """`correct` and `inspect` as typed, on made-up scans and on real ones."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -37,6 +38,7 @@ def test_flags_reach_the_method(scan_file, raw, tmp_path):
         ("--dataset /nowhere", "nowhere"),
         ("--flats absent.tif", "absent.tif"),
         ("--max-memory plenty", "plenty"),
+        ("--max-memory 4", "such as 2GB"),
     ],
 )
 def test_a_mistake_is_one_line_and_leaves_nothing(scan_file, tmp_path, flags, cause):
@@ -44,6 +46,21 @@ def test_a_mistake_is_one_line_and_leaves_nothing(scan_file, tmp_path, flags, ca
     assert result.exit_code == 2 and list(tmp_path.iterdir()) == [scan_file]
     last = result.output.splitlines()[-1]
     assert last.startswith("error: ") and cause in last
+
+
+@pytest.mark.parametrize("command", ["correct", "inspect"])
+@pytest.mark.parametrize(
+    ("name", "cause"), [("a.png", "not written"), ("new/", "is a folder"), ("", "is the input")]
+)
+def test_a_wrong_name_for_the_output(scan_file, tmp_path, command, name, cause):
+    result = run(command, scan_file, f"{tmp_path}/{name or scan_file.name}")
+    assert result.exit_code == 2 and cause in result.output
+
+
+def test_windows_too_wide_for_the_detector_get_a_warning(scan_file):
+    assert "la_size=51 is over" in run("inspect", scan_file, "--method", "vo").output
+    narrow = ["--option", "la_size=11", "--option", "sm_size=3"]
+    assert "warning" not in run("inspect", scan_file, "--method", "vo", *narrow).output
 
 
 def test_inspect_says_the_same_in_words_and_in_json(scan_file):
@@ -98,3 +115,8 @@ def test_masters_without_frames_name_the_missing_file(data_dir, tmp_path, name):
     result = run("correct", data_dir / "masters_without_frames" / name, tmp_path / "out.nx")
     assert result.exit_code == 2 and not list(tmp_path.iterdir())
     assert ".hdf" in result.output or ".h5" in result.output
+
+
+def test_a_master_with_several_detectors_names_their_missing_files(data_dir, tmp_path):
+    result = run("inspect", shutil.copy(data_dir / "k11_diad/k11-18014.nxs", tmp_path))
+    assert result.exit_code == 2 and "imaging-18014.hdf" in result.output

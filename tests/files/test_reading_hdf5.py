@@ -118,7 +118,7 @@ def test_several_entries(tmp_path, raw):
     other = scans.raw_scan(seed=1)
     path = scans.write_nxtomo(tmp_path / "scan.nx", *scans.in_sequence(raw))
     scans.write_nxtomo(path, *scans.in_sequence(other), entry="entry0001")
-    with pytest.raises(InputError, match=r"--dataset: /entry0000/.*, /entry0001/"):
+    with pytest.raises(InputError, match=r"--dataset.*: /entry0000/.*, /entry0001/"):
         open_scan(path)
     assert_holds(open_scan(path, dataset="entry0001"), other)
     assert_holds(open_scan(f"{path}::{scans.NX_DATA}"), raw)

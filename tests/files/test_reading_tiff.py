@@ -93,3 +93,40 @@ def test_folders_that_are_doubtful(tmp_path, raw):
         open_scan(folder)
     with pytest.raises(InputError, match="no TIFF projections"):
         open_scan(folder / "other_*.tif")
+
+
+def test_a_whole_scan_given_as_flats_and_darks_lends_only_its_own(tmp_path, raw):
+    folder = scans.write_tiffs(tmp_path / "scan", raw.projections)
+    scans.write_tiffs(folder, raw.flats, "flat_{}.tif")
+    with pytest.raises(InputError, match="no TIFF darks"):
+        open_scan(folder, darks=folder)
+    scans.write_tiffs(folder, raw.darks, "dark_{}.tif")
+    assert_holds(open_scan(folder / "proj*", flats=folder, darks=folder, angles=raw.angles), raw)
+    with pytest.raises(InputError, match="both as projections and as flats"):
+        open_scan(folder, flats=folder / "*.tif")
+
+
+@pytest.mark.parametrize(
+    ("early", "late"),
+    [
+        ("flat_before_", "flat_after_"),
+        ("Flat_Before/image_", "Flat_After/image_"),
+        ("flat_", "postFlat_"),
+    ],
+)
+def test_flats_named_before_and_after_follow_a_fading_beam(tmp_path, early, late):
+    beam = np.linspace(1000, 800, 54, dtype=np.float32)[:, None, None] * np.ones((2, 16), "f")
+    folder = scans.write_tiffs(tmp_path / "scan", beam[3:-3] / 2)
+    for name, flats in [(early, beam[:3]), (late, beam[-3:])]:
+        scans.write_tiffs((folder / name).parent, flats, (folder / name).name + "{}.tif")
+    scans.correct(folder, folder / "corrected")
+    np.testing.assert_allclose(open_scan(folder / "corrected").read(), 0.5, rtol=1e-4)
+
+
+def test_names_of_samples_and_outputs_are_not_taken_for_roles(tmp_path, raw):
+    scans.write_tiffs(tmp_path / "scan/proj", raw.projections, "sinoatrial_node_{}.tif")
+    scans.correct(tmp_path / "scan", tmp_path / "scan/corrected")
+    np.testing.assert_array_equal(open_scan(tmp_path / "scan").read(), raw.projections)
+    scans.write_tiffs(tmp_path / "scan/proj", raw.flats, "io{}.tif")
+    with pytest.raises(InputError, match=r"such as '.*sinoatrial_node_\*"):
+        open_scan(tmp_path / "scan")

@@ -96,3 +96,11 @@ def test_nabu_with_its_defaults_gets_the_corrected_sinograms(renamed_output, raw
     config = nabu_runs.settings(renamed_output, renamed_output.parent / "volume", "")
     sinograms, _ = nabu_runs.sinograms_of(config, monkeypatch)
     assert distance(sinograms, scans.filtered(raw.attenuation).swapaxes(0, 1)) < 1e-5
+
+
+def test_nabu_with_its_defaults_reads_an_nxtomo_made_from_dxchange(scan_file, raw, monkeypatch):
+    pytest.importorskip("nabu")
+    scans.correct(scan_file, output := scan_file.with_name("out.nx"))
+    config = nabu_runs.settings(output, output.with_name("volume"), "")
+    sinograms, _ = nabu_runs.sinograms_of(config, monkeypatch)
+    assert distance(sinograms, scans.filtered(raw.attenuation).swapaxes(0, 1)) < 1e-5

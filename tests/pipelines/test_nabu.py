@@ -229,8 +229,14 @@ def test_the_command_names_a_bad_option_before_nabu_starts(command):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(None, "is not a file"), (b"\x89HDF\xff", "cannot read"), (b"[a]\nb = 1", "no [dataset]")],
+    [
+        (None, "is not a file"),
+        (b"\x89HDF\xff", "cannot read"),
+        (b"[a]\nb = 1", "no [dataset]"),
+        (b"[dataset]\nlocation = absent.nx", "absent.nx"),
+    ],
 )
+@pytest.mark.usefixtures("command")
 def test_the_command_names_a_bad_file(tmp_path, content, message):
     if content:
         (tmp_path / "nabu.conf").write_bytes(content)

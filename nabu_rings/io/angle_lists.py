@@ -78,7 +78,8 @@ def _named_column(
 
 def _plain_list(path: Path, lines: list[Line], counts: set[int]) -> tuple[str, list[float]]:
     """The last line of text above the numbers, and all the numbers."""
-    heading, rows = "", []
+    heading = ""
+    rows: list[list[float]] = []
     for number, text in lines:
         if rows or _numbers(text):
             rows += filter(None, [[_angle(path, number, word) for word in _words(text)]])

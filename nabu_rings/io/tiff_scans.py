@@ -95,7 +95,7 @@ def tiffs_in(place: Path) -> list[Path]:
 
 
 def references_in(place: Path, role: str) -> list[Path]:
-    """The flats or darks at `place`. In a folder whose names tell them from the rest, only those."""
+    """The flats or darks at `place`. A folder's other TIFFs, if names tell, are left out."""
     files = [place] if place.is_file() else tiffs_in(place)
     if not place.is_dir():
         return files

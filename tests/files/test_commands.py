@@ -119,4 +119,4 @@ def test_masters_without_frames_name_the_missing_file(data_dir, tmp_path, name):
 
 def test_a_master_with_several_detectors_names_their_missing_files(data_dir, tmp_path):
     result = run("inspect", shutil.copy(data_dir / "k11_diad/k11-18014.nxs", tmp_path))
-    assert result.exit_code == 2 and "imaging-18014.hdf" in result.output
+    assert result.exit_code == 2 and "k11-18014-imaging.h5" in result.output

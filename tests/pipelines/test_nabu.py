@@ -233,7 +233,7 @@ def test_the_command_names_a_bad_option_before_nabu_starts(command):
         (None, "is not a file"),
         (b"\x89HDF\xff", "cannot read"),
         (b"[a]\nb = 1", "no [dataset]"),
-        (b"[dataset]\nlocation = absent.nx", "absent.nx"),
+        (b"[dataset]\nlocation = absent.nx", "dataset/location"),
     ],
 )
 @pytest.mark.usefixtures("command")

@@ -130,6 +130,8 @@ def test_mean_matches_nabu(nabu, shape, options):
 @pytest.mark.parametrize("air", [False, True])
 def test_vo_matches_algotom(algotom, shape, options, air):
     sino = striped_sinograms((1, *shape))[0]
+    # algotom's order of equal values, as in a dead column, depends on NumPy and the processor.
+    sino += np.linspace(0, 1e-3, len(sino), dtype=np.float32)[:, None]
     if air:  # near 0, where a column's gain takes either sign
         sino -= np.quantile(sino, 0.3).astype(np.float32)
     expected = algotom.remove_all_stripe(sino.copy(), **options)

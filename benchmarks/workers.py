@@ -1,6 +1,6 @@
 """File to file with `vo`, on a local Dask cluster of one worker and of two, one thread each.
 
-python -m benchmarks.workers [--rows 128]
+python -m benchmarks.workers [--rows 256]
 
 A worker reads and writes beside its one computing thread, so a lone one borrows a second core
 unless it is pinned. Both ways are timed. Linux only.
@@ -43,7 +43,7 @@ def best_run(scan, n_workers, is_pinned):
 
 
 @click.command(help="Time one Dask worker against two.")
-@click.option("--rows", default=128, show_default=True, help="Each is 1800 x 2560.")
+@click.option("--rows", default=256, show_default=True, help="Each is 1800 x 2560.")
 def main(rows):
     with tempfile.TemporaryDirectory() as folder:
         scan = make_scan(Path(folder), rows, compressed=False)

@@ -12,7 +12,7 @@ from .contenders import PEERS, ours
 from .measure import Device, Host, best_seconds, time_contender, time_copy, timing_of
 from .stacks import SHAPE, striped_stack
 
-N_Z = {"cpu": 32, "cuda": 64}
+N_Z = {"cpu": 40, "cuda": 64}  # 40 rows are four tiles of auto, which two cores share evenly
 SWEEP_SHAPES = [(180, 2560), (1800, 512), SHAPE, (1800, 8192), (18000, 2560)]
 SWEEP_PIXELS = {"cpu": 2**26, "cuda": 2**28}
 

@@ -121,7 +121,7 @@ def test_tiny_and_blank_scans_get_a_report(cli, shown, shape):
         ("out.h5", "scan.h5", "must end in .html"),
         ("out.h5", "old.html", "give --overwrite"),
         ("out.h5", "missing/r.html", "does not exist"),
-        ("same.html", "same.html", "are not written"),
+        ("same.htm", "same.htm", "would be the output"),
     ],
 )
 def test_a_bad_place_is_refused_before_the_run(cli, scan_file, output, report, message):

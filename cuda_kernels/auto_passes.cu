@@ -6,6 +6,11 @@ __device__ inline float* output_line(float* out, int n_x) {
     return out + ((long long)blockIdx.z * gridDim.y + blockIdx.y) * n_x;
 }
 
+// One step past an end stands for the end frame's second nearest.
+__device__ inline int within_scan(int i, int n_angles) {
+    return i < 0 ? 2 : i < n_angles ? i : i - 3;
+}
+
 extern "C" __global__ void combine_frames(Stack rows, int n_x, const int* __restrict__ starts,
                                           const int* __restrict__ frames,
                                           const float* __restrict__ weights, float* out) {
@@ -23,7 +28,7 @@ extern "C" __global__ void bin_frames(Stack rows, int n_angles, int n_x,
                                       const float* __restrict__ slack, float* out) {
     int x = global_x(), z = blockIdx.z, first = edges[blockIdx.y], stop = edges[blockIdx.y + 1];
     if (x >= n_x) return;
-    auto at = [&](int i) { return rows.row(z, order[i < 0 ? 2 : i < n_angles ? i : i - 3])[x]; };
+    auto at = [&](int i) { return rows.row(z, order[within_scan(i, n_angles)])[x]; };
     float room = slack[(long long)z * n_x + x], before = at(first - 1), value = at(first), total = 0;
 #pragma unroll 8
     for (int i = first; i < stop; i++) {
@@ -39,7 +44,7 @@ extern "C" __global__ void bin_roughness(Stack rows, int n_angles, int n_x,
                                          const int* __restrict__ edges, float* out) {
     int x = global_x(), z = blockIdx.z, first = edges[blockIdx.y], stop = edges[blockIdx.y + 1];
     if (x >= n_x) return;
-    auto at = [&](int i) { return rows.row(z, order[i < 0 ? 2 : i < n_angles ? i : i - 3])[x]; };
+    auto at = [&](int i) { return rows.row(z, order[within_scan(i, n_angles)])[x]; };
     float before = at(first - 1), value = at(first), total = 0;
 #pragma unroll 8
     for (int i = first; i < stop; i++) {

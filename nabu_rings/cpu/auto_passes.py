@@ -9,7 +9,7 @@ from numba.core.imputils import impl_ret_borrowed
 from numba.extending import intrinsic
 
 from .auto_bands import dense
-from .jit import compiled, reads, writes
+from .jit import compiled, helper, reads, writes
 
 STRIP = 512  # columns whose offsets and harmonics fit the nearest cache together
 
@@ -22,6 +22,13 @@ def _contiguous(typing_context: Any, line: Any) -> Any:
         return impl_ret_borrowed(context, builder, signature.return_type, arguments[0])
 
     return line.copy(layout="C")(line), build
+
+
+@helper
+def _nearest_two(order: np.ndarray, i: int) -> tuple[int, int]:
+    """The frames before and after ``order[i]``. At an end, both are on its one side."""
+    last = len(order) - 1
+    return order[i - 1 if i > 0 else 2], order[i + 1 if i < last else last - 2]
 
 
 @compiled(reads(float32, 3), dense(int32, 1), dense(int32, 1), dense(float32, 1), dense(float32, 3))
@@ -47,15 +54,14 @@ def bin_frames(
 
     A value counts as at most `slack` beyond the range of the frames before and after it.
     """
-    last = len(order) - 1
     for z in range(len(rows)):
         room = slack[z]
         for k in range(len(edges) - 1):
             total, weight = out[z, k], np.float32(1 / (edges[k + 1] - edges[k]))
             total[:] = 0
             for i in range(edges[k], edges[k + 1]):
-                before = _contiguous(rows[z, order[i - 1 if i > 0 else 2]])
-                after = _contiguous(rows[z, order[i + 1 if i < last else last - 2]])
+                early, late = _nearest_two(order, i)
+                before, after = _contiguous(rows[z, early]), _contiguous(rows[z, late])
                 line = _contiguous(rows[z, order[i]])
                 for x in range(len(total)):
                     a, b, value = before[x], after[x], line[x]
@@ -69,14 +75,13 @@ def bin_frames(
 @compiled(reads(float32, 3), dense(int32, 1), dense(int32, 1), dense(float32, 3))
 def bin_roughness(rows: np.ndarray, order: np.ndarray, edges: np.ndarray, out: np.ndarray) -> None:
     """Means, by bin, of the root of the size of the second difference along the frames."""
-    last = len(order) - 1
     for z in range(len(rows)):
         for k in range(len(edges) - 1):
             total, weight = out[z, k], np.float32(1 / (edges[k + 1] - edges[k]))
             total[:] = 0
             for i in range(edges[k], edges[k + 1]):
-                before = _contiguous(rows[z, order[i - 1 if i > 0 else 2]])
-                after = _contiguous(rows[z, order[i + 1 if i < last else last - 2]])
+                early, late = _nearest_two(order, i)
+                before, after = _contiguous(rows[z, early]), _contiguous(rows[z, late])
                 line = _contiguous(rows[z, order[i]])
                 for x in range(len(total)):
                     bend = (before[x] - line[x]) + (after[x] - line[x])

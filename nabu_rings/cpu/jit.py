@@ -44,7 +44,10 @@ def compiled(*argument_types: Any) -> Callable[[Callable[..., Any]], Callable[..
 
 
 def helper(function: Callable[..., Any]) -> Any:
-    """Decorator for a small function that only compiled code calls."""
+    """Decorator for a small function that only compiled code calls.
+
+    It counts no references, so it must not return an array: that would be freed twice.
+    """
     return numba.njit(function, error_model="numpy", forceinline=True, _nrt=False)
 
 

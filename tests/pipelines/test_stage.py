@@ -18,7 +18,7 @@ from nabu_rings import (
 from nabu_rings.cuda import runtime
 from nabu_rings.pipeline import RingsStage, stage, table
 
-from ..synthetic import NOISE, distance, striped_sinograms
+from ..synthetic import distance, striped_sinograms
 
 each_method = pytest.mark.parametrize("method", table.METHODS)
 
@@ -46,10 +46,7 @@ def test_device_chunks_are_corrected_in_place(method, cupy):
         rings = RingsStage(method, "projections", backend)
         for rows in (slice(0, 2), slice(2, 3)):
             rings(data[:, rows])
-    if method == "auto":  # its solver amplifies rounding, so it is held to the noise
-        assert np.std(on_device.get() - radios) < 0.05 * NOISE
-    else:
-        assert distance(on_device.get(), radios) < 1e-4
+    assert distance(on_device.get(), radios) < 1e-4
 
 
 def test_a_host_chunk_goes_through_the_back_end_asked_for(backend):

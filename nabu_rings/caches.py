@@ -4,12 +4,13 @@ import os
 import uuid
 from pathlib import Path
 
+from platformdirs import user_cache_dir
+
 ENVIRONMENT_VARIABLE = "NABU_RINGS_CACHE_DIR"
 
 
 def user_folder() -> Path:
-    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(os.environ.get(ENVIRONMENT_VARIABLE) or Path(caches, "nabu_rings"))
+    return Path(os.environ.get(ENVIRONMENT_VARIABLE) or user_cache_dir("nabu_rings", False))
 
 
 def try_to_write(path: Path, content: bytes) -> bool:

@@ -2,6 +2,7 @@
 
 import logging
 import multiprocessing
+import os
 import subprocess
 import sys
 import threading
@@ -81,6 +82,26 @@ def test_an_edit_to_an_imported_helper_is_noticed(tmp_path, monkeypatch):
     assert digest() == before
     (tmp_path / "c.py").write_text("C = 1")
     assert digest() != before
+
+
+def test_an_edit_to_a_constant_from_elsewhere_is_noticed(monkeypatch):
+    def name_with(value):
+        monkeypatch.setitem(globals(), "LIMIT", value)
+        return code_cache.CodeCache(increment, ()).file_name
+
+    assert name_with(1.0) == name_with(1.0) != name_with(2.0)
+
+
+def test_the_vector_width_follows_the_processor_that_is_compiled_for():
+    script = """
+import numba.core.codegen
+numba.core.codegen.get_host_cpu_features = lambda: "+avx512f"
+from nabu_rings.cpu.simd import REGISTER
+print(REGISTER)
+"""
+    generic = os.environ | {"NUMBA_CPU_NAME": "generic"}
+    root = Path(__file__).parents[1]
+    assert subprocess.check_output([sys.executable, "-c", script], env=generic, cwd=root) == b"8\n"
 
 
 def test_a_failed_import_of_cupy_is_not_tried_again(monkeypatch):

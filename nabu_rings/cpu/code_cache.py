@@ -30,6 +30,11 @@ SUFFIX = ".nbc"
 CHECKSUM_BYTES = 32
 
 
+def processor() -> tuple[str, str, str]:
+    """Return the system, name and features that Numba compiles for. They may not be the host's."""
+    return cpu_target.target_context.codegen().magic_tuple()
+
+
 def folders() -> list[Path]:
     """Return the folders to load from. New code is saved in the first that can be written."""
     installed = Path(__file__).parent / "__pycache__"
@@ -44,7 +49,8 @@ class CodeCache(NullCache):
             _source_digest(Path(inspect.getfile(function))),
             argument_types,
             serialize.dumps([cell.cell_contents for cell in function.__closure__ or ()]),
-            cpu_target.target_context.codegen().magic_tuple(),  # the processor and its features
+            [item for item in function.__globals__.items() if isinstance(item[1], int | float)],
+            processor(),
             (sys.version_info[:2], numba.__version__),
             (numba.config.BOUNDSCHECK, int(numba.config.OPT)),
         )

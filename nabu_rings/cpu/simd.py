@@ -13,15 +13,15 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, config
-from numba.core.codegen import get_host_cpu_features
+from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
+from .code_cache import processor
 from .networks import Network
 
 _INT32, _BYTE = ir.IntType(32), ir.IntType(8)
 
-HAS_AVX512 = "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features())
+HAS_AVX512 = "+avx512f" in processor()[2]
 REGISTER = 16 if HAS_AVX512 else 8  # values of 32 bits. Sorting is slower on longer vectors
 
 

@@ -1,5 +1,6 @@
 """A Matplotlib figure laid out in pixels, so that images are not resampled a second time."""
 
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,11 @@ from .greys import GreyScale
 
 DPI = 100
 INK, FAINT, ALERT, ACCENT = "#1b1f24", "#59636e", "#b3400e", "#f5b400"
+
+# Matplotlib's settings and fonts are global, so one thread draws at a time.
+_drawing = threading.RLock()
+# A letter that the font lacks is drawn as a box, which says enough.
+warnings.filterwarnings("ignore", "Glyph .* missing", module="nabu_rings")
 
 
 class Sheet:
@@ -51,6 +57,5 @@ class Sheet:
 @contextmanager
 def plain_style() -> Iterator[None]:
     """Draw with Matplotlib's default settings, and take no text for a formula."""
-    with style.context(["default", {"text.parse_math": False}]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # a box is drawn instead
+    with _drawing, style.context(["default", {"text.parse_math": False}]):
         yield

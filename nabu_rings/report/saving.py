@@ -1,6 +1,7 @@
 """Where a figure or a report may be written. It takes its name only when complete."""
 
 import os
+import uuid
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,7 +29,7 @@ def checked_place(
 @contextmanager
 def writing(path: Path) -> Iterator[Path]:
     """Yield a temporary file with the same suffix, and rename it to `path` afterwards."""
-    unfinished = path.with_name(f".nabu-rings-{os.getpid()}.partial{path.suffix}")
+    unfinished = path.with_name(f".nabu-rings-{uuid.uuid4().hex}.partial{path.suffix}")
     try:
         with naming_failed_writes(path):
             yield unfinished

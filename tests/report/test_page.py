@@ -3,6 +3,8 @@
 import html
 import os
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import h5py
@@ -13,6 +15,7 @@ import tifffile
 from nabu_rings import open_scan
 from nabu_rings.report import page
 from nabu_rings.report.detector_map import strongest
+from nabu_rings.report.saving import writing
 
 QUICK = ("--method", "mean-subtraction")
 
@@ -141,3 +144,17 @@ def test_a_large_map_keeps_single_pixels():
     image[999, 2559], image[0, 7] = 5, -3
     small = strongest(image, 300, 1100)
     assert (small.shape, small[-1, -1], small.min()) == ((300, 1100), 5, -3)
+
+
+def test_pages_that_are_written_at_once_in_one_folder_stay_apart(tmp_path):
+    all_have_written = threading.Barrier(4, timeout=10)
+
+    def write(name):
+        with writing(tmp_path / name) as unfinished:
+            unfinished.write_text(name)
+            all_have_written.wait()
+
+    names = [f"{i}.html" for i in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(write, names))
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {n: n for n in names}

@@ -15,7 +15,7 @@ PACKAGE = Path(nabu_rings.__file__).parent
 # A module may import from its own part, and from those on earlier lines.
 LAYERS = [
     {"errors", "lazy", "caches"},
-    {"validation", "threads"},
+    {"validation", "threads", "locks"},
     {"preprocessing"},
     {"cpu", "io"},
     {"methods"},

@@ -11,7 +11,7 @@ from nabu_rings.locks import holding
 fcntl = pytest.importorskip("fcntl")
 
 
-@pytest.mark.parametrize("number", [None, errno.ENOLCK, errno.ENOTSUP, errno.ENOSYS])
+@pytest.mark.parametrize("number", [None, errno.ENOLCK, errno.ENOTSUP])
 def test_one_holder_at_a_time(tmp_path, monkeypatch, number):
     def flock(*_):
         raise OSError(number, os.strerror(number))

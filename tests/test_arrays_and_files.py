@@ -81,3 +81,30 @@ def test_without_a_kind_transmission_is_filtered_as_it_is_with_one_warning():
         stage = RingsStage("munch", backend="cpu")
         stage(transmission[:2]), stage(transmission[2:])
     assert [warning.filename for warning in caught] == [__file__] * 2
+
+
+def few_photons(seed=0):
+    """Counts of 50 in air, and of one on average behind the middle of the sample."""
+    mean = 50 ** np.clip((abs(np.arange(96) - 48) - 14) / 16, 0, 1)
+    return np.random.default_rng(seed).poisson(mean, (4, 200, 96)).astype("f")
+
+
+@pytest.mark.parametrize("method", ["munch", "mean-division"])
+def test_a_photon_counters_zeros_are_measurements(method, backend):
+    counts = few_photons()
+    counts[2, 50, 5] = 0  # in air, so the pixel failed
+    with pytest.warns(NonFiniteWarning, match=r"^\d\d? "):
+        result = remove_rings(counts, method, backend=backend, data_kind="counts")
+    assert result[..., 36:60].mean() == pytest.approx(counts[..., 36:60].mean(), rel=0.03)
+    assert result[2, 50, 5] > 30
+
+
+@pytest.mark.parametrize("blank", [0, np.nan])
+def test_blank_frames_of_an_array_stay_and_change_no_other(blank, backend):
+    counts = 20000 * np.exp(-striped_sinograms(SHAPE))
+    counts[:, 50:] = blank
+    given = {"backend": backend, "data_kind": "counts", "air_level": 20000}
+    result = remove_rings(counts, "mean-subtraction", **given)
+    np.testing.assert_array_equal(result[:, 50:], counts[:, 50:])
+    expected = remove_rings(counts[:, :50], "mean-subtraction", **given)
+    np.testing.assert_array_equal(result[:, :50], expected)

@@ -1,17 +1,21 @@
 """Wrap a method in the steps that files get too: the logarithm, and sorting by angle."""
 
 import copy
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from ..preprocessing import attenuation
 from ..preprocessing.angles import checked_angles, filtering_order
-from ..preprocessing.data_kind import DATA_KINDS, guess_data_kind, sample_of
+from ..preprocessing.data_kind import DATA_KINDS, guess_data_kind, sample_indices, sample_of
 from . import options
 from .backend import Array, CpuBackend
 from .base import Deringer, Outcome
+
+# Plans the method for a shape of sinograms.
+Plan: TypeAlias = Callable[[tuple[int, ...]], Deringer]
 
 
 class PreparedDeringer(Deringer):
@@ -24,6 +28,7 @@ class PreparedDeringer(Deringer):
         self,
         sinos_shape: tuple[int, ...],
         method: Deringer,
+        plan: Plan,
         domain: str,
         data_kind: str | None,
         air_level: float | None,
@@ -32,6 +37,7 @@ class PreparedDeringer(Deringer):
         super().__init__(sinos_shape)
         self.method, self.backend, self.domain = method, method.backend, domain
         self.data_kind, self.air_level, self.order = data_kind, air_level, order
+        self.plan = plan
 
     def rows_needed(self, start: int, stop: int, n_z: int) -> tuple[int, int]:
         return self.method.rows_needed(start, stop, n_z)
@@ -45,6 +51,7 @@ class PreparedDeringer(Deringer):
     def for_rows(self, start: int, stop: int) -> Deringer:
         part = copy.copy(self)
         part.method = self.method.for_rows(start, stop)
+        part.plan = lambda shape: self.plan(shape).for_rows(start, stop)
         return part
 
     def option_files(self) -> dict[str, Path]:
@@ -59,60 +66,110 @@ class PreparedDeringer(Deringer):
     def scratch_bytes(self, n_z: int) -> int:
         sinogram = 4 * self.n_angles * self.n_x
         n_rows = n_z if self.margin else self.backend.batch_size(n_z, sinogram)
-        return self.method.scratch_bytes(n_z) + (2 + (self.order is not None)) * n_rows * sinogram
+        return self.method.scratch_bytes(n_z) + (3 + (self.order is not None)) * n_rows * sinogram
 
     def _process(self, source: Array, target: Array) -> Outcome:
-        kind, level = kind_and_level(self.backend, source, self.data_kind, self.air_level)
+        backend, method, order = self.backend, self.method, self.order
+        units = units_of(backend, source, self.data_kind, self.air_level)
+        if (is_blank := units.blank_frames(backend, source)).any():
+            order = np.arange(self.n_angles) if order is None else order
+            order = order[~is_blank[order]]
+            method = self.plan((self.n_z, len(order), self.n_x))
         outcomes = []
 
         def correct(work: Array) -> None:
-            outcomes.append(self._correct_in_place(work, kind, level))
+            outcomes.append(self._correct_in_place(work, method, order, units))
 
         if self.margin:  # every row needs its neighbours as they were
-            correct(work := self.backend.load(source))
-            self.backend.store(work, target)
+            correct(work := backend.load(source))
+            backend.store(work, target)
         else:
-            self.backend.map_batches(correct, source, target)
+            backend.map_batches(correct, source, target)
         maps = {name: np.concatenate([o.maps[name] for o in outcomes]) for name in outcomes[0].maps}
         return Outcome(sum(outcome.n_filled for outcome in outcomes), maps)
 
-    def _correct_in_place(self, work: Array, kind: str | None, level: float) -> Outcome:
+    def _correct_in_place(
+        self, work: Array, method: Deringer, order: np.ndarray | None, units: "Units"
+    ) -> Outcome:
         backend, xp = self.backend, self.backend.xp
-        is_intensity = kind is not None and attenuation.needs_log(kind)
-        wants_intensity = kind is not None and self.domain == "transmission"
-        order = None if self.order is None else xp.asarray(self.order)
+        wants_intensity = units.kind is not None and self.domain == "transmission"
+        order = None if order is None else xp.asarray(order)
         ordered = work if order is None else xp.take(work, order, axis=1)
-        if is_intensity:
-            backend.take_log(ordered, level)
+        given = ordered.copy() if units.is_intensity and not ordered.min() > 0 else None
+        if units.is_intensity:
+            backend.take_log(ordered, units.level)
         n_filled = backend.fill(ordered)
         if wants_intensity:
             backend.take_exp(ordered, 1.0)
-        outcome = self.method.apply(ordered)
+        outcome = method.apply(ordered)
         if wants_intensity:
             backend.take_log(ordered, 1.0)
             n_filled += backend.fill(ordered)
-        if is_intensity:
-            backend.take_exp(ordered, level)
+        if units.is_intensity:
+            backend.take_exp(ordered, units.level)
+        if given is not None:
+            n_filled -= units.restore(backend, given, ordered)
         if order is not None:
             work[:, order] = ordered
         return Outcome(n_filled + outcome.n_filled, outcome.maps)
 
 
+class Units(NamedTuple):
+    """The kind of a stack, its level of air, and the value up to which noise can give a zero."""
+
+    kind: str | None
+    level: float = 1.0
+    faint: float = 0.0
+
+    @property
+    def is_intensity(self) -> bool:
+        return self.kind is not None and attenuation.needs_log(self.kind)
+
+    def blank_frames(self, backend: CpuBackend, sinos: Array) -> np.ndarray:
+        """Flag the frames of a stack that hold no image."""
+        rows = sample_indices(*sinos.shape[:2])[0]
+        return attenuation.blank_frames(
+            (backend.to_host(sinos[z]) for z in rows), self.is_intensity
+        )
+
+    def restore(self, backend: CpuBackend, given: Array, corrected: Array) -> int:
+        """Put the measured zeros of the intensities `given` back into `corrected`. Count them."""
+        n_kept = 0
+        for before, after in zip(given, corrected, strict=True):
+            before = backend.xp.asarray(before)
+            is_zero = before <= 0
+            is_kept = is_zero & ((after <= self.faint) | is_zero.all(axis=1, keepdims=True))
+            after[...] = backend.xp.where(is_kept, before, after)
+            n_kept += int(is_kept.sum())
+        return n_kept
+
+
+def units_of(backend: CpuBackend, sinos: Array, kind: str | None, level: float | None) -> Units:
+    """Judge the units of a stack from a sample. The `kind` and `level` that are given hold."""
+    if kind in (None, "attenuation"):
+        return Units(kind)
+    values = backend.to_host(sample_of(sinos))
+    kind = guess_data_kind(values).kind if kind == "auto" else str(kind)
+    level = (level if kind == "counts" else None) or attenuation.air_level(kind, values)
+    return Units(kind, level, attenuation.faint_level(values))
+
+
 def kind_and_level(
     backend: CpuBackend, sinos: Array, kind: str | None, level: float | None
 ) -> tuple[str | None, float]:
-    """Return the kind of a stack and its level of air. Those not given are estimated."""
-    if kind not in ("auto", "counts"):
-        return kind, 1.0
-    values = backend.to_host(sample_of(sinos))
-    kind = guess_data_kind(values).kind if kind == "auto" else kind
-    return kind, level or attenuation.air_level(kind, values)
+    return units_of(backend, sinos, kind, level)[:2]
 
 
 def prepared(
-    method: Deringer, domain: str, data_kind: Any = None, air_level: Any = None, angles: Any = None
+    plan: Plan,
+    sinos_shape: tuple[int, ...],
+    domain: str,
+    data_kind: Any = None,
+    air_level: Any = None,
+    angles: Any = None,
 ) -> Deringer:
-    """Wrap `method`, which works on `domain`, if the data needs converting or sorting for it."""
+    """Plan a method that works on `domain`. Wrap it if the data needs converting or sorting."""
+    method = plan(sinos_shape)
     if data_kind is not None:
         data_kind = options.one_of("data_kind", data_kind, ("auto", *DATA_KINDS))
     if air_level is not None:
@@ -123,4 +180,4 @@ def prepared(
     is_ready = data_kind is None or (data_kind == "attenuation" and domain != "transmission")
     if is_ready and order is None:
         return method
-    return PreparedDeringer(method.sinos_shape, method, domain, data_kind, air_level, order)
+    return PreparedDeringer(method.sinos_shape, method, plan, domain, data_kind, air_level, order)

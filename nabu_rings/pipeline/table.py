@@ -3,7 +3,7 @@
 import pkgutil
 import re
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from .. import validation
@@ -222,5 +222,5 @@ def make_deringer(
     of_data = {
         k: options.pop(k) for k in DATA_OPTIONS if k in options.keys() - cls.option_defaults()
     }
-    deringer = cls(sinos_shape, **full_options(method, options, backend) | method.fixed)
-    return prepared(deringer, method.domain, **of_data)
+    plan = partial(cls, **full_options(method, options, backend) | method.fixed)
+    return prepared(plan, sinos_shape, method.domain, **of_data)

@@ -1,10 +1,15 @@
 """When the logarithm is taken, and what happens to values that have none.
 
-Arrays and files follow the same rule. An intensity is divided by the level of air. If the result is
-outside `MIN_TRANSMISSION` to `MAX_TRANSMISSION`, which covers zero, negative values and NaN, its
-attenuation is filled from its neighbours along x, and counted. The kernels of `cpu/flatfield.py`
-and `cuda_kernels/flatfield.cu` carry out the rule.
+Arrays and files follow the same rules. An intensity is divided by the level of air. If the result
+is zero, negative or not a number, the method sees a value filled in from its neighbours along x.
+What comes out there depends on why it has no logarithm:
+
+- Among neighbours below `faint_level`, no photon came. That is a measurement, and it is kept.
+- A line with no signal at all is kept too. The method never sees one of the `blank_frames`.
+- Elsewhere the pixel failed, and the filled value stays and is counted.
 """
+
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -13,6 +18,11 @@ DOMAINS = ("attenuation", "transmission", "any")
 
 MIN_TRANSMISSION, MAX_TRANSMISSION = np.float32(1e-37), np.float32(1e37)
 AIR_PERCENTILE = 99
+# A value this many times its noise above zero does not fall to zero by chance.
+FAINT_SIGMAS = 4
+# A frame that gets less than this share of the usual signal was taken without a beam.
+BLANK_SHARE = 0.02
+BLANK_TEST_COLUMNS = 256
 
 
 def needs_log(data_kind: str) -> bool:
@@ -37,3 +47,38 @@ def air_level(data_kind: str, values: np.ndarray) -> float:
     Methods that divide, such as Vo's, need the attenuation of air to be near 0.
     """
     return (max(bright_level(values), 0) or 1.0) if data_kind == "counts" else 1.0
+
+
+def faint_level(transmission: np.ndarray) -> float:
+    """Return the transmission up to which noise can give a zero. The last axis of the sample is x.
+
+    Photon noise has a variance of ``T / photons``, which the darkest neighbours show.
+    """
+    left, right = (transmission[..., part].astype(np.float64) for part in (np.s_[:-1], np.s_[1:]))
+    with np.errstate(all="ignore"):
+        total = left + right
+        is_valid = np.isfinite(total) & (total > 0)
+    if not is_valid.any():
+        return 0.0
+    is_dim = is_valid & (total <= np.percentile(total[is_valid], 20))
+    # With single photons most neighbours are equal, so the median would be zero.
+    squares = (left[is_dim] - right[is_dim]) ** 2 / total[is_dim]
+    return float(FAINT_SIGMAS**2 * np.percentile(squares, 75))
+
+
+def blank_frames(sinograms: Iterable[np.ndarray], is_intensity: bool) -> np.ndarray:
+    """Flag the frames that hold no image in any of these rows, as after an aborted scan.
+
+    Such a frame is constant, or was taken without a beam. Intensities have no dark level.
+    """
+    is_blank = np.array(True)
+    for sinogram in sinograms:
+        lines = sinogram[:, :: max(1, sinogram.shape[1] // BLANK_TEST_COLUMNS)].astype(np.float32)
+        lines[~np.isfinite(lines)] = 0
+        is_empty = lines.min(axis=1) == lines.max(axis=1)
+        if is_intensity and not is_empty.all():
+            levels = lines.mean(axis=1, dtype=np.float64)
+            is_empty |= levels < BLANK_SHARE * np.percentile(levels[~is_empty], 75)
+        if not (is_blank := is_blank & is_empty).any():
+            break
+    return is_blank & ~is_blank.all()

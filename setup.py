@@ -6,7 +6,7 @@ setup(
     packages=[*find_packages(include=["nabu_rings*"]), "nabu_rings.cuda_kernels"],
     package_dir={"nabu_rings": "nabu_rings", "nabu_rings.cuda_kernels": "cuda_kernels"},
     package_data={
-        "": ["py.typed", "*.html", "*.css", "*.js"],
+        "": ["py.typed", "*.pyi", "*.html", "*.css", "*.js"],
         "nabu_rings.cuda_kernels": ["*.cu", "*.cuh"],
     },
 )

@@ -265,17 +265,13 @@ def _check_vkfft(device_id: int) -> tuple[Any, ...]:
 
     munch = table.find_method("munch")
     check = method_check(munch.load("cpu"), munch.load("cuda"), cases=VKFFT_CHECK_OPTIONS)
-    return _self_check(check._replace(speed_up=None), device_id)
+    return _self_check(check, device_id)
 
 
 def _self_check(check: Any, device_id: int) -> tuple[Any, ...]:
     """Run a self-check again, and replace what is stored of it."""
-    from .cuda.self_check import DOCTOR_HINT, speed_verdict, verdict
+    from .cuda.self_check import DOCTOR_HINT, verdict
 
     difference, failure = verdict(check, device_id, afresh=True)
     text = f"differs from the CPU by {difference:.0e}"
-    if check.speed_up and not failure:
-        speed_up, failure = speed_verdict(check, device_id, afresh=True)
-        faster, ratio = ("GPU", speed_up) if speed_up > 1 else ("CPU", 1 / speed_up)
-        text += f"; host arrays use the {faster}, which is {ratio:.1f} times as fast"
     return (failure.removesuffix(DOCTOR_HINT), _gpu_advice(failure), True) if failure else (text,)

@@ -111,11 +111,35 @@ def test_batches_and_chunks_do_not_change_the_result(cupy, monkeypatch, method):
     monkeypatch.setattr(cuda_backend, "MAX_SINOGRAMS", 4)
     pinned = transfer.empty_pinned(sinos.shape)
     pinned[...] = sinos
-    assert transfer.is_pinned(pinned) and not transfer.is_pinned(sinos)
+    assert transfer.is_direct(pinned) and not transfer.is_direct(sinos)
     for data in (cupy.asarray(sinos), sinos.copy(), pinned):
         with pytest.warns(NonFiniteWarning, match="^2 "):
             result = remove_rings(data, method, backend="cuda", out=data)
         assert distance(cupy.asnumpy(result), expected) < 1e-5
+
+
+@pytest.mark.parametrize("dtype", ["<u2", ">u2", "f4"])
+@pytest.mark.parametrize("out_dtype", ["u2", "f4"])
+@pytest.mark.parametrize("is_pinned", [False, True])
+def test_raw_frames_make_the_round_trip(cupy, dtype, out_dtype, is_pinned):
+    empty = transfer.empty_pinned if is_pinned else np.empty
+    raw, out = empty((11, 3, 7), dtype), empty((11, 3, 7), out_dtype)
+    raw[...] = given = np.random.default_rng(0).integers(0, 1000, raw.shape)
+    native, total = raw.dtype.newbyteorder("="), cupy.zeros((3, 7), np.float64)
+
+    def add_number(frames, part):
+        assert frames.dtype == native
+        return frames + cupy.arange(part.start, part.stop, dtype=np.float32)[:, None, None]
+
+    with transfer.chunks_of(2 * 4 * 3 * 7):
+        transfer.round_trip(add_number, raw, out, native)
+        transfer.round_trip(lambda frames, _: total.__iadd__(frames.sum(axis=0)), raw)
+    np.testing.assert_array_equal(out, given + np.arange(11)[:, None, None])
+    np.testing.assert_array_equal(total.get(), given.sum(axis=0))
+    np.testing.assert_array_equal(raw, given)
+    np.testing.assert_array_equal(
+        transfer.download(transfer.upload(raw[:, 1:]), out[:, 1:]), given[:, 1:]
+    )
 
 
 def test_host_and_device_arrays_mix(cupy):

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,13 +10,19 @@ import pytest
 
 from nabu_rings import BackendError, BackendWarning, remove_rings
 from nabu_rings.cuda import CudaSinoMeanDeringer, driver, profiles, runtime, transfer
-from nabu_rings.pipeline import backends
+from nabu_rings.pipeline import backends, table
 
 from .synthetic import distance, striped_sinograms
 
 METHOD = "mean-subtraction"
 SINOS = striped_sinograms((6, 24, 48))
 SINOS.flags.writeable = False
+
+
+@pytest.fixture(autouse=True)
+def _gains_on_a_gpu(monkeypatch):
+    """These tests use the method that is quickest to emulate, and need it sent to the GPU."""
+    monkeypatch.setitem(table.METHODS, METHOD, replace(table.METHODS[METHOD], memory_bound=False))
 
 
 def on_cpu():
@@ -131,8 +138,9 @@ def test_work_waits_for_pytorch_s_stream(emulated, monkeypatch, tensor, own_stre
     assert distance(arrays["out"].get(), on_cpu()) < 1e-5
 
 
-def test_a_failure_after_writing_has_begun_is_an_error_and_not_a_retry(emulated, monkeypatch):
-    error = type("CUDARuntimeError", (RuntimeError,), {"__module__": "cupy_backends.cuda.api"})
+@pytest.mark.parametrize("module", ["cupy_backends.cuda.api", "nvmath.bindings.cufft", "cuda.core"])
+def test_a_failure_after_writing_has_begun_is_an_error_and_no_retry(emulated, monkeypatch, module):
+    error = type("CUDARuntimeError", (RuntimeError,), {"__module__": module})
     calls, remove = [], profiles.remove_stripes
 
     def fail_at_the_last_chunk(*arguments):

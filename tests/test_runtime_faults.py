@@ -7,12 +7,15 @@ import subprocess
 import sys
 import threading
 import time
+from importlib.machinery import PathFinder
+from importlib.util import module_from_spec
 from pathlib import Path
 
 import numba
+import numpy as np
 import pytest
 
-from nabu_rings import caches
+from nabu_rings import caches, remove_rings
 from nabu_rings.cpu import code_cache, jit
 from nabu_rings.cuda import runtime
 
@@ -118,6 +121,15 @@ def test_a_failed_import_of_cupy_is_not_tried_again(monkeypatch):
     finally:
         runtime._import_once.cache_clear()
     assert tried == ["cupy"]
+
+
+def test_a_folder_named_cupy_is_not_taken_for_the_package(tmp_path, monkeypatch):
+    (tmp_path / "cupy").mkdir()
+    folder = module_from_spec(PathFinder.find_spec("cupy", [str(tmp_path)]))
+    monkeypatch.setattr(runtime, "import_module", lambda name: folder)
+    monkeypatch.setattr(runtime, "_import_once", runtime._import_once.__wrapped__)
+    assert runtime.why_no_gpu().startswith("CuPy is not installed")
+    np.testing.assert_allclose(remove_rings(np.ones((8, 8)), "wavelets-median"), 1, atol=1e-5)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it forks")

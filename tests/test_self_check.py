@@ -1,6 +1,6 @@
-"""No unchecked GPU result reaches a user, and "auto" chooses the faster back end."""
+"""No unchecked GPU result reaches a user, and "auto" chooses the back end by its rule."""
 
-import warnings
+from dataclasses import replace
 
 import dask.array as da
 import h5py
@@ -12,7 +12,6 @@ from nabu_rings import BackendError, BackendWarning, Method, caches, remove_ring
 from nabu_rings.cuda import (
     CudaSinoMeanDeringer,
     check_cases,
-    check_store,
     flatfield,
     profiles,
     runtime,
@@ -28,8 +27,15 @@ from .synthetic import distance, striped_sinograms
 METHOD = "mean-subtraction"
 SINOS = striped_sinograms((3, 24, 48))
 SINOS.flags.writeable = False
+BUILT_IN = dict(table.METHODS)
 FULL_SHAPES = check_cases.SHAPES
 REFUSED = "CudaSinoMeanDeringer failed its self-check on GPU 0 .*differs from the CPU"
+
+
+@pytest.fixture(autouse=True)
+def _gains_on_a_gpu(monkeypatch):
+    """These tests use the method that is quickest to emulate, and need it sent to the GPU."""
+    monkeypatch.setitem(table.METHODS, METHOD, replace(table.METHODS[METHOD], memory_bound=False))
 
 
 def on_cpu():
@@ -208,7 +214,7 @@ def test_a_pass_is_kept_until_its_conditions_change(self_checked, emulated, monk
         (emulated, "__version__", "14.9.0"),
         (emulated.cuda.runtime, "driverGetVersion", lambda: 13010),
         (emulated.cuda.runtime, "getDeviceProperties", lambda _: other_gpu),
-        (check_store, "_source_digest", lambda: "edited"),
+        (self_check, "_source_digest", lambda: "edited"),
     ]:
         monkeypatch.setattr(owner, name, value)
         assert is_checked_in_a_new_process()
@@ -227,23 +233,16 @@ def test_a_full_gpu_is_checked_again_later(self_checked):
     assert verdict().failure is None
 
 
-@pytest.mark.parametrize(("speed_up", "expected"), [(0.5, "cpu"), (3.0, "cuda")])
-def test_auto_takes_the_faster_path_for_host_arrays(self_checked, monkeypatch, speed_up, expected):
-    timed = []
-    monkeypatch.setattr(check_cases, "speed_up", lambda *_: timed.append(1) or speed_up)
-    stage = RingsStage(METHOD, cuda_options={"device_id": 0})
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", BackendWarning)
-        assert stage.plan_for(SINOS).backend.name == expected
-        self_check._verdicts.clear()
-        assert distance(remove_rings(SINOS, METHOD, **stage.options), on_cpu()) < 1e-5
-    assert timed == [1]
-    device = self_checked.asarray(SINOS)
+@pytest.mark.parametrize("method", table.BUILT_IN_NAMES)
+def test_host_data_goes_to_the_gpu_only_for_methods_that_gain_there(
+    cupy, scan, monkeypatch, method
+):
+    monkeypatch.setitem(table.METHODS, METHOD, BUILT_IN[METHOD])
+    expected = "cuda" if method in ("auto", "vo", "wavelets-median", "vsnr") else "cpu"
+    stage, device = RingsStage(method, cuda_options={"device_id": 0}), cupy.asarray(SINOS)
+    assert stage.plan_for(SINOS).backend.name == expected
+    assert backends.find_backend("auto", stage.entry, for_files=True) == (expected, None)
     assert stage.plan_for(device).backend.name == stage.plan(SINOS.shape).backend.name == "cuda"
-    assert distance(remove_rings(SINOS, METHOD, out=device).get(), on_cpu()) < 1e-5
-
-
-def test_the_speed_up_is_the_cpu_s_time_over_the_gpu_s(self_checked, monkeypatch):
-    clock = iter(np.cumsum([0, 9, 0, 6, 0, 7, 0, 50, 0, 3, 0, 2]))
-    monkeypatch.setattr(check_cases, "perf_counter", lambda: next(clock))
-    assert backends.check_of(table.find_method(METHOD)).speed_up() == 6 / 2
+    assert backends.choose_backend("cuda", stage.entry) == "cuda"
+    if method == METHOD:
+        assert correct(scan).backend == "cpu"

@@ -19,8 +19,8 @@ def doctor(warm: bool) -> None:
     """Check the installation, and say what to install or fix.
 
     It shows versions, cores, GPUs and FFT libraries. It runs each method on a small sinogram. On
-    each GPU it repeats every method's self-check, and says whether the GPU or the CPU is faster.
-    The exit status is 1 if something is broken. Having no GPU is not a fault.
+    each GPU it repeats every method's self-check. The exit status is 1 if something is broken.
+    Having no GPU is not a fault.
     """
     from ..diagnosis import examine
 

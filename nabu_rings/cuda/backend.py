@@ -14,7 +14,6 @@ from ..methods.backend import (
     Array,
     Correct,
     CpuBackend,
-    convert,
     fit_to,
     has_plain_lines,
     is_on_device,
@@ -25,7 +24,8 @@ from . import flatfield, runtime
 from .fft import forget_plans
 from .fill import fill_non_finite
 from .runtime import cp
-from .transfer import empty_pinned, round_trip
+from .self_check import require_pass
+from .transfer import download, round_trip, upload
 
 # A stack is processed in batches whose scratch memory stays within this.
 SCRATCH_BYTES = 2**30
@@ -54,8 +54,6 @@ class CudaBackend(CpuBackend):
         return cp.fft
 
     def require_self_check(self, deringer: Any) -> None:
-        from .self_check import require_pass  # it uses this class
-
         require_pass(deringer, self.device_id)
 
     @contextmanager
@@ -120,17 +118,13 @@ class CudaBackend(CpuBackend):
     def load(self, sinos: Array) -> Array:
         if is_on_device(sinos):
             return sinos.astype(np.float32, order="C")
-        work, stage = cp.empty(sinos.shape, np.float32), empty_pinned(sinos.shape)
-        convert(sinos, stage)
-        work.set(stage)
-        cp.cuda.get_current_stream().synchronize()  # before the stage goes back to its pool
-        return work
+        return upload(sinos, np.float32)
 
     def store(self, work: Array, sinos: Array) -> None:
         if is_on_device(sinos):
             sinos[...] = fit_to(sinos.dtype, work, cp)
         else:
-            convert(cp.ascontiguousarray(work).get(out=empty_pinned(work.shape)), sinos)
+            download(work, sinos)
 
     def fill(self, work: Array) -> int:
         n_filled = cp.zeros(1, np.uint64)
@@ -146,8 +140,12 @@ class CudaBackend(CpuBackend):
     def map_batches(self, process: Callable[[Array], object], source: Array, target: Array) -> None:
         if is_on_device(source) or is_on_device(target):
             super().map_batches(process, source, target)
-        else:
-            round_trip(process, source, target)
+            return
+
+        def in_place(work: Array, _: slice) -> None:
+            process(work)
+
+        round_trip(in_place, source, target)
 
     def to_host(self, array: Array) -> np.ndarray:
         return array.get() if is_on_device(array) else np.asarray(array)
@@ -157,7 +155,7 @@ class CudaBackend(CpuBackend):
             return super().run(correct, source, target)
         n_filled, flags = cp.zeros(1, np.uint64), []
 
-        def process(work: Array) -> None:
+        def process(work: Array, _: slice) -> None:
             fill_non_finite(work, n_filled)  # far quicker than the transfer that it hides behind
             flags.append(correct(work, work))
 

@@ -1,14 +1,12 @@
-"""What the self-check computes on the CPU and on the GPU, to compare their results and speeds."""
+"""What the self-check computes on the CPU and on the GPU, to compare their results."""
 
 from collections.abc import Iterator
-from time import perf_counter
 from typing import Any
 
 import numpy as np
 
 from ..methods.backend import Array, CpuBackend
 from ..methods.base import Deringer
-from .backend import CudaBackend
 from .runtime import cp
 from .transfer import chunks_of
 
@@ -79,7 +77,7 @@ def method_results(
             on_cpu.apply(stack)
             yield stack, result
             yield stack, radios.get().swapaxes(0, 1)
-    yield _conversions(CpuBackend()), _conversions(CudaBackend())
+    yield _conversions(on_cpu.backend), _conversions(on_gpu.backend)
 
 
 def _conversions(backend: CpuBackend) -> np.ndarray:
@@ -96,24 +94,3 @@ def _conversions(backend: CpuBackend) -> np.ndarray:
         backend.take_exp(work, level)
         backend.store(work, data)
         return backend.to_host(data) / level
-
-
-def speed_up(cpu: type[Deringer], cuda: type[Deringer], options: dict[str, Any]) -> float:
-    """Time a host stack on the CPU and through the GPU, and return the first over the second."""
-    rows = striped_stack((2, *TIMED_SHAPE[1:]))
-    stack = np.empty(TIMED_SHAPE, np.float32)
-
-    def seconds(deringer: Deringer) -> float:
-        stack[0::2], stack[1::2] = rows
-        start = perf_counter()
-        deringer.apply(stack)
-        return perf_counter() - start
-
-    try:
-        with chunks_of(stack.nbytes // N_CHUNKS):
-            plans = [plan(cls, TIMED_SHAPE, options) for cls in (cpu, cuda)]
-            # The first run compiles and allocates.
-            on_cpu, on_gpu = (min(seconds(deringer) for _ in range(3)) for deringer in plans)
-    finally:
-        cp.get_default_pinned_memory_pool().free_all_blocks()
-    return on_cpu / on_gpu

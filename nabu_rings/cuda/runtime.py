@@ -48,9 +48,11 @@ def _import_once() -> Any:
     """Return CuPy, or the error. A child that is forked during an import can hang on its lock."""
     with first_use_lock:
         try:
-            return import_module("cupy")
+            module = import_module("cupy")
         except Exception as error:  # a broken installation can raise anything
             return error
+    # Python imports any folder of that name, such as one of results, as an empty module.
+    return module if module.__file__ else ModuleNotFoundError("No module named 'cupy'", name="cupy")
 
 
 class _LateCupy:
@@ -145,7 +147,8 @@ def refuse_cuda(reason: str | None) -> None:
 
 def is_cuda_error(error: BaseException | None) -> bool:
     """Return whether CuPy raised `error` for a fault of the device, driver or compiler."""
-    return type(error).__module__.startswith("cupy") and not isinstance(error, MemoryError)
+    is_theirs = type(error).__module__.startswith(("cupy", "nvmath", "cuda."))  # CuPy calls these
+    return is_theirs and not isinstance(error, MemoryError)
 
 
 def gist(error: BaseException) -> str:

@@ -1,10 +1,12 @@
 """The self-check: before a method's first use on a GPU, compare its result there with the CPU's.
 
-A pass is kept on disk (`check_store`). A failure is kept only until the process ends.
+A pass is kept on disk, as a small file named by its conditions. A failure is kept only until the
+process ends.
 """
 
 import hashlib
 import inspect
+import json
 import logging
 import os
 import threading
@@ -15,15 +17,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite.binding import get_host_cpu_name
 
+from .. import caches
 from ..methods.base import Deringer
-from ..threads import get_num_threads
-from . import check_cases, check_store, runtime
+from . import check_cases, runtime
+from .runtime import cp
 
 log = logging.getLogger("nabu_rings")
 
 DOCTOR_HINT = ": run `nabu-rings doctor` for advice"
+# Linux has the driver's full version here. CUDA itself reports only which CUDA the driver runs.
+DRIVER_FILE = Path("/proc/driver/nvidia/version")
 
 
 class Check(NamedTuple):
@@ -37,18 +41,15 @@ class Check(NamedTuple):
         Whatever else decides the result, besides the device and this package.
     results
         Yields pairs of stacks that should agree: from the CPU, and from the current device.
-    speed_up
-        Measures how many times as fast as the CPU the current device is, for host arrays.
     """
 
     name: str
     identity: str
     results: Callable[[], Iterable[tuple[np.ndarray, np.ndarray]]]
-    speed_up: Callable[[], float] | None = None
 
 
 class Verdict(NamedTuple):
-    """The number that was measured, or else the reason for the failure."""
+    """The largest rms difference from the CPU, or else the reason for the failure."""
 
     value: float = np.nan
     failure: str | None = None
@@ -76,8 +77,8 @@ def method_check(
 ) -> Check:
     """Describe the check of a CUDA class.
 
-    It runs with each of `cases`, by default the class's `self_check_options`, and its speed is
-    measured with the first. A plug-in's class also gets `options`, which it may need.
+    It runs with each of `cases`, by default the class's `self_check_options`. A plug-in's class
+    also gets `options`, which it may need.
     """
     base = {} if _is_ours(cuda) else options or {}
     cases = [base | case for case in cases or cuda.self_check_options or [{}]]
@@ -86,7 +87,6 @@ def method_check(
         cuda.__name__,
         f"{list(map(_source_of, classes))} {cases}",
         partial(check_cases.method_results, cpu, cuda, cases),
-        partial(check_cases.speed_up, cpu, cuda, cases[0]),
     )
 
 
@@ -114,33 +114,15 @@ def require_pass(deringer: Deringer, device_id: int) -> None:
 
 
 def verdict(check: Check, device_id: int, afresh: bool = False) -> Verdict:
-    """Return the largest rms difference from the CPU. `afresh` ignores earlier verdicts."""
-    return _once(check, check.identity, partial(_difference, check), device_id, afresh)
+    """Return the verdict of this process, or the one on disk, or else run the check.
+
+    `afresh` ignores earlier verdicts.
+    """
+    return _once(check, device_id, afresh)
 
 
-def speed_verdict(check: Check, device_id: int, afresh: bool = False) -> Verdict:
-    """Return how many times as fast as the CPU's threads the device is, for host arrays."""
-    assert check.speed_up is not None
-    subject = f"{check.identity} against {get_num_threads()} threads of {get_host_cpu_name()}"
-    return _once(check, subject, check.speed_up, device_id, afresh)
-
-
-def _difference(check: Check) -> float:
-    pairs = check.results()
-    worst = np.max([np.sqrt(np.mean((b - a) ** 2, axis=(1, 2))).max() for a, b in pairs])
-    if not worst <= check_cases.TOLERANCE:
-        raise ArithmeticError(
-            f"its result differs from the CPU's by {worst:.2g}, and the limit is"
-            f" {check_cases.TOLERANCE:g}"
-        )
-    return float(worst)
-
-
-def _once(
-    check: Check, subject: str, measure: Callable[[], float], device_id: int, afresh: bool
-) -> Verdict:
-    """Return the verdict of this process, or the one on disk, or else call `measure`."""
-    key = subject, device_id
+def _once(check: Check, device_id: int, afresh: bool) -> Verdict:
+    key = check.identity, device_id
     if key in _verdicts and not afresh:
         return _verdicts[key]
     with _lock:
@@ -148,24 +130,63 @@ def _once(
             return _verdicts[key]
         if reason := runtime.why_no_cuda(device_id):
             return Verdict(failure=reason)
-        path = check_store.path_for(subject, device_id)
-        if afresh or (value := check_store.load(path)) is None:
-            log.info("checking %s on GPU %d against the CPU (once)", check.name, device_id)
-            _this_thread.is_checking = True
-            try:
-                with runtime.cp.cuda.Device(device_id), np.errstate(all="ignore"):
-                    value = measure()
-            except MemoryError as error:  # not kept, since the memory may be free later
-                return _failed(check, device_id, f"out of memory: {runtime.gist(error)}")
-            except Exception as error:  # a broken installation can raise anything
-                check_store.forget(path)
-                _verdicts[key] = _failed(check, device_id, _cause(error))
-                return _verdicts[key]
-            finally:
-                _this_thread.is_checking = False
-            check_store.save(path, subject, value)
-        _verdicts[key] = Verdict(value)
+        path = _pass_file(check, device_id)
+        try:
+            value = None if afresh else _stored(path)
+            if value is None:
+                value = _difference(check, device_id)
+                caches.try_to_write(path, json.dumps({check.name: value}).encode())
+            _verdicts[key] = Verdict(value)
+        except MemoryError as error:  # not kept, since the memory may be free later
+            return _failed(check, device_id, f"out of memory: {runtime.gist(error)}")
+        except Exception as error:  # a broken installation can raise anything
+            with suppress(OSError):
+                path.unlink()
+            _verdicts[key] = _failed(check, device_id, _cause(error))
         return _verdicts[key]
+
+
+def _difference(check: Check, device_id: int) -> float:
+    log.info("checking %s on GPU %d against the CPU (once)", check.name, device_id)
+    _this_thread.is_checking = True
+    try:
+        with cp.cuda.Device(device_id), np.errstate(all="ignore"):
+            squares = [np.mean((b - a) ** 2, axis=(1, 2)).max() for a, b in check.results()]
+    finally:
+        _this_thread.is_checking = False
+    if not (worst := float(np.sqrt(np.max(squares)))) <= check_cases.TOLERANCE:
+        raise ArithmeticError(
+            f"its result differs from the CPU's by {worst:.2g}, and the limit is"
+            f" {check_cases.TOLERANCE:g}"
+        )
+    return worst
+
+
+def _pass_file(check: Check, device_id: int) -> Path:
+    """Return the file for a pass with this device, driver, CuPy, compiler and source code."""
+    device = cp.cuda.runtime.getDeviceProperties(device_id)
+    conditions = (
+        (check.identity, _source_digest()),
+        (device["name"], device["uuid"][:16]),
+        (cp.cuda.runtime.driverGetVersion(), DRIVER_FILE.exists() and DRIVER_FILE.read_bytes()),
+        (runtime.import_cupy().__version__, cp.cuda.nvrtc.getVersion()),
+    )
+    digest = hashlib.sha256(repr(conditions).encode()).hexdigest()[:32]
+    return caches.user_folder() / f"{digest}.json"
+
+
+@cache
+def _source_digest() -> str:
+    files = [*runtime.KERNEL_FOLDER.glob("*.cu*"), *Path(__file__).parents[1].rglob("*.py")]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(files))).hexdigest()
+
+
+def _stored(path: Path) -> float | None:
+    """Return the difference of a stored pass, or None if the file is absent or damaged."""
+    try:
+        return float(*json.loads(path.read_bytes()).values())
+    except (OSError, ValueError, AttributeError, TypeError):
+        return None
 
 
 def _cause(error: BaseException) -> str:

@@ -1,4 +1,4 @@
-"""Processing host arrays on the GPU in chunks, with upload, computing and download overlapped."""
+"""The way to and from the GPU: through pinned memory, and for large stacks in chunks."""
 
 import math
 from collections import deque
@@ -41,64 +41,123 @@ def empty_pinned(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
     return np.frombuffer(memory, dtype, count).reshape(shape)
 
 
-def is_pinned(array: np.ndarray) -> bool:
+def is_direct(array: np.ndarray, dtype: Any = np.float32) -> bool:
+    """Return whether the device can copy a host array as it is: pinned, dense and of `dtype`."""
+    if array.dtype != dtype or not array.flags.c_contiguous:
+        return False
     runtime = cp.cuda.runtime
     return bool(runtime.pointerGetAttributes(array.ctypes.data).type == runtime.memoryTypeHost)
 
 
-def round_trip(process: Callable[[Array], object], source: np.ndarray, target: np.ndarray) -> None:
-    """Upload `source` in chunks, `process` each in place on the current stream, and download."""
-    n_z, *shape = source.shape
-    chunk = min(n_z, max(1, chunk_bytes() // (4 * source[0].size)))
-    buffers = _device_buffers(chunk, shape, min(CHUNKS_IN_FLIGHT, -(-n_z // chunk)))
-    chunk = len(buffers[0])
-    stage_in, stage_out = not is_direct(source), not is_direct(target)
-    stages = [empty_pinned(buffer.shape) for buffer in buffers] if stage_in or stage_out else []
+def upload(stack: np.ndarray, dtype: Any = None) -> Array:
+    """Return a contiguous device copy of a host stack, in `dtype` if that is given."""
+    work = cp.empty(stack.shape, dtype or stack.dtype.newbyteorder("="))
+    work.set(stage := _staged(stack, work.dtype))
+    cp.cuda.get_current_stream().synchronize()
+    del stage  # only now may it go back to its pool
+    return work
+
+
+def download(work: Array, out: np.ndarray | None = None) -> np.ndarray:
+    """Copy a device stack to the host. It is rounded and clipped if `out` is integer."""
+    out = np.empty(work.shape, work.dtype) if out is None else out
+    if is_direct(out, work.dtype):
+        cp.ascontiguousarray(work).get(out=out)
+    else:
+        _convert(cp.ascontiguousarray(work).get(out=empty_pinned(work.shape, work.dtype)), out)
+    return out
+
+
+def round_trip(
+    process: Callable[[Array, slice], Array | None],
+    source: np.ndarray,
+    target: np.ndarray | None = None,
+    dtype: Any = np.float32,
+) -> None:
+    """Pass a host stack through the GPU in chunks, with upload, computing and download overlapped.
+
+    ``process(chunk, part)`` gets ``source[part]`` on the device, in `dtype`, and works on the
+    current stream. It returns what to write to ``target[part]``, or None for the chunk itself.
+    With no `target`, nothing is downloaded.
+    """
+    buffers = _device_buffers(source.shape, dtype)
     compute = cp.cuda.get_current_stream()
     up, down = _copy_streams(cp.cuda.runtime.getDevice())
     up.wait_event(compute.record())  # the pool's memory may still be in use by earlier work
-    in_flight: deque[tuple[Any, np.ndarray, slice]] = deque()
+    in_flight: deque[_Chunk] = deque()
 
-    def finish_oldest() -> None:
-        arrived, result, rows = in_flight.popleft()
-        arrived.synchronize()
-        if stage_out:
-            convert(result, target[rows])
+    def start(part: slice, work: Array) -> None:
+        in_flight.append(chunk := _Chunk(_staged(source[part], work.dtype)))
+        work.set(chunk.sent, stream=up)
+        compute.wait_event(up.record())
+        result = process(work, part)
+        chunk.result = work if result is None else cp.ascontiguousarray(result)
+        down.wait_event(compute.record())
+        if target is not None:
+            chunk.fetch(target[part], down, is_staged=not np.may_share_memory(chunk.sent, source))
+        chunk.arrived = down.record()
 
     try:
-        for index, start in enumerate(range(0, n_z, chunk)):
+        for index, first in enumerate(range(0, len(source), len(buffers[0]))):
             if len(in_flight) == len(buffers):
-                finish_oldest()
-            rows, slot = slice(start, min(start + chunk, n_z)), index % len(buffers)
-            work = buffers[slot][: rows.stop - start]
-            sent = stages[slot][: len(work)] if stage_in else source[rows]
-            result = stages[slot][: len(work)] if stage_out else target[rows]
-            if stage_in:
-                convert(source[rows], sent)
-            work.set(sent, stream=up)
-            compute.wait_event(up.record())
-            process(work)
-            down.wait_event(compute.record())
-            work.get(stream=down, out=result, blocking=False)
-            in_flight.append((down.record(), result, rows))
+                in_flight.popleft().finish()
+            work = buffers[index % len(buffers)][: len(source) - first]
+            start(slice(first, first + len(work)), work)
         while in_flight:
-            finish_oldest()
+            in_flight.popleft().finish()
     finally:  # after an error too, no copy may outlive its buffers
         up.synchronize()
         down.synchronize()
 
 
-def is_direct(array: np.ndarray) -> bool:
-    """Return whether the device can copy a host stack as it is."""
-    return array.dtype == np.float32 and array.flags.c_contiguous and is_pinned(array)
+class _Chunk:
+    """A chunk on its way. It keeps the memory of its copies alive until they are done."""
+
+    def __init__(self, sent: np.ndarray) -> None:
+        self.sent = sent
+        self.result: Array = None
+        self.arrived: Any = None
+        self.to_convert: tuple[np.ndarray, np.ndarray] | None = None
+
+    def fetch(self, target: np.ndarray, stream: Any, is_staged: bool) -> None:
+        """Start the download, into the upload's pinned buffer if that is ours and fits."""
+        form, landing = (self.result.shape, self.result.dtype), target
+        if not is_direct(target, self.result.dtype):
+            fits = is_staged and (self.sent.shape, self.sent.dtype) == form
+            landing = self.sent if fits else empty_pinned(*form)
+            self.to_convert = landing, target
+        self.result.get(stream=stream, out=landing, blocking=False)
+
+    def finish(self) -> None:
+        self.arrived.synchronize()
+        if self.to_convert:
+            _convert(*self.to_convert)
 
 
-def _device_buffers(chunk: int, shape: list[int], count: int) -> list[Array]:
-    """Allocate `count` buffers, or one buffer of one sinogram if they do not fit."""
+def _staged(stack: np.ndarray, dtype: Any) -> np.ndarray:
+    """Return `stack` if the device can copy it as it is, and otherwise a pinned copy."""
+    if is_direct(stack, dtype):
+        return stack
+    _convert(stack, stage := empty_pinned(stack.shape, dtype))
+    return stage
+
+
+def _convert(source: np.ndarray, target: np.ndarray) -> None:
+    if source.ndim == 3 and "f" in (source.dtype.kind, target.dtype.kind):
+        convert(source, target)
+    else:
+        np.copyto(target, source, casting="same_kind")
+
+
+def _device_buffers(shape: tuple[int, ...], dtype: Any) -> list[Array]:
+    """Allocate a buffer for each chunk in flight, or one for one plane if they do not fit."""
+    n_planes, *plane = shape
+    chunk = max(1, min(n_planes, chunk_bytes() // (4 * math.prod(plane))))
+    count = max(1, min(CHUNKS_IN_FLIGHT, -(-n_planes // chunk)))
     try:
-        return [cp.empty((chunk, *shape), np.float32) for _ in range(count)]
+        return [cp.empty((chunk, *plane), dtype) for _ in range(count)]
     except MemoryError:
-        return [cp.empty((1, *shape), np.float32)]
+        return [cp.empty((1, *plane), dtype)]
 
 
 @lru_cache(maxsize=64)

@@ -56,7 +56,7 @@ class Deringer:
     """
 
     # For a CUDA class: sets of options that together run all of its kernels. It is compared with
-    # the CPU class for each set before its first use, and timed with the first.
+    # the CPU class for each set before its first use.
     self_check_options: Sequence[dict[str, Any]] = ()
 
     # The attributes that hold arrays derived from the options. A CUDA class uploads them.

@@ -8,7 +8,6 @@ from ..errors import BackendError, BackendWarning
 
 if TYPE_CHECKING:
     from ..cuda.self_check import Check
-    from .table import Method
 
 BACKENDS = ("auto", "cpu", "cuda")
 FALLBACK = "the CPU is used instead of the GPU"
@@ -23,14 +22,21 @@ class Choice(NamedTuple):
     warning: str | None = None
 
 
+def wants_gpu(backend: str, method: Any) -> bool:
+    """Return whether data on the host goes to a GPU, if there is one that works.
+
+    With ``"auto"`` it does unless the method is `memory_bound`, has no CUDA class, or is None.
+    """
+    if backend != "auto":
+        return backend == "cuda"
+    return method is not None and method.cuda is not None and not method.memory_bound
+
+
 def choose_backend(
-    backend: str,
-    method: "Method | None" = None,
-    options: dict[str, Any] | None = None,
-    by_speed: bool = False,
+    backend: str, method: Any = None, options: dict[str, Any] | None = None, by_speed: bool = True
 ) -> str:
     """Return the back end of `find_backend`, and give its warning once in each process."""
-    choice = find_backend(backend, method, options, by_speed)
+    choice = find_backend(backend, method, options)
     if choice.warning and choice.warning not in _warned:
         _warned.add(choice.warning)
         warnings.warn(choice.warning, BackendWarning, stacklevel=2)
@@ -38,34 +44,28 @@ def choose_backend(
 
 
 def find_backend(
-    backend: str,
-    method: "Method | None" = None,
-    options: dict[str, Any] | None = None,
-    by_speed: bool = False,
-    for_files: bool = False,
+    backend: str, method: Any = None, options: dict[str, Any] | None = None, for_files: bool = False
 ) -> Choice:
-    """Choose CUDA only if the method passes its self-check on the device.
+    """Choose CUDA for host data if `wants_gpu` says so and the method passes its self-check.
 
-    Otherwise ``"auto"`` gives the CPU, and ``"cuda"`` raises `BackendError`.
+    If it fails, ``"auto"`` gives the CPU, and ``"cuda"`` raises `BackendError`.
 
     Parameters
     ----------
+    method
+        A `Method` of the table, or None for the flat-field alone.
     options
         The method's options. Their ``cuda_options`` may name a device other than the current one.
-    by_speed
-        With ``"auto"``, choose the CPU also if it is faster for host arrays.
     for_files
         Also check the flat-field, which runs on the GPU with the method.
     """
     backend = validation.one_of("backend", backend, BACKENDS)
-    if backend == "cpu":
+    if not wants_gpu(backend, method):
         return Choice("cpu")
     if method is not None and method.cuda is None:
-        if backend == "cuda":
-            raise BackendError(
-                f"the method {method.name!r} has no CUDA class: use host arrays on the CPU"
-            )
-        return Choice("cpu")
+        raise BackendError(
+            f"the method {method.name!r} has no CUDA class: use host arrays on the CPU"
+        )
     from ..cuda import runtime
 
     if backend == "auto" and runtime.why_no_gpu():
@@ -78,18 +78,10 @@ def find_backend(
         reason = why_not_on(device_id, method, for_files)
     if backend == "cuda":
         runtime.refuse_cuda(reason)
-    elif reason is None and by_speed:
-        if method is None:  # there is nothing to compute
-            return Choice("cpu")
-        from ..cuda.self_check import speed_verdict
-
-        speed_up, reason = speed_verdict(check_of(method), device_id)
-        if speed_up <= 1:
-            return Choice("cpu")
     return Choice("cpu", f"{FALLBACK}: {reason}") if reason else Choice("cuda")
 
 
-def why_not_on(device_id: int, method: "Method | None", for_files: bool = False) -> str | None:
+def why_not_on(device_id: int, method: Any, for_files: bool = False) -> str | None:
     """Return why the method cannot run on this device, or None if it passes every check."""
     from ..cuda import runtime, self_check
 
@@ -104,7 +96,7 @@ def why_not_on(device_id: int, method: "Method | None", for_files: bool = False)
     return next(filter(None, failures), None)
 
 
-def check_of(method: "Method") -> "Check":
+def check_of(method: Any) -> "Check":
     from ..cuda.self_check import method_check
 
     return method_check(method.load("cpu"), method.load("cuda"), method.defaults | method.fixed)

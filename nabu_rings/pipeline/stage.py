@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -144,8 +145,9 @@ class RingsStage:
         return self.plan(chunk_shape).scratch_bytes(stack_shape(chunk_shape, self.layout)[0])
 
     def plan(self, chunk_shape: tuple[int, ...]) -> Deringer:
-        """Return a deringer for chunks of this shape, on the host or the current device."""
-        return self._plan(chunk_shape, self._choose(by_speed=False), None)
+        """Return a deringer for chunks of this shape, on the current GPU if one can be used."""
+        entry = self.entry and replace(self.entry, memory_bound=False)
+        return self._plan(chunk_shape, choose_backend(self.backend, entry, self.options), None)
 
     def plan_for(self, chunk: Array, out: Array | None = None) -> Deringer:
         """Return the deringer that a call with these arrays uses."""
@@ -153,13 +155,11 @@ class RingsStage:
             raise InputError(f"the chunk must be an array, not {type(chunk).__name__}")
         on_device = [array for array in (chunk, out) if is_on_device(array)]
         if not on_device or self.backend == "cpu":
-            return self._plan(chunk.shape, self._choose(by_speed=True), None)
+            backend = choose_backend(self.backend, self.entry, self.options)
+            return self._plan(chunk.shape, backend, None)
         from ..cuda.backend import device_of
 
         return self._plan(chunk.shape, "cuda", device_of(on_device[0]))
-
-    def _choose(self, by_speed: bool) -> str:
-        return choose_backend(self.backend, self.entry, self.options, by_speed)
 
     def _plan(self, shape: tuple[int, ...], backend: str, device: int | None) -> Deringer:
         if backend == "cuda" and device is None:

@@ -35,6 +35,9 @@ class Method:
         Options that replace the defaults of the class when the method is chosen by name.
     fixed
         Options that the name of the method decides. The user cannot set them.
+    memory_bound
+        Whether the CPU corrects data about as fast as it could be copied to a GPU and back. With
+        ``backend="auto"``, host arrays and files then stay on the CPU.
     name
         Set by `register_method`.
     """
@@ -45,6 +48,7 @@ class Method:
     defaults: dict[str, Any] = field(default_factory=dict)
     fixed: dict[str, Any] = field(default_factory=dict)
     name: str = ""
+    memory_bound: bool = False
 
     def load(self, backend: str) -> "type[Deringer]":
         """Import and return the class for ``"cpu"`` or ``"cuda"``."""
@@ -75,24 +79,25 @@ def _built_in(name: str, path: str, **settings: Any) -> Method:
 # The classes have the peers' defaults, which can harm the sample. By name, these are used instead.
 _WAVELETS = {"padding": True, "levels": 2}
 _MEAN = {"filter_cutoff": (0, 3)}
+_two_passes = partial(_built_in, memory_bound=True)
 
 _BUILT_IN = [
     _built_in("auto", "auto:AutoDeringer"),
-    _built_in("munch", "munch:MunchDeringer", defaults=_WAVELETS),
+    _two_passes("munch", "munch:MunchDeringer", defaults=_WAVELETS),
     _built_in("wavelets-median", "wavelets_median:WaveletsMedianDeringer", defaults=_WAVELETS),
     _built_in("vo", "vo:VoDeringer", domain="any"),
-    _built_in(
+    _two_passes(
         "mean-subtraction", "mean:SinoMeanDeringer", defaults=_MEAN, fixed={"mode": "subtract"}
     ),
-    _built_in(
+    _two_passes(
         "mean-division",
         "mean:SinoMeanDeringer",
         domain="transmission",
         defaults=_MEAN,
         fixed={"mode": "divide"},
     ),
-    _built_in("titarenko", "titarenko:TitarenkoDeringer", defaults={"alpha": 0.2}),
-    _built_in("raven", "raven:RavenDeringer", defaults={"period": 12, "n": 2}),
+    _two_passes("titarenko", "titarenko:TitarenkoDeringer", defaults={"alpha": 0.2}),
+    _two_passes("raven", "raven:RavenDeringer", defaults={"period": 12, "n": 2}),
     _built_in("vsnr", "vsnr:VSNRDeringer", defaults={"padding": True, "noise_level": 1}),
 ]
 BUILT_IN_NAMES = tuple(method.name for method in _BUILT_IN)

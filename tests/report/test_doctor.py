@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from nabu_rings import diagnosis, warming
-from nabu_rings.cuda import check_cases, driver, runtime
+from nabu_rings.cuda import driver, runtime
 from nabu_rings.pipeline import table
 
 
@@ -20,17 +20,14 @@ def pretend(monkeypatch, version, cupys, reason, gpus=(80,)):
     monkeypatch.setattr(runtime, "why_no_cuda", lambda: reason)
 
 
-def test_every_method_is_checked_on_both_back_ends(cli, self_checked, monkeypatch):
-    monkeypatch.setattr(check_cases, "speed_up", lambda *_: 0.5)
+def test_every_method_is_checked_on_both_back_ends(cli, self_checked):
     printed = cli("doctor")
     for topic in ["numpy", "CPU", "CUDA", "CUDA device 0", "flat-field on cuda", "slices on cuda"]:
         assert re.search(rf"^ok +{topic} ", printed, re.M)
     assert "cufft" in printed
     for method in table.METHODS:
         assert re.search(rf"^ok +{method} on cpu +removes", printed, re.M)
-        assert re.search(
-            rf"^ok +{method} on cuda +differs .* use the CPU, which is 2.0 ", printed, re.M
-        )
+        assert re.search(rf"^ok +{method} on cuda +differs from the CPU by ", printed, re.M)
 
 
 def test_warming_saves_every_compiled_function(cli, one_method):

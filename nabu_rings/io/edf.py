@@ -11,12 +11,11 @@ import numpy as np
 
 from ..errors import InputError, RingsError, one_line
 from .extras import require
-from .folders.planes import Plane, PlaneCopyWriter, PlaneImages, PlaneReader, planes_of
+from .folders.planes import Plane, PlaneImages, PlaneReader, planes_of
 from .frames import Frames, Images
 from .reader import Reader, first_bytes
 from .scan import Scan, Series
 from .settings import Settings
-from .writer import Writer
 
 SUFFIXES = (".edf",)
 ROTATION_MOTORS = re.compile(r".*(rot|omega|theta).*", re.IGNORECASE)
@@ -26,6 +25,7 @@ AVERAGES = [(r"refHST\d+", r"ref\d+_\d+"), (r"dark(HST\d*)?", r"darkend\d+")]
 
 class EdfReader(PlaneReader):
     suffixes = SUFFIXES
+    copy_writer = "nabu_rings.io.folders.copy_writer:PlaneCopyWriter"
 
     def accepts_file(self, path: Path) -> bool:
         start = first_bytes(path, 4096)
@@ -64,9 +64,6 @@ class EdfReader(PlaneReader):
         super().read_metadata(scan)
         if info:
             _apply_info(scan, info)
-
-    def copy_writer(self, scan: Scan) -> Writer:
-        return PlaneCopyWriter(scan.format, SUFFIXES)
 
 
 def _find_info(scan: Scan) -> Settings | None:

@@ -13,13 +13,10 @@ import numpy as np
 
 from ..errors import InputError, RingsError, one_line
 from .extras import require
-from .folders.planes import Plane, PlaneCopyWriter, PlaneImages, PlaneReader
+from .folders.planes import Plane, PlaneImages, PlaneReader
 from .folders.roles import MIN_SCAN_FILES
 from .frames import Images
-from .output import Output
 from .reader import first_bytes
-from .scan import Scan
-from .writer import Corrected, Writer
 
 SUFFIXES = (".fits", ".fit", ".fts")
 STORED_TYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
@@ -32,6 +29,7 @@ _silencing = threading.Lock()
 
 class FitsReader(PlaneReader):
     suffixes = SUFFIXES
+    copy_writer = "nabu_rings.io.fits_writer:FitsCopyWriter"
 
     def accepts_file(self, path: Path) -> bool:
         return first_bytes(path, 9) == b"SIMPLE  ="
@@ -39,31 +37,9 @@ class FitsReader(PlaneReader):
     def open_images(self, files: list[Path]) -> Images:
         return PlaneImages.of([plane for file in files for plane in _planes(file)], _decode)
 
-    def copy_writer(self, scan: Scan) -> Writer:
-        return FitsCopyWriter(scan.format, SUFFIXES)
-
-
-class FitsCopyWriter(PlaneCopyWriter):
-    def rewrite(
-        self, source: Path, target: Path, images: range, output: Output, corrected: Corrected
-    ) -> None:
-        super().rewrite(source, target, images, output, corrected)
-        with _opened(target) as units:
-            unit = _image_unit(target, units)
-            if "DATASUM" not in unit.header and "CHECKSUM" not in unit.header:
-                return
-            start, size = unit.fileinfo()["hdrLoc"], len(unit.header.tostring())
-            (unit.add_checksum if "CHECKSUM" in unit.header else unit.add_datasum)()
-            header = unit.header.tostring().encode("ascii")
-        if len(header) != size:
-            raise InputError(f"the header of {source} has no room for its new checksums")
-        with open(target, "r+b") as file:
-            file.seek(start)
-            file.write(header)
-
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def opened(path: Path) -> Iterator[Any]:
     """Open a file. Cameras' headers often break small rules, and astropy would warn of each."""
     fits = require("astropy.io.fits", "fits")
     try:
@@ -77,7 +53,7 @@ def _opened(path: Path) -> Iterator[Any]:
         raise InputError(f"{path} cannot be read as FITS: {one_line(error)}") from error
 
 
-def _image_unit(path: Path, units: Any) -> Any:
+def image_unit(path: Path, units: Any) -> Any:
     """Return the first header and data unit that is an image."""
     for unit in units:
         if unit.is_image and len(unit.shape) >= 2 and all(unit.shape):
@@ -99,8 +75,8 @@ def _refuse_frames_in_extensions(path: Path, units: Any, shape: tuple[int, ...])
 
 
 def _planes(path: Path) -> list[Plane]:
-    with _opened(path) as units:
-        unit = _image_unit(path, units)
+    with opened(path) as units:
+        unit = image_unit(path, units)
         _refuse_frames_in_extensions(path, units, unit.shape)
         header, place, (*leading, height, width) = unit.header, unit.fileinfo(), unit.shape
         stored = np.dtype(STORED_TYPES[header["BITPIX"]])
@@ -136,7 +112,7 @@ def _numbers(header: Any) -> dict[str, float]:
 
 
 def _decode(plane: Plane) -> np.ndarray:
-    with _opened(plane.path) as units:
-        unit = _image_unit(plane.path, units)
+    with opened(plane.path) as units:
+        unit = image_unit(plane.path, units)
         place = list(np.ndindex(*unit.shape[:-2]))[plane.number]
         return np.asarray(unit.section[(*place, slice(None), slice(None))])

@@ -35,7 +35,7 @@ WRITERS: "dict[str, str | type[Writer]]" = {
     "tiff": "nabu_rings.io.tiff.writer:TiffWriter",
     "zarr": "nabu_rings.io.zarr.writer:ZarrWriter",
     "ome-zarr": "nabu_rings.io.zarr.writer:OmeZarrWriter",
-    "npy": "nabu_rings.io.npy:NpyWriter",
+    "npy": "nabu_rings.io.npy_writer:NpyWriter",
 }
 
 # The format of an output if neither the input nor the output's name decides.

@@ -1,22 +1,19 @@
-"""Reading and writing NumPy's ``.npy`` files."""
+"""Reading NumPy's ``.npy`` files."""
 
 import math
 from dataclasses import dataclass
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any
 
 import numpy as np
 
-from ..errors import InputError, OptionError, one_line
+from ..errors import InputError, one_line
 from .array_scans import add_angles, new_scan
 from .frames import Images
-from .output import Output
 from .raw import RawImages
 from .reader import Reader, first_bytes
 from .scan import Scan
 from .stacks import Stack, choose_stack, split_name, stacks_of
-from .writer import RawTarget, Target, Writer
 
 SUFFIXES = (".npy",)
 MAPPED_BYTES = 2**23
@@ -25,6 +22,7 @@ MAPPED_BYTES = 2**23
 class NpyReader(Reader):
     has_datasets = True
     file_suffixes = SUFFIXES
+    copy_writer = "nabu_rings.io.npy_writer:NpyCopyWriter"
 
     def accepts(self, path: Path) -> bool:
         return path.is_file() and first_bytes(path, 6) == b"\x93NUMPY"
@@ -51,36 +49,6 @@ class NpyReader(Reader):
             raise InputError(f"{path} is not a list of angles: its shape is {values.shape}")
         add_angles(scan, stacks_of((1, 1))[0], np.array(values), "")
         return scan.angles
-
-    def copy_writer(self, scan: Scan) -> Writer:
-        if scan.dataset:
-            raise OptionError(f"a copy like the input cannot be of one part of {scan.path}")
-        return NpyCopyWriter(scan.format)
-
-
-class NpyWriter(Writer):
-    suffixes = SUFFIXES
-
-    def takes_slabs(self, output: Output) -> bool:
-        return True
-
-    def create(self, path: Path, output: Output, description: dict[str, Any]) -> None:
-        np.lib.format.open_memmap(path, "w+", output.dtype, output.shape[output.scan.is_2d :])
-
-    def open(self, path: Path, output: Output) -> Target:
-        images = RawImages.in_a_row(path, _mapped(path).offset, output.shape, output.dtype)
-        return RawTarget(images, output.layout)
-
-
-class NpyCopyWriter(NpyWriter):
-    """The file holds nothing but the array, so its copy needs only the same type and shape."""
-
-    is_copy = True
-
-    def check(self, output: Output) -> list[str]:
-        if output.shape != output.scan.projections.images.shape:
-            raise OptionError(f"a copy like {output.scan.path} cannot leave out its flats or darks")
-        return []
 
 
 def _mapped(path: Path) -> np.memmap:

@@ -1,86 +1,95 @@
-"""The description of an output that every writer gets, and the choice of the writer."""
+"""Deciding the output of a scan: its writer, its rows, and the type and units of its values."""
 
-import math
 import os
-from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from .. import validation
-from ..errors import OptionError, flag
+from ..errors import InputError, OptionError, flag
 from . import formats
 from .scan import Scan
-from .writer import Writer
+from .writer import Output as Output
+from .writer import Writer, copy_writer
 
 MAX_SUFFIX_LETTERS = 4
+# The value of air in a 16-bit output. It leaves room for noise and phase fringes up to 2.
+UINT16_AIR_LEVEL = 32768.0
 
 
-@dataclass(frozen=True)
-class Output:
-    """An output to be made of the detector rows `rows` of `scan`.
-
-    Attributes
-    ----------
-    dtype, compression
-        Of the stored values. The compression is one of `formats.COMPRESSIONS`.
-    data_kind
-        What the values are: ``"counts"``, ``"transmission"`` or ``"attenuation"``.
-    air_level
-        The value of the open beam. None for attenuation, and for a copy in raw counts.
-    normalised_by
-        Those of ``"current"`` and ``"exposure"`` that have been divided out of the values. A
-        writer must keep the next program from applying them again.
-    """
-
-    path: Path
-    writer: Writer
-    scan: Scan
-    rows: range
-    dtype: np.dtype
-    compression: str
-    data_kind: str
-    air_level: float | None
-    normalised_by: tuple[str, ...] = ()
+class Values(Protocol):
+    """What the pipeline has decided about the values of a scan."""
 
     @property
-    def format(self) -> str:
-        return self.writer.name
+    def data_kind(self) -> str: ...
 
     @property
-    def layout(self) -> str:
-        """Projections for reconstruction programs. Other formats keep the input's layout."""
-        return "projections" if self.writer.holds_transmission else self.scan.layout
+    def is_doubtful(self) -> bool: ...
 
     @property
-    def shape(self) -> tuple[int, int, int]:
-        """The shape of the corrected values, in `layout`."""
-        n_angles, _, n_x = self.scan.shape
-        if self.layout == "projections":
-            return n_angles, len(self.rows), n_x
-        return len(self.rows), n_angles, n_x
+    def beam_level(self) -> float: ...
 
     @property
-    def n_bytes(self) -> int:
-        """The size of the corrected values before any compression."""
-        return math.prod(self.shape) * self.dtype.itemsize
+    def normalised_by(self) -> tuple[str, ...]: ...
 
-    @property
-    def is_folder(self) -> bool:
-        return self.writer.is_folder(self)
 
-    @property
-    def dataset(self) -> str | None:
-        return self.writer.dataset(self)
+def output_for_scan(
+    scan: Scan,
+    path: str | os.PathLike[str],
+    values: Values,
+    *,
+    rows: Any = None,
+    format: str | None = None,
+    like_input: bool = False,
+    dtype: Any = None,
+    compression: str | None = None,
+) -> Output:
+    """Check the user's choices against the scan, and return the output."""
+    writer = choose_writer(scan, absolute(path), format, like_input)
+    own_rows = _rows(rows, scan.shape[1])
+    for name, value in {"rows": rows, "dtype": dtype, "compression": compression}.items():
+        if writer.is_copy and value is not None:
+            raise OptionError(f"a copy like the input keeps its {name}: leave out {flag(name)}")
+    stored_type = scan.dtype.newbyteorder("=") if writer.is_copy else _dtype(dtype)
+    compression = validation.one_of("compression", compression or "none", formats.COMPRESSIONS)
+    if compression not in writer.compressions:
+        others = ", ".join(writer.compressions)
+        raise OptionError(f"{writer.name} cannot be compressed with {compression}, only: {others}")
+    units = _units(scan, values, writer, stored_type)
+    divided = () if writer.is_copy else values.normalised_by
+    output = Output(
+        absolute(path), writer, scan, own_rows, stored_type, compression, *units, divided
+    )
+    if os.fspath(path).endswith(os.sep) and not output.is_folder:
+        raise OptionError(
+            f"{path} is a folder: name a file in it, or give {flag('format', 'tiff')}"
+        )
+    return output
 
-    def own_rows(self, rows: range) -> range:
-        """Count detector rows from the output's first."""
-        return range(rows.start - self.rows.start, rows.stop - self.rows.start)
 
-    @property
-    def keeps_format(self) -> bool:
-        return self.format == self.scan.format
+def _units(scan: Scan, values: Values, writer: Writer, dtype: np.dtype) -> tuple[str, float | None]:
+    """Decide the kind of the output's values, and their level in air."""
+    kind = values.data_kind
+    if writer.is_copy:
+        return kind, 1.0 if kind == "transmission" else None
+    if values.is_doubtful and writer.holds_transmission:
+        raise InputError(
+            f"the values of {scan.path} could be transmission or attenuation, and {writer.name}"
+            f" output must know which: give {flag('data_kind')}"
+        )
+    if kind == "attenuation" and not writer.holds_transmission:
+        if dtype.kind == "u" and not np.can_cast(scan.dtype, dtype):
+            raise OptionError(
+                f"{dtype.name} cannot hold attenuation: leave out {flag('dtype')}, or give"
+                f" {flag('format', 'nxtomo')} to have it written as transmission"
+            )
+        return kind, None
+    level = 1.0 if writer.holds_transmission else values.beam_level
+    if dtype.kind == "u" and (level == 1 or not np.can_cast(scan.dtype, dtype)):
+        level = UINT16_AIR_LEVEL
+    return "transmission" if level == 1 else "counts", level
 
 
 def absolute(path: str | os.PathLike[str]) -> Path:
@@ -96,9 +105,7 @@ def choose_writer(scan: Scan, path: Path, wanted: Any, like_input: bool = False)
     if wanted is not None:
         wanted = validation.one_of("format", wanted, writers)
     if like_input:
-        writer = scan.reader.copy_writer(scan) if scan.reader else None
-        if writer is None:
-            raise OptionError(f"{flag('like_input', True)} cannot write {scan.format} files")
+        writer = copy_writer(scan.reader and scan.reader.copy_writer, scan.format)
         if wanted not in (None, scan.format):
             raise OptionError(f"a copy of a {scan.format} scan cannot be in the format {wanted}")
     elif wanted is not None:
@@ -133,3 +140,26 @@ def _names_a_format(suffix: str, writer: Writer) -> bool:
     letters = suffix[1:].rstrip("0123456789")
     is_word = letters.isalpha() and (len(letters) > 1 or suffix == ".h5")
     return is_word and not (writer.can_be_folder and len(letters) > MAX_SUFFIX_LETTERS)
+
+
+def _dtype(given: Any) -> np.dtype:
+    if isinstance(given, np.dtype | type):
+        given = np.dtype(given).name
+    return np.dtype(validation.one_of("dtype", given or "float32", formats.DTYPES))
+
+
+def _rows(rows: Any, n_z: int) -> range:
+    """Read ``"A:B"``, a pair, a slice or a range. B is not included, and either can be left out."""
+    given = rows
+    if isinstance(rows, slice | range) and rows.step in (None, 1):
+        rows = rows.start, rows.stop
+    elif isinstance(rows, str):
+        parts = [part.strip() for part in rows.split(":")]
+        rows = [int(part) if part.isdecimal() else part or None for part in parts]
+    elif rows is None:
+        rows = None, None
+    if isinstance(rows, tuple | list) and len(rows) == 2:
+        start, stop = 0 if rows[0] is None else rows[0], n_z if rows[1] is None else rows[1]
+        if all(isinstance(end, Integral) for end in (start, stop)) and 0 <= start < stop <= n_z:
+            return range(start, stop)
+    validation.refuse("rows", f"A:B with 0 <= A < B <= {n_z}", given)

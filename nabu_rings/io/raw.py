@@ -21,7 +21,8 @@ class RawImages:
     """Uncompressed images. `places` has the file and the byte offset of each.
 
     With `flushes`, what is written starts on its way to the disk at once, so that little is left
-    to wait for at the end. With `drop_page_cache` too, it then leaves the file cache.
+    to wait for at the end. With `drop_page_cache` too, it then leaves the file cache. Set
+    `is_shared` if several machines write to the files at once.
     """
 
     places: tuple[tuple[Path, int], ...]
@@ -29,6 +30,7 @@ class RawImages:
     dtype: np.dtype
     flushes: bool = False
     drop_page_cache: bool = False
+    is_shared: bool = False
     compressed_chunk_shape = None
 
     @classmethod
@@ -72,25 +74,25 @@ class RawImages:
     def sync(self, images: Iterable[int]) -> None:
         """Wait until what this machine wrote to the files of `images` is on the disk."""
         for path in {self.places[image][0] for image in images}:
-            with open(path, "wb", opener=_open_existing) as file:
+            with open(path, "wb", opener=self._open) as file:
                 os.fsync(file.fileno())
 
     def _seek(self, images: Iterable[int], line: int, mode: str) -> Iterator[Any]:
         skip = line * self.shape[2] * self.dtype.itemsize
         for path, places in groupby((self.places[i] for i in images), key=lambda place: place[0]):
-            with open(path, mode, buffering=0, opener=_open_existing) as file:
+            with open(path, mode, buffering=0, opener=self._open) as file:
                 for _, offset in places:
                     file.seek(offset + skip)
                     yield file
 
+    def _open(self, path: str, flags: int) -> int:
+        """Open a file without creating or emptying it.
 
-def _open_existing(path: str, flags: int) -> int:
-    """Open a file without creating or emptying it.
-
-    Writing must be write-only. With "r+b", NFS may read a whole page and write it back, over what
-    another machine has just written in it.
-    """
-    return os.open(path, flags & ~(os.O_CREAT | os.O_TRUNC))
+        Linux's NFS client widens a write to the whole page, over what another machine has just
+        written in it, unless the file is opened with O_DSYNC.
+        """
+        exact = getattr(os, "O_DSYNC", 0) if self.is_shared else 0
+        return os.open(path, flags & ~(os.O_CREAT | os.O_TRUNC) | exact)
 
 
 def read_exactly(file: Any, out: np.ndarray) -> None:

@@ -3,16 +3,12 @@
 import glob
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..errors import InputError
 from . import formats
 from .scan import Scan, Series
-
-if TYPE_CHECKING:
-    from .writer import Writer
 
 
 class Reader:
@@ -29,6 +25,8 @@ class Reader:
     file_suffixes: tuple[str, ...] = ()
     # The format of an output whose name does not decide, if this format has no writer.
     output_format: str | None = None
+    # The writer for ``like_input``: a class, or its name as ``"module:Class"``.
+    copy_writer: str | type | None = None
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -80,10 +78,6 @@ class Reader:
     def linked_files(self, path: Path) -> set[Path]:
         """Return the files that `path` refers to, even if its scan cannot be read."""
         return set()
-
-    def copy_writer(self, scan: Scan) -> "Writer | None":
-        """Return the writer for ``like_input``, or None if this format has none."""
-        return None
 
 
 def accepting_reader(path: Path) -> Reader | None:

@@ -5,6 +5,8 @@ format. Add to it freely, and raise `FORMAT_VERSION` only if a meaning changes.
 """
 
 import json
+import os
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -24,18 +26,68 @@ FORMAT_VERSION = 1
 QUANTITIES = {"pixel_size": "m", "energy": "keV", "distance": "m", "source_distance": "m"}
 
 
+@dataclass(frozen=True, eq=False)
+class Record:
+    """What the record in `file` says. The manual's page on outputs describes each item.
+
+    `data_kind` is None if it was doubtful. `items` has every text and number, as stored.
+    """
+
+    file: Path
+    method: str
+    dataset: str
+    layout: str
+    data_kind: str | None
+    air_level: float | None
+    angles: np.ndarray | None
+    quantities: dict[str, float | None]
+    source: dict[str, Any]
+    files: list[str] | None
+    items: dict[str, Any]
+
+
 def own_file(output: Path, is_folder: bool) -> Path:
     """Return the record's file for an output that is not HDF5: in a folder, or beside a file."""
     return output / FILE_NAME if is_folder else output.with_name(f"{output.name}.{FILE_NAME}")
 
 
+def has_own_file(output: Path) -> bool:
+    """Return whether a record's file is in `output` or beside it. Nothing is opened."""
+    return bool(output.name) and any(os.path.isfile(own_file(output, x)) for x in (True, False))
+
+
 def find(output: Path) -> Path | None:
     """Return the file that holds the record of `output`, or None if it has no record."""
-    for path in (output, own_file(output, output.is_dir())):
-        if path.is_file() and h5py.is_hdf5(path):
+    beside = [own_file(output, False)] if output.name else []
+    for path in (output, own_file(output, True), *beside):
+        if os.path.isfile(path) and h5py.is_hdf5(path):
             with hdf5.open_file(path) as file:
                 return path if hdf5.get(file, f"{GROUP}/format_version") else None
     return None
+
+
+def read(output: Path) -> Record | None:
+    """Read the record of `output`, without its maps. Return None if it has no record."""
+    if (path := find(output)) is None:
+        return None
+    with hdf5.open_file(path) as file:
+        group = _readable(file, path)
+        single = {n: d for n, d in group.items() if isinstance(d, h5py.Dataset) and not d.ndim}
+        items = {n: d.asstr()[()] if d.dtype.kind in "OS" else d[()] for n, d in single.items()}
+        angles = group["angles"][()] if "angles" in group else None
+    return Record(
+        file=path,
+        method=items.get("method", ""),
+        dataset=items.get("dataset", ""),
+        layout=items.get("layout", ""),
+        data_kind=None if items.get("data_kind_is_doubtful") else items.get("data_kind"),
+        air_level=float(items.get("air_level", 0)) or None,
+        angles=angles,
+        quantities={name: float(items.get(name, 0)) or None for name in QUANTITIES},
+        source=json.loads(items.get("source", "{}")),
+        files=json.loads(items.get("files", "null")),
+        items=items,
+    )
 
 
 def listed_files(path: Path) -> list[str] | None:
@@ -63,8 +115,12 @@ def _readable(file: h5py.File, path: Path) -> h5py.Group:
     return file[GROUP]
 
 
-def write(path: Path, scan: Scan, items: dict[str, Any], maps: dict[str, np.ndarray]) -> None:
-    """Add the record to the HDF5 file `path`, or make that file. An earlier record is replaced."""
+def write(path: Path, source: object, items: dict[str, Any], maps: dict[str, np.ndarray]) -> None:
+    """Add the record to the HDF5 file `path`, or make that file. An earlier record is replaced.
+
+    The angles, the geometry and the doses are taken from `source`, if it has them.
+    """
+    items = {name: getattr(source, name, None) for name in ("currents", "exposures")} | items
     with SafeFile(path, "r+" if path.exists() else "w") as file:
         if GROUP in file:
             del file[GROUP]
@@ -77,10 +133,8 @@ def write(path: Path, scan: Scan, items: dict[str, Any], maps: dict[str, np.ndar
                 group[name] = json.dumps(value)
         for name, values in maps.items():
             group[f"maps/{name}"] = values
-        if scan.angles is not None:
-            group.create_dataset("angles", data=scan.angles).attrs["units"] = "degree"
-        for name, unit in QUANTITIES.items():
-            if (value := getattr(scan, name)) is not None:
+        for name, unit in (QUANTITIES | {"angles": "degree"}).items():
+            if (value := getattr(source, name, None)) is not None:
                 group.create_dataset(name, data=value).attrs["units"] = unit
 
 

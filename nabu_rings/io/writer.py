@@ -1,20 +1,24 @@
-"""The base class of writers, and the two ways in which they get the corrected values."""
+"""An output, the base class of writers, and the two ways in which they get the values."""
 
+import math
+import pkgutil
+import shutil
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from ..errors import OptionError, flag
 from ..threads import get_num_threads
+from . import record
 from .frames import Frames, Images
 from .raw import RawImages
-
-if TYPE_CHECKING:
-    from .output import Output
+from .scan import Scan
+from .volumes.volume import Volume
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -38,6 +42,10 @@ class Target:
     def sync(self, rows: range) -> None:
         """Wait until other machines can read these rows. Closing a file is usually enough."""
 
+    def shared(self) -> "Target":
+        """Return a target to which several machines can write at once."""
+        return self
+
 
 @dataclass(frozen=True)
 class RawTarget(Target):
@@ -57,6 +65,9 @@ class RawTarget(Target):
 
     def sync(self, rows: range) -> None:
         self.images.sync(range(self.images.shape[0]) if self.layout == "projections" else rows)
+
+    def shared(self) -> Target:
+        return replace(self, images=replace(self.images, is_shared=True))
 
 
 @dataclass(frozen=True)
@@ -85,6 +96,9 @@ class Corrected:
         self.images.read(images, lines, values)
         return values
 
+    def image(self, number: int) -> np.ndarray:
+        return self.read(range(number, number + 1))[0]
+
     def map(
         self, work: Callable[[Item], Result], items: Sequence[Item], item_bytes: int
     ) -> Iterator[Result]:
@@ -103,6 +117,118 @@ class Corrected:
                 self.progress(done + 1, len(items))
 
 
+@dataclass(frozen=True)
+class Output:
+    """An output to be made of the detector rows `rows` of a scan, or of the slices of a volume.
+
+    Attributes
+    ----------
+    dtype, compression
+        Of the stored values. The compression is one of `formats.COMPRESSIONS`.
+    data_kind
+        What the values are: ``"counts"``, ``"transmission"`` or ``"attenuation"``.
+    air_level
+        The value of the open beam. None for attenuation, and for a copy in raw counts.
+    normalised_by
+        Those of ``"current"`` and ``"exposure"`` that have been divided out of the values. A
+        writer must keep the next program from applying them again.
+    """
+
+    path: Path
+    writer: "Writer"
+    source: Scan | Volume
+    rows: range
+    dtype: np.dtype
+    compression: str
+    data_kind: str
+    air_level: float | None
+    normalised_by: tuple[str, ...] = ()
+
+    @classmethod
+    def copy_of(cls, volume: Volume, path: Path) -> "Output":
+        """Return the output of a volume, which is always a copy like it."""
+        writer, slices = copy_writer(volume.copy_writer, volume.format), range(volume.shape[0])
+        return cls(path, writer, volume, slices, volume.dtype, "none", "attenuation", None)
+
+    @property
+    def scan(self) -> Scan:
+        """The source, for a writer that takes only scans."""
+        return cast(Scan, self.source)
+
+    @property
+    def frames(self) -> Frames:
+        """The input's values that are corrected."""
+        return self.source.projections if isinstance(self.source, Scan) else self.source.frames
+
+    @property
+    def format(self) -> str:
+        return self.writer.name
+
+    @property
+    def keeps_format(self) -> bool:
+        return self.format == self.source.format
+
+    @property
+    def layout(self) -> str:
+        """Projections for reconstruction programs. Other formats keep the input's layout."""
+        return "projections" if self.writer.holds_transmission else self.frames.layout
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """The shape of the corrected values, in `layout`."""
+        n_angles, _, n_x = self.frames.shape
+        if self.layout == "projections":
+            return n_angles, len(self.rows), n_x
+        return len(self.rows), n_angles, n_x
+
+    @property
+    def n_bytes(self) -> int:
+        """The size of the corrected values before any compression."""
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def replaced_images(self) -> np.ndarray:
+        """For a copy: the numbers of the input's stored images that the corrected ones replace."""
+        return self.frames.indices if self.layout == "projections" else np.arange(self.shape[0])
+
+    @property
+    def is_folder(self) -> bool:
+        return self.writer.is_folder(self)
+
+    @property
+    def dataset(self) -> str | None:
+        return self.writer.dataset(self)
+
+    @property
+    def beside(self) -> list[Path]:
+        """The files that belong to the output and lie beside it, such as its record."""
+        files = [*self.writer.side_files(self).values(), self._record_of(self.path)]
+        return [file for file in files if not file.is_relative_to(self.path)]
+
+    def own_rows(self, rows: range) -> range:
+        """Count detector rows from the output's first."""
+        return range(rows.start - self.rows.start, rows.stop - self.rows.start)
+
+    def finish(self, path: Path, items: dict[str, Any], maps: dict[str, np.ndarray]) -> None:
+        """Give the output at `path`, whose values are written, its side files and its record."""
+        for source, target in self.writer.side_files(self).items():
+            if not path.with_name(target.name).exists():
+                shutil.copyfile(source, path.with_name(target.name))
+        holder = self._record_of(path)
+        if holder != path:
+            holder.unlink(missing_ok=True)  # that of an interrupted run
+        if self.is_folder:
+            files = sorted(file for file in path.rglob("*") if file.is_file())
+            items = items | {"files": [file.relative_to(path).as_posix() for file in files]}
+        dtype = self.frames.images.dtype if self.writer.is_copy else self.dtype
+        record.write(holder, self.source, items | {"shape": self.shape, "dtype": dtype.str}, maps)
+
+    def _record_of(self, path: Path) -> Path:
+        if self.writer.holds_record:
+            return path
+        return record.own_file(path, self.is_folder and self.writer.takes_other_files)
+
+
 class Writer:
     """A writer of one format. A subclass implements `write`, or `create` and `open`, or all three.
 
@@ -110,7 +236,8 @@ class Writer:
     they are collected in a temporary file, and the writer gets the whole scan at the end. That
     suits any library, but needs disk for both. Resuming and Dask work either way.
 
-    `path` is always the unfinished file or folder. It is renamed to ``output.path`` when complete.
+    `path` is always the unfinished file or folder, with the output's name, in a folder of its own.
+    All that is in that folder moves to the output's place when it is complete.
     """
 
     # The endings of the output's name that suit this format, in lower case.
@@ -127,30 +254,35 @@ class Writer:
     holds_transmission = False
     # Whether the output is an HDF5 file, which holds the record itself.
     holds_record = False
+    # Whether an output folder can hold the record. If not, that lies beside it.
+    takes_other_files = True
     # Whether the output is a copy of the input, with the input's type and units.
     is_copy = False
 
     def __init__(self, name: str) -> None:
         self.name = name
 
-    def check(self, output: "Output") -> list[str]:
+    def check(self, output: Output) -> list[str]:
         """Raise a `RingsError` if the output cannot be written. Return any warnings."""
         return []
 
-    def is_folder(self, output: "Output") -> bool:
+    def is_folder(self, output: Output) -> bool:
         """Return whether the output is a folder, and not one file."""
         has_suffix = output.path.suffix.lower() in self.suffixes
         return self.is_always_folder or (self.can_be_folder and not has_suffix)
 
-    def dataset(self, output: "Output") -> str | None:
+    def dataset(self, output: Output) -> str | None:
         """Return the value of `dataset` with which a reader finds the corrected values."""
         return None
 
-    def side_files(self, output: "Output") -> dict[Path, Path]:
-        """Map the files beside a one-file input to their copies beside the output."""
+    def side_files(self, output: Output) -> dict[Path, Path]:
+        """Map the files beside a one-file input to their copies beside the output.
+
+        Those that the writer has not made beside `path` itself are copied as they are.
+        """
         return {}
 
-    def extra_bytes(self, output: "Output") -> int:
+    def extra_bytes(self, output: Output) -> int:
         """Estimate the size on disk of everything but the corrected values."""
         return 0
 
@@ -158,20 +290,27 @@ class Writer:
         """Return whether this is a file of an output folder whose record does not list them."""
         return False
 
-    def takes_slabs(self, output: "Output") -> bool:
+    def takes_slabs(self, output: Output) -> bool:
         """Return whether to use `create` and `open` for this output, and not `write`."""
         return False
 
-    def create(self, path: Path, output: "Output", description: dict[str, Any]) -> None:
+    def create(self, path: Path, output: Output, description: dict[str, Any]) -> None:
         """Write everything but the corrected values. `description` says how they are made."""
         raise NotImplementedError
 
-    def open(self, path: Path, output: "Output") -> Target:
+    def open(self, path: Path, output: Output) -> Target:
         """Return the target for what `create` made. Raise `OSError` if that is damaged."""
         raise NotImplementedError
 
     def write(
-        self, path: Path, output: "Output", description: dict[str, Any], corrected: Corrected
+        self, path: Path, output: Output, description: dict[str, Any], corrected: Corrected
     ) -> None:
         """Write the whole output."""
         raise NotImplementedError
+
+
+def copy_writer(entry: str | type | None, format: str) -> Writer:
+    """Make the writer of copies that a reader names: a class, or ``"module:Class"``."""
+    if entry is None:
+        raise OptionError(f"{flag('like_input', True)} cannot write {format} files")
+    return (pkgutil.resolve_name(entry) if isinstance(entry, str) else entry)(format)

@@ -1,23 +1,20 @@
 """Zeiss (Xradia) ``.txrm`` scans and ``.xrm`` images, which are OLE compound files."""
 
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from ..errors import InputError, OptionError, RingsError, flag, one_line
+from ..errors import InputError, RingsError, one_line
 from .extras import require
 from .frames import ArrayImages, Frames, Images, check_size
-from .output import Output
 from .raw import read_exactly
 from .reader import Reader, first_bytes, pooled
 from .scan import Scan, Series
-from .writer import Corrected, Writer
 
 SIGNATURE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
 SUFFIXES = (".txrm",)
@@ -30,6 +27,7 @@ MAX_IGNORED_SHIFT = 0.5  # pixels
 class ZeissReader(Reader):
     file_suffixes = SUFFIXES
     output_format = "nxtomo"
+    copy_writer = "nabu_rings.io.zeiss_writer:ZeissCopyWriter"
 
     def accepts(self, path: Path) -> bool:
         return path.is_file() and first_bytes(path, len(SIGNATURE)) == SIGNATURE
@@ -54,9 +52,6 @@ class ZeissReader(Reader):
             if role == "flats" and other.shape[0] > 1:
                 _read_references(file, other)
         return pooled(other.flats) or [other.as_series()]
-
-    def copy_writer(self, scan: Scan) -> Writer:
-        return ZeissCopyWriter(scan.format)
 
 
 class CompoundFile:
@@ -236,33 +231,3 @@ class StreamImages:
                     file.seek(offset)
                     read_exactly(file, piece)
                 target[...] = pixels
-
-
-class ZeissCopyWriter(Writer):
-    """Copies the file, and puts the new pixels in the place of the old."""
-
-    suffixes = SUFFIXES
-    is_copy = True
-
-    def check(self, output: Output) -> list[str]:
-        if not isinstance(output.scan.projections.images, StreamImages):
-            raise OptionError(f"{flag('like_input', True)} needs Zeiss images of 4 kB or more")
-        return []
-
-    def extra_bytes(self, output: Output) -> int:
-        n_bytes = np.prod(output.shape) * output.dtype.itemsize
-        return max(0, output.scan.path.stat().st_size - int(n_bytes))
-
-    def write(
-        self, path: Path, output: Output, description: dict[str, Any], corrected: Corrected
-    ) -> None:
-        frames = output.scan.projections
-        images = cast(StreamImages, frames.images)
-        shutil.copyfile(output.scan.path, path)
-        with open(path, "r+b") as file:
-            for i, image in enumerate(frames.indices):
-                pixels = corrected.read(range(i, i + 1)).astype(images.dtype)
-                for offset, piece in images.pieces(image, 0, pixels):
-                    file.seek(offset)
-                    file.write(piece.data)
-                corrected.progress(i + 1, len(frames))

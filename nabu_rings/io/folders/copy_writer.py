@@ -3,13 +3,13 @@
 import os
 import shutil
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from ...errors import OptionError
+from ...errors import OptionError, flag
 from .. import record
-from ..output import Output
-from ..writer import Corrected, Writer
-from .reader import FolderReader, subfolders
+from ..writer import Corrected, Output, Writer
+from .planes import PlaneImages
+from .reader import subfolders
 
 
 class FolderCopyWriter(Writer):
@@ -25,13 +25,13 @@ class FolderCopyWriter(Writer):
         raise NotImplementedError
 
     def is_folder(self, output: Output) -> bool:
-        return not output.scan.path.is_file()
+        return not output.source.path.is_file()
 
     def check(self, output: Output) -> list[str]:
         if output.is_folder and output.path.suffix.lower() in self.suffixes:
             raise OptionError(f"the copy of a folder is a folder: leave out {output.path.suffix}")
         root = _root(output)
-        outside = [file for file in output.scan.files if not file.is_relative_to(root)]
+        outside = [file for file in output.source.files if not file.is_relative_to(root)]
         if not output.is_folder or not outside:
             return []
         return [f"files outside {root}, such as {outside[0]}, are not copied"]
@@ -53,35 +53,34 @@ class FolderCopyWriter(Writer):
         for _ in corrected.map(rewrite, list(own), image_bytes):
             pass
 
-    def corrected_files(self, output: Output) -> dict[Path, range]:
-        """Map each file of projections to the numbers of its images in the output.
+    def file_of_each_image(self, output: Output) -> list[Path]:
+        """List the file of each stored image. Override this if a series has stacks in it."""
+        files = output.frames.images.files
+        return list(files) * (output.frames.images.shape[0] // len(files))
 
-        A subclass whose files can hold several images each overrides this.
-        """
-        frames = output.scan.projections
-        files = frames.images.files
-        if len(files) == 1:
-            return {files[0]: range(output.shape[0])}
-        indices = frames.indices if frames.layout == "projections" else range(len(files))
-        return {files[index]: range(i, i + 1) for i, index in enumerate(indices)}
+    def corrected_files(self, output: Output) -> dict[Path, range]:
+        """Map each file of projections to the numbers of its images in the output."""
+        places, files = self.file_of_each_image(output), dict[Path, range]()
+        for i, file in enumerate(places[number] for number in output.replaced_images):
+            files[file] = range(files[file].start if file in files else i, i + 1)
+        return files
 
     def sources(self, output: Output) -> list[Path]:
         """List the files to copy. For a pattern, other images in its folder are not the scan's."""
-        scan, root = output.scan, _root(output)
+        scan, root = output.source, _root(output)
         if scan.path.is_file():
             return [scan.path]
         if scan.path.is_dir():
             return _files_below(root, output.path)
         own = [file for file in scan.files if file.is_relative_to(root)]
-        images = (
-            set(scan.reader.images_in(root)) if isinstance(scan.reader, FolderReader) else set()
-        )
-        return list(dict.fromkeys(own + [file for file in _files_in(root) if file not in images]))
+        endings = {*self.suffixes, output.frames.images.files[0].suffix.lower()}
+        others = [file for file in _files_in(root) if file.suffix.lower() not in endings]
+        return list(dict.fromkeys(own + others))
 
     def targets(self, path: Path, output: Output) -> dict[Path, Path]:
         """Map each file of the input to its place in the unfinished output."""
         if not output.is_folder:
-            return {output.scan.path: path}
+            return {output.source.path: path}
         root = _root(output)
         return {source: path / source.relative_to(root) for source in self.sources(output)}
 
@@ -92,19 +91,45 @@ class FolderCopyWriter(Writer):
             target.parent.mkdir(parents=True, exist_ok=True)
             if source not in own:
                 shutil.copyfile(source, target)
-        if output.scan.path.is_dir():
-            for folder in subfolders(output.scan.path):
+        if output.source.path.is_dir():
+            for folder in subfolders(output.source.path):
                 if not os.listdir(folder) and folder.resolve() != output.path.resolve():
                     (path / folder.name).mkdir()
         return targets
 
 
+class PlaneCopyWriter(FolderCopyWriter):
+    """Copies files of a header and plain pixels, with the new pixels in the place of the old."""
+
+    suffixes: tuple[str, ...] = (".edf",)
+
+    def check(self, output: Output) -> list[str]:
+        for plane in cast(PlaneImages, output.frames.images).planes:
+            if plane.offset is None:
+                raise OptionError(f"{flag('like_input', True)} cannot copy compressed {plane.path}")
+        return super().check(output)
+
+    def file_of_each_image(self, output: Output) -> list[Path]:
+        return [plane.path for plane in cast(PlaneImages, output.frames.images).planes]
+
+    def rewrite(
+        self, source: Path, target: Path, images: range, output: Output, corrected: Corrected
+    ) -> None:
+        planes = cast(PlaneImages, output.frames.images).planes
+        shutil.copyfile(source, target)
+        with open(target, "r+b") as file:
+            for number in images:
+                plane = planes[output.replaced_images[number]]
+                file.seek(plane.offset or 0)
+                file.write(plane.to_stored(corrected.image(number)).data)
+
+
 def _root(output: Output) -> Path:
     """Return the folder that is copied."""
-    scan = output.scan
+    scan = output.source
     if scan.path.is_dir():
         return scan.path
-    return Path(os.path.commonpath([file.parent for file in scan.projections.images.files]))
+    return Path(os.path.commonpath([file.parent for file in output.frames.images.files]))
 
 
 def _files_in(folder: Path) -> list[Path]:

@@ -1,6 +1,5 @@
 """Image files that are a text header and then plain pixels, as FITS and EDF files are."""
 
-import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,14 +7,11 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from ...errors import InputError, OptionError, flag
+from ...errors import InputError, flag
 from .. import formats
 from ..frames import Frames
-from ..output import Output
 from ..raw import read_exactly
 from ..scan import Scan, Series
-from ..writer import Corrected
-from .copy_writer import FolderCopyWriter
 from .reader import FolderReader
 from .roles import MIN_SCAN_FILES
 
@@ -190,35 +186,3 @@ def _angles_from_headers(scan: Scan) -> None:
                 f"the angles could be {' or '.join(turning)} in the headers, and are left unknown:"
                 f" give {flag('angles')}"
             )
-
-
-class PlaneCopyWriter(FolderCopyWriter):
-    """Copies each file, and puts the new pixels in the place of the old."""
-
-    def __init__(self, name: str, suffixes: tuple[str, ...]) -> None:
-        super().__init__(name)
-        self.suffixes = suffixes
-
-    def check(self, output: Output) -> list[str]:
-        for plane in planes_of(output.scan.projections):
-            if plane.offset is None:
-                raise OptionError(f"{flag('like_input', True)} cannot copy compressed {plane.path}")
-        return super().check(output)
-
-    def corrected_files(self, output: Output) -> dict[Path, range]:
-        files: dict[Path, range] = {}
-        for i, plane in enumerate(planes_of(output.scan.projections)):
-            files[plane.path] = range(files[plane.path].start if plane.path in files else i, i + 1)
-        return files
-
-    def rewrite(
-        self, source: Path, target: Path, images: range, output: Output, corrected: Corrected
-    ) -> None:
-        frames = output.scan.projections
-        own = frames[images.start : images.stop] if frames.layout == "projections" else frames
-        planes = [plane for plane in planes_of(own) if plane.path == source]
-        shutil.copyfile(source, target)
-        with open(target, "r+b") as file:
-            for number, plane in zip(images, planes, strict=True):
-                file.seek(plane.offset or 0)
-                file.write(plane.to_stored(corrected.read(range(number, number + 1))[0]).data)

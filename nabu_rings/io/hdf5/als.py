@@ -11,7 +11,6 @@ from ...errors import InputError
 from ..frames import Frames
 from ..reader import Reader
 from ..scan import Scan, Series
-from ..writer import Writer
 from . import images as hdf5
 from . import metadata
 from .reader import HdfReader
@@ -51,9 +50,6 @@ class AlsReader(HdfReader):
         self, path: Path, dataset: str | None, role: str, scan: Scan
     ) -> list[Series]:
         return Reader.read_references(self, path, dataset, role, scan)
-
-    def copy_writer(self, scan: Scan) -> Writer | None:  # type: ignore[override]
-        return None if scan.format == FORMAT else super().copy_writer(scan)
 
 
 def _frame_pattern(group: h5py.Group) -> re.Pattern[str]:

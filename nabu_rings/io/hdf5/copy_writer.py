@@ -8,11 +8,12 @@ from typing import Any, cast
 import h5py
 import numpy as np
 
+from ...errors import OptionError, flag
 from .. import record
 from ..frames import runs
-from ..output import Output
 from ..reader import first_bytes
-from ..writer import Corrected, RawTarget, Target, Writer
+from ..scan import Scan
+from ..writer import Corrected, Output, RawTarget, Target, Writer
 from . import datasets
 from . import images as hdf5
 from .carry_over import TreeCopy, identity, size_of_copy
@@ -30,13 +31,19 @@ class HdfCopyWriter(Writer):
     is_copy = True
 
     def dataset(self, output: Output) -> str | None:
-        return output.scan.dataset
+        return output.source.dataset
 
     def side_files(self, output: Output) -> dict[Path, Path]:
+        if not isinstance(output.source, Scan):
+            return {}
         pairs = zip(reference_paths(output.scan.path), reference_paths(output.path), strict=True)
         return {source: target for source, target in pairs if source.is_file()}
 
     def check(self, output: Output) -> list[str]:
+        if not isinstance(output.frames.images, hdf5.HdfImages):
+            raise OptionError(f"{flag('like_input', True)} cannot write {output.format} files")
+        if not isinstance(output.source, Scan):
+            return []
         scan, warnings = output.scan, stale_cache_warnings(output)
         copied = {scan.path, *self.side_files(output)}
         with hdf5.open_file(scan.path) as source:
@@ -71,7 +78,7 @@ class HdfCopyWriter(Writer):
         _copy(path, output, lambda file, data: _copy_other_frames(file, data, output))
 
     def open(self, path: Path, output: Output) -> Target:
-        images, indices = _images(output), _corrected_images(output)
+        images, indices = _images(output), output.replaced_images
         n_others = images.shape[0] - len(indices)
         pixels = contiguous_images(path, images.dataset, output, n_others, indices)
         return RawTarget(pixels, output.layout)
@@ -79,7 +86,7 @@ class HdfCopyWriter(Writer):
     def write(
         self, path: Path, output: Output, description: dict[str, Any], corrected: Corrected
     ) -> None:
-        source, indices = _images(output), _corrected_images(output)
+        source, indices = _images(output), output.replaced_images
         # For each stored image, its number among the corrected ones, or -1.
         numbers = np.full(source.shape[0], -1)
         numbers[indices] = np.arange(len(indices))
@@ -98,12 +105,7 @@ class HdfCopyWriter(Writer):
 
 
 def _images(output: Output) -> hdf5.HdfImages:
-    return cast(hdf5.HdfImages, output.scan.projections.images)
-
-
-def _corrected_images(output: Output) -> np.ndarray:
-    is_by_frame = output.layout == "projections"
-    return output.scan.projections.indices if is_by_frame else np.arange(output.shape[0])
+    return cast(hdf5.HdfImages, output.frames.images)
 
 
 def _copy(path: Path, output: Output, fill: Callable[[SafeFile, h5py.Dataset], None]) -> None:
@@ -133,7 +135,7 @@ def _copy_other_frames(file: SafeFile, data: h5py.Dataset, output: Output) -> No
     source = _images(output)
     n_images, n_lines, n_x = source.shape
     step = max(1, datasets.TARGET_CHUNK_BYTES // (n_x * source.dtype.itemsize))
-    others = np.setdiff1d(np.arange(n_images), _corrected_images(output)).tolist()
+    others = np.setdiff1d(np.arange(n_images), output.replaced_images).tolist()
     with hdf5.open_file(source.path) as original:
         frames = original[source.dataset]
         for image, top in itertools.product(others, range(0, n_lines, step)):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...errors import flag
-from ..output import Output
+from ..writer import Output
 from . import datasets, dxchange, metadata
 from . import images as hdf5
 from .carry_over import TreeCopy, replace_value

@@ -6,8 +6,8 @@ import h5py
 import numpy as np
 
 from ...errors import flag
-from ..output import Output
 from ..units import METRES, factor
+from ..writer import Output
 from . import datasets, metadata, nxtomo
 from . import images as hdf5
 from .carry_over import TreeCopy, replace_value

@@ -1,6 +1,6 @@
 """Writing plain HDF5: one dataset in the input's layout and units."""
 
-from ..output import Output
+from ..writer import Output
 from . import metadata
 from .carry_over import TreeCopy
 from .safe_file import SafeFile

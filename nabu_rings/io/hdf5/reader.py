@@ -10,7 +10,6 @@ from ...errors import InputError, OptionError, flag
 from .. import record
 from ..reader import Reader, pooled
 from ..scan import Scan, Series
-from ..writer import Writer
 from . import dxchange, metadata, nxtomo, plain
 from . import images as hdf5
 
@@ -21,6 +20,7 @@ class HdfReader(Reader):
     """NXtomo, Data Exchange and plain datasets. `dataset` names frames or a scan's group."""
 
     has_datasets = True
+    copy_writer = "nabu_rings.io.hdf5.copy_writer:HdfCopyWriter"
     file_suffixes = (".h5", ".hdf5", ".hdf", ".he5", ".nx", ".nxs")
 
     def accepts(self, path: Path) -> bool:
@@ -75,11 +75,6 @@ class HdfReader(Reader):
 
     def linked_files(self, path: Path) -> set[Path]:
         return hdf5.linked_files(path)
-
-    def copy_writer(self, scan: Scan) -> Writer:
-        from .copy_writer import HdfCopyWriter  # it imports this module
-
-        return HdfCopyWriter(scan.format)
 
 
 def find_scans(file: h5py.File) -> list[str]:

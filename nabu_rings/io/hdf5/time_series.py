@@ -11,7 +11,6 @@ from ...errors import InputError, flag, one_line
 from ..array_scans import add_neighbours, new_scan, role_of_array, stated_layout
 from ..scan import Scan
 from ..stacks import Stack, choose_stack, split_name, stacks_of
-from ..writer import Writer
 from . import dxchange, metadata
 from . import images as hdf5
 from .reader import HdfReader, find_scans
@@ -50,9 +49,6 @@ class TimeSeriesReader(HdfReader):
             if names:
                 return _read(file, names[0], position, layout, needs_angles)
         return super().read(path, dataset, layout, needs_angles)
-
-    def copy_writer(self, scan: Scan) -> Writer | None:  # type: ignore[override]
-        return None if scan.format == FORMAT else super().copy_writer(scan)
 
 
 def _find_series(file: h5py.File) -> list[str]:

@@ -9,9 +9,8 @@ import h5py
 import numpy as np
 
 from .. import formats, record
-from ..output import Output
 from ..raw import RawImages
-from ..writer import Corrected, RawTarget, Target, Writer
+from ..writer import Corrected, Output, RawTarget, Target, Writer
 from . import datasets, metadata
 from . import images as hdf5
 from .carry_over import Selection, TreeCopy, identity, size_of_copy

@@ -15,9 +15,8 @@ import tifffile
 
 from ...errors import InputError, flag
 from ..folders.copy_writer import FolderCopyWriter
-from ..output import Output
 from ..raw import RawImages
-from ..writer import Corrected, RawTarget, Target
+from ..writer import Corrected, Output, RawTarget, Target
 from . import images as tiff
 
 # The tags that give the offsets and the sizes of strips, and of tiles.
@@ -36,11 +35,8 @@ class TiffCopyWriter(FolderCopyWriter):
                 _encoding(file, file.pages[pages[0].number])
         return super().check(output)
 
-    def corrected_files(self, output: Output) -> dict[Path, range]:
-        files: dict[Path, range] = {}
-        for i, page in enumerate(_pages(output)):
-            files[page.path] = range(files[page.path].start if page.path in files else i, i + 1)
-        return files
+    def file_of_each_image(self, output: Output) -> list[Path]:
+        return [page.path for page in cast(tiff.TiffImages, output.frames.images).pages]
 
     def takes_slabs(self, output: Output) -> bool:
         pages = _pages(output)
@@ -70,7 +66,7 @@ class TiffCopyWriter(FolderCopyWriter):
             space = _Space(handle, compressed)
             placed = {}
             for number, page in zip(images, pages, strict=True):
-                values = _as_stored(corrected.read(range(number, number + 1))[0], page)
+                values = _as_stored(corrected.image(number), page)
                 if page.offset is None:
                     pieces = _encode(values, _encoding(old, old.pages[page.number]))
                     placed[page.number] = (
@@ -86,9 +82,7 @@ class TiffCopyWriter(FolderCopyWriter):
 
 def _pages(output: Output, images: range | None = None) -> list[tiff.Page]:
     """List the input's pages that the output's images replace: all, or those of `images`."""
-    frames = output.scan.projections
-    pages = cast(tiff.TiffImages, frames.images).pages
-    indices = frames.indices if frames.layout == "projections" else np.arange(len(pages))
+    pages, indices = cast(tiff.TiffImages, output.frames.images).pages, output.replaced_images
     return [pages[i] for i in (indices if images is None else indices[images.start : images.stop])]
 
 

@@ -6,15 +6,14 @@ from ..folders.reader import FolderReader
 from ..frames import Images
 from ..reader import first_bytes
 from ..scan import Scan
-from ..writer import Writer
 from . import images as tiff
-from .copy_writer import TiffCopyWriter
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
 class TiffReader(FolderReader):
     suffixes = tiff.SUFFIXES
+    copy_writer = "nabu_rings.io.tiff.copy_writer:TiffCopyWriter"
 
     def accepts(self, path: Path) -> bool:
         """Accept every folder and pattern: if it has no TIFFs, `read` says so."""
@@ -28,6 +27,3 @@ class TiffReader(FolderReader):
 
     def read_metadata(self, scan: Scan) -> None:
         scan.pixel_size = scan.pixel_size or tiff.pixel_size(scan.projections.images.files[0])
-
-    def copy_writer(self, scan: Scan) -> Writer:
-        return TiffCopyWriter(scan.format)

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from ..output import Output
 from ..raw import RawImages
-from ..writer import Corrected, RawTarget, Target, Writer
+from ..writer import Corrected, Output, RawTarget, Target, Writer
 from . import images as tiff
 
 CLASSIC_TIFF_BYTES = 2**32 - 2**28  # leaves room for the headers of the pages

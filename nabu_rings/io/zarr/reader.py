@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import InputError, OptionError, flag
+from ...errors import InputError, flag
 from ..array_scans import (
     ANGLE_NAMES,
     add_angles,
@@ -18,16 +18,15 @@ from ..hdf5 import metadata
 from ..reader import Reader
 from ..scan import Scan
 from ..stacks import Stack, choose_stack, split_name, stacks_of
-from ..writer import Writer
 from . import images as zarr
 from .ome import Pyramid, find_pyramids
-from .writer import ZarrCopyWriter
 
 MAX_LISTED = 20
 
 
 class ZarrReader(Reader):
     has_datasets = True
+    copy_writer = "nabu_rings.io.zarr.writer:ZarrCopyWriter"
 
     def accepts(self, path: Path) -> bool:
         return path.is_dir() and zarr.metadata_file(path) is not None
@@ -70,13 +69,6 @@ class ZarrReader(Reader):
             if not role_of_array(name):
                 add_neighbours(scan, stack, store.beside(name), open_images, needs_angles)
         return scan
-
-    def copy_writer(self, scan: Scan) -> Writer:
-        name, position = split_name(scan.dataset)
-        if position:
-            raise OptionError(f"{flag('like_input', True)} cannot copy one part of a time series")
-        pyramid = Store(scan.path).pyramid_of(name)
-        return ZarrCopyWriter(scan.format, pyramid.levels if pyramid else [name])
 
 
 class Store:

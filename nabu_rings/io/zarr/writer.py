@@ -8,12 +8,13 @@ from typing import Any, cast
 
 import numpy as np
 
+from ...errors import OptionError, flag
 from .. import record
-from ..output import Output
-from ..stacks import Stack, stacks_of
-from ..writer import Corrected, Writer
+from ..stacks import Stack, split_name, stacks_of
+from ..writer import Corrected, Output, Writer
 from . import images as zarr
 from . import ome
+from .reader import Store
 
 TARGET_CHUNK_BYTES = 2**21
 # An OME-Zarr image gets smaller levels until it is no wider or taller than this.
@@ -25,6 +26,7 @@ class ZarrWriter(Writer):
 
     suffixes = zarr.SUFFIXES
     can_be_folder = is_always_folder = True
+    takes_other_files = False  # zarr warns of them
     compressions = ("none", "gzip", "lz4", "zstd")
 
     def check(self, output: Output) -> list[str]:
@@ -67,25 +69,26 @@ class OmeZarrWriter(ZarrWriter):
 
 
 class ZarrCopyWriter(ZarrWriter):
-    """A copy of a store. `levels` names the array of the projections, then its smaller copies."""
+    """A copy of a store. The smaller copies of an OME-Zarr image are made anew."""
 
     is_copy = True
 
-    def __init__(self, name: str, levels: list[str]) -> None:
-        super().__init__(name)
-        self.levels = levels
+    def check(self, output: Output) -> list[str]:
+        if split_name(output.source.dataset)[1]:
+            raise OptionError(f"{flag('like_input', True)} cannot copy one part of a time series")
+        return []
 
     def dataset(self, output: Output) -> str | None:
-        return output.scan.dataset
+        return output.source.dataset
 
     def extra_bytes(self, output: Output) -> int:
-        own = set(output.scan.projections.images.files)
-        return sum(file.stat().st_size for file in _files(output.scan.path) if file not in own)
+        own = set(output.frames.images.files)
+        return sum(file.stat().st_size for file in _files(output.source.path) if file not in own)
 
     def write(
         self, path: Path, output: Output, description: dict[str, Any], corrected: Corrected
     ) -> None:
-        store, frames = output.scan.path, output.scan.projections
+        store, frames = output.source.path, output.frames
         images = cast(zarr.ZarrImages, frames.images)
         # Some frames of the array may be flats, which stay as they are.
         is_whole = output.shape == images.shape
@@ -94,7 +97,9 @@ class ZarrCopyWriter(ZarrWriter):
             if file not in replaced:
                 (path / file.relative_to(store)).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, path / file.relative_to(store))
-        levels = [zarr.open_node(zarr.folder_of(path, name), "r+") for name in self.levels]
+        pyramid = Store(store).pyramid_of(own := output.source.dataset or "")
+        names = pyramid.levels if pyramid else [own]
+        levels = [zarr.open_node(zarr.folder_of(path, name), "r+") for name in names]
         _fill(levels[0], images.stack, corrected, None if is_whole else frames.indices)
         ome.fill_levels(levels)
 

@@ -1,0 +1,94 @@
+"""A reconstructed volume on disk, whatever its format."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ..frames import Frames, Images
+
+Spacing = tuple[float | None, float | None, float | None]
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    """Reconstructed slices. Made by `open_volume`; it holds no file open.
+
+    Attributes
+    ----------
+    path, dataset
+        The file, folder or pattern that was opened, and the array in it, if it can hold several.
+    format
+        Its name, such as ``"tiff"``, ``"dicom"`` or ``"nrrd"``.
+    images
+        The stored values, one image for each slice.
+    copy_writer
+        The writer of its copy: a class, or its name as ``"module:Class"``.
+    spacing
+        The size of a voxel along z, y and x, in metres. Each is None if the file does not say.
+    scale
+        The slope and the intercept that turn stored values into the file's units, such as HU.
+    headers
+        The files that were read and hold no slices.
+    is_2d
+        Whether it is one slice, stored without a z axis.
+    notes, warnings
+        What the reader assumed, and what looks wrong, as sentences.
+    """
+
+    path: Path
+    format: str
+    images: Images
+    copy_writer: str | type | None
+    dataset: str | None = None
+    spacing: Spacing = (None, None, None)
+    scale: tuple[float, float] = (1.0, 0.0)
+    headers: tuple[Path, ...] = ()
+    is_2d: bool = False
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """``(n_z, n_y, n_x)``."""
+        return self.images.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type of the stored values, in this machine's byte order."""
+        return self.images.dtype.newbyteorder("=")
+
+    @property
+    def frames(self) -> Frames:
+        """The stored values as ``(n_y, n_z, n_x)``: slices are cut into slabs as sinograms are."""
+        return Frames.whole(self.images, "sinograms")
+
+    @property
+    def pixel_size(self) -> float | None:
+        """The size of a voxel along x, in metres."""
+        return self.spacing[2]
+
+    @property
+    def files(self) -> list[Path]:
+        """Every file that the volume is read from."""
+        return list(dict.fromkeys(self.headers + self.images.files))
+
+    @property
+    def output_name(self) -> str:
+        """The name for its copy in another folder."""
+        if not self.path.exists():  # a pattern
+            return self.path.parent.name
+        is_jpeg = self.format == "jpeg" and self.path.is_file()
+        return self.path.with_suffix(".png").name if is_jpeg else self.path.name
+
+    def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """Read the slices ``start:stop`` as ``(n, n_y, n_x)``.
+
+        The type is `dtype`. If the file has a `scale`, that is applied, and the type is float32.
+        """
+        slices, (slope, intercept) = range(self.shape[0])[start:stop], self.scale
+        is_scaled = self.scale != (1, 0)
+        values = np.empty((len(slices), *self.shape[1:]), np.float32 if is_scaled else self.dtype)
+        if slices:
+            self.images.read(slices, range(self.shape[1]), values)
+        return np.float32(slope) * values + np.float32(intercept) if is_scaled else values

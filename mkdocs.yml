@@ -12,9 +12,7 @@ extra_css: [style.css]
 nav:
   - Getting started: index.md
   - Using it:
-      - Choosing a method: choosing.md
       - Seeing the result: seeing.md
-      - Where the step belongs: order.md
       - Files: formats.md
       - Other instruments and formats: instruments.md
       - A whole beamtime: batch.md
@@ -25,13 +23,7 @@ nav:
       - From other programs: migrating.md
   - Methods:
       - Auto: auto.md
-      - Munch: munch.md
-      - Wavelets-median: wavelets-median.md
-      - Vo: vo.md
-      - Sinogram mean: mean.md
-      - Titarenko: titarenko.md
-      - Raven: raven.md
-      - VSNR: vsnr.md
+      - The classic methods: methods.md
   - Measurements:
       - Image quality: quality.md
       - Speed: performance.md

@@ -17,7 +17,6 @@ TOLERANCE = NOISE / 10
 # Odd widths. The first stack has several tiles and chunks. The others have so many angles that
 # sorting them, or the half of them in a wavelet band, needs more than 48 KB of shared memory.
 SHAPES = [(41, 96, 131), (1, 8400, 67), (1, 16800, 35)]
-TIMED_SHAPE = (32, 720, 1280)
 N_CHUNKS = 6  # more than are in flight, so that buffers are used again
 
 

@@ -30,7 +30,7 @@ def test_links_outside_the_manual_lead_somewhere(name):
 
 
 def test_every_method_has_its_limits_stated():
-    assert [name for name in METHODS if f"| [`{name}`]" not in text_of("docs/choosing.md")] == []
+    assert [name for name in METHODS if f"| [`{name}`]" not in text_of("docs/methods.md")] == []
 
 
 def test_the_citation_has_this_version():

@@ -18,7 +18,7 @@ from nabu_rings.pipeline.files.flatfield import read_attenuation
 from nabu_rings.pipeline.files.normalization import choose_normalization
 
 ROOT = Path(__file__).parents[2]
-GUIDES = ["index", "choosing", "seeing", "order", "architecture"]
+GUIDES = ["index", "methods", "seeing", "architecture"]
 PAGES = [ROOT / "README.md", *(ROOT / "docs" / f"{name}.md" for name in GUIDES)]
 EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
 

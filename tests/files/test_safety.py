@@ -115,7 +115,7 @@ def test_a_disk_that_fills_up(scan_file, raw, tmp_path, monkeypatch):
 
 def test_free_disk_is_checked_first(scan_file, tmp_path, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=50_000))
-    with pytest.raises(InputError, match=r"needs .* of disk .* 50 kB free"):
+    with pytest.raises(InputError, match=r"needs .* of disk .* 50.0 kB free"):
         scans.correct(scan_file, tmp_path / "out.h5")
     assert list(tmp_path.iterdir()) == [scan_file]
 

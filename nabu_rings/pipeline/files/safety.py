@@ -1,27 +1,97 @@
-"""Checking the path of an output, a figure or a report before anything is written."""
+"""What may be replaced. Every output, figure and report is checked here before it is written.
+
+Without ``overwrite``, only what we wrote is replaced, if it is unchanged since and the new output
+is as complete: a `Receipt` shows that. An input, or data that we did not write, never is.
+"""
 
 import errno
 import filecmp
 import os
 import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
+
+import h5py
+import numpy as np
+from rich.filesize import decimal
 
 from ...errors import InputError, RingsError, flag, output_error
 from ...io import record
-from ...io.output import Output
+from ...io.hdf5 import images as hdf5
+from ...io.hdf5.reader import reference_paths
 from ...io.reader import accepting_reader
 from ...io.scan import Scan
-from .. import memory
+from ...io.stamps import Stamps, is_litter, stamps_of
+from ...io.volumes.opening import is_volume
+from ...io.volumes.volume import Volume
+from ...io.writer import Output
 
 
-def check_place(path: Path, scan: Scan, overwrite: bool, is_folder: bool = False) -> None:
+@dataclass(frozen=True)
+class Receipt:
+    """An output as we left it, and what it was made from. A batch stores it as JSON.
+
+    Attributes
+    ----------
+    files
+        The output's files and those beside it, from the folder that holds it.
+    sources
+        The files, or datasets, that held the projections or slices.
+    has
+        Those of ``"flats"``, ``"darks"`` and ``"angles"`` that the scan had.
+    """
+
+    files: Stamps
+    sources: list[str]
+    n_frames: int
+    rows: list[int]
+    has: list[str]
+
+    @classmethod
+    def of(cls, output: Output) -> "Receipt":
+        """Describe what is now at the place of an output, and the input that it is to hold."""
+        source = output.source
+        inside = f"::{source.dataset}" if source.dataset else ""
+        found = {name: getattr(source, name, None) for name in ("flats", "darks", "angles")}
+        return cls(
+            stamps_of([output.path, *output.beside], output.path.parent),
+            [f"{file}{inside}" for file in output.frames.images.files],
+            len(output.frames),
+            [output.rows.start, output.rows.stop],
+            [name for name, values in found.items() if values is not None and len(values)],
+        )
+
+    def objection(self, new: "Receipt") -> str | None:
+        """Say why the output must stay, if `new` is what is there now and what would replace it."""
+        if changed := [name for name, stamp in new.files.items() if self.files.get(name) != stamp]:
+            return f"has changed since it was written ({changed[0]})"
+        if lost := sorted(set(self.sources) - set(new.sources)):
+            is_there = os.path.exists(lost[0].partition("::")[0])
+            return f"was made from {lost[0]}" + ("" if is_there else ", which is gone")
+        if new.n_frames < self.n_frames:
+            return f"has {self.n_frames} frames, and its input now has only {new.n_frames}"
+        if new.rows[0] > self.rows[0] or new.rows[1] < self.rows[1]:
+            return f"has the rows {self.rows[0]}:{self.rows[1]}, which a new one would not all have"
+        lacking = [name for name in self.has if name not in new.has]
+        return f"was made with {lacking[0]}, which the scan now lacks" if lacking else None
+
+
+# The user's `overwrite`, or the receipt of the output that may be replaced.
+Permission: TypeAlias = bool | Receipt
+
+
+def check_place(
+    path: Path, source: Scan | Volume, overwrite: bool, is_folder: bool = False
+) -> None:
     """Raise an `InputError` unless a file or folder can be written at `path` with nothing lost."""
-    _check_not_input(path, scan)
+    _check_not_input([path], source)
     if not os.path.isdir(path.parent):
         raise InputError(f"the folder {path.parent} does not exist")
     if not os.access(path.parent, os.W_OK):
         raise output_error(f"the folder {path.parent} cannot be written to", errno.EACCES)
-    if not os.path.lexists(path) or (is_folder and path.is_dir() and not os.listdir(path)):
+    if not os.path.lexists(path) or (is_folder and _is_empty(path)):
         return
     if not (path.is_dir() if is_folder else path.is_file() or not path.exists()):
         wanted = "a folder" if is_folder else "a plain file"
@@ -30,71 +100,131 @@ def check_place(path: Path, scan: Scan, overwrite: bool, is_folder: bool = False
         raise InputError(f"{path} exists: give {flag('overwrite', True)} to replace it")
 
 
-def check_destination(output: Output, overwrite: bool) -> None:
-    """Check the path of an output. A scan is replaced only if nabu_rings wrote it."""
-    path, scan = output.path, output.scan
-    check_place(path, scan, True, output.is_folder)
-    if not output.writer.holds_record:
-        _check_not_input(record.own_file(path, output.is_folder), scan)
-    is_image = scan.reader is not None and path.suffix.lower() in scan.reader.suffixes
-    if is_image and scan.path.is_dir() and path.parent in {file.parent for file in scan.files}:
+def check_destination(output: Output, overwrite: Permission) -> None:
+    """Check the path of an output, and those of the files beside it."""
+    path, source = output.path, output.source
+    check_place(path, source, True, output.is_folder)
+    _check_not_input(output.beside, source)
+    files = output.frames.images.files
+    if source.path.is_dir() and any(
+        (file.parent, file.suffix.lower()) == (path.parent, path.suffix.lower()) for file in files
+    ):
         raise InputError(f"{path} would be read as a frame of the input: choose another folder")
-    if path.is_dir() and os.listdir(path) and not _holds_only_our_files(output):
-        raise InputError(f"the folder {path} holds other files: choose a new or empty one")
-    # A shell pattern that matches two scans makes the second one the output.
-    if path.is_file() and accepting_reader(path) and not _find_record(path):
-        raise InputError(
-            f"{path} holds data that nabu_rings did not write, so it is never replaced: choose"
-            " another output"
-        )
-    check_place(path, scan, overwrite, output.is_folder)
-    for source, target in side_files_to_copy(output).items():
-        if os.path.lexists(target):
+    if isinstance(overwrite, Receipt) and path.exists():
+        if objection := overwrite.objection(Receipt.of(output)):
+            raise InputError(f"{path} {objection}: give {flag('overwrite', True)} to replace it")
+    else:
+        _check_is_ours(output)
+        check_place(path, source, bool(overwrite), output.is_folder)
+    _check_side_files(output, overwrite)
+    stale_files(output, overwrite)
+
+
+def stale_files(output: Output, overwrite: Permission = False) -> list[Path]:
+    """List our copies of raw flats and darks that must go when the output takes its name.
+
+    A program that found them beside corrected values would apply them again. So any others that
+    are there are refused.
+    """
+    if not output.writer.holds_record or isinstance(output.source, Volume):
+        return []
+    wanted, stale = output.writer.side_files(output).values(), []
+    originals = reference_paths(output.source.path) if output.source.path.is_file() else []
+    for path in filter(os.path.exists, reference_paths(output.path)):
+        if path in wanted or _change_nothing(path, output):
+            continue
+        is_copy = any(_is_copy(path, original) for original in originals)
+        if not (output.path.exists() and is_copy) and not _is_listed(path, overwrite):
             raise InputError(
-                f"{target} exists, and is not a copy of {source}: remove it, or choose another"
-                " output"
+                f"nabu would apply {path} to the output: move it away, or choose another output"
             )
+        stale.append(path)
+    _check_not_input(stale, output.source)
+    return stale
 
 
 def side_files_to_copy(output: Output) -> dict[Path, Path]:
     """Return the writer's side files, without those that are in their place already."""
-    return {
-        source: target
-        for source, target in output.writer.side_files(output).items()
-        if not (target.is_file() and filecmp.cmp(source, target, shallow=False))
-    }
+    pairs = output.writer.side_files(output).items()
+    return {source: target for source, target in pairs if not _is_copy(target, source)}
 
 
 def check_disk(folder: Path, n_bytes: int) -> None:
     free = shutil.disk_usage(folder).free
     if n_bytes > free:
         raise output_error(
-            f"the job needs {memory.format_bytes(n_bytes)} of disk in {folder},"
-            f" which has {memory.format_bytes(free)} free",
+            f"the job needs {decimal(int(n_bytes))} of disk in {folder},"
+            f" which has {decimal(free)} free",
             errno.ENOSPC,
         )
 
 
-def _check_not_input(path: Path, scan: Scan) -> None:
-    if not os.path.exists(path):
+def _check_not_input(paths: Iterable[Path], source: Scan | Volume) -> None:
+    if not (present := [path for path in paths if os.path.exists(path)]):
         return
-    inputs = scan.reader.parts(scan) if scan.reader else set(scan.files)
+    reader = source.reader if isinstance(source, Scan) else None
+    inputs = reader.parts(source) if reader else set(source.files)
     inputs |= {parent for file in inputs for parent in file.resolve().parents}
-    if any(path.samefile(file) for file in inputs if file.exists()):
-        raise InputError(f"{path} is the input, or holds part of it: choose another name")
+    for path in present:
+        if any(path.samefile(file) for file in inputs if file.exists()):
+            raise InputError(f"{path} is the input, or holds part of it: choose another name")
 
 
-def _find_record(path: Path) -> Path | None:
+def _check_is_ours(output: Output) -> None:
+    """Refuse to replace what may be somebody's only copy, even with ``overwrite``."""
+    path = output.path
+    if not path.exists() or _is_empty(path):
+        return
     try:
-        return record.find(path)
-    except RingsError:  # a damaged file can still be somebody's only copy
-        return None
+        own = record.read(path)
+    except RingsError:  # damaged
+        own = None
+    if path.is_dir():
+        if own is None:
+            raise InputError(f"the folder {path} holds other files: choose a new or empty one")
+        names = {Path(name).as_posix() for name in stamps_of([path], path)} - {record.FILE_NAME}
+        is_own = output.writer.is_own_file if own.files is None else set(own.files).__contains__
+        if other := next((name for name in sorted(names) if not is_own(name)), None):
+            raise InputError(f"the folder {path} holds other files, such as {other}: move them out")
+    # A shell pattern that matches two scans makes the second one the output.
+    elif not own and (is_volume(path) or accepting_reader(path)):
+        raise InputError(
+            f"{path} is damaged, or holds data that nabu_rings did not write, so it is never"
+            " replaced: remove it, or choose another output"
+        )
 
 
-def _holds_only_our_files(output: Output) -> bool:
-    if (holder := _find_record(output.path)) is None:
+def _check_side_files(output: Output, overwrite: Permission) -> None:
+    for source, target in output.writer.side_files(output).items():
+        # The pixels of a volume go with their header, but flats can be another program's.
+        is_ours = isinstance(output.source, Volume) and record.has_own_file(output.path)
+        if os.path.lexists(target) and not (
+            is_ours or _is_copy(target, source) or _is_listed(target, overwrite)
+        ):
+            raise InputError(
+                f"{target} exists, and is not a copy of {source}: remove it, or choose another"
+                " output"
+            )
+
+
+def _is_empty(path: Path) -> bool:
+    return path.is_dir() and all(map(is_litter, os.listdir(path)))
+
+
+def _is_copy(path: Path, original: Path) -> bool:
+    return original.is_file() and path.is_file() and filecmp.cmp(path, original, shallow=False)
+
+
+def _is_listed(path: Path, overwrite: Permission) -> bool:
+    files = overwrite.files if isinstance(overwrite, Receipt) else {}
+    return path.name in files and stamps_of([path], path.parent).items() <= files.items()
+
+
+def _change_nothing(path: Path, output: Output) -> bool:
+    """Return whether flats or darks are those that nabu stored on reading a corrected scan."""
+    if output.writer.is_copy or not h5py.is_hdf5(path):
         return False
-    files = (path for path in output.path.rglob("*") if path != holder and not path.is_dir())
-    names = {path.relative_to(output.path).as_posix() for path in files}
-    listed = record.listed_files(holder)
-    return all(map(output.writer.is_own_file, names)) if listed is None else names <= set(listed)
+    with hdf5.open_file(path) as file:
+        frames = [n for _, n in hdf5.walk(file) if isinstance(n, h5py.Dataset) and n.ndim > 1]
+        level = 0 if "_dark" in path.stem.removeprefix(output.path.stem) else output.air_level
+        return all(np.all(frame[()] == level) for frame in frames)

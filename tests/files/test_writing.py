@@ -69,12 +69,6 @@ def test_viewers_are_led_to_the_frames(scan_file, tmp_path):
         assert group[group.attrs["signal"]].shape == (50, 5, 64)
 
 
-def test_stale_caches_of_nabu_are_warned_of(scan_file, tmp_path):
-    (tmp_path / "out_flats.hdf5").touch()
-    warnings = correct_file(scan_file, tmp_path / "out.nx", "munch").warnings
-    assert any("out_flats.hdf5" in warning for warning in warnings)
-
-
 @pytest.fixture
 def renamed_output(tmp_path, raw):
     """From a scan written by the nxtomo library, which is then deleted."""

@@ -260,7 +260,7 @@ def _check_flat_field(device_id: int) -> tuple[Any, ...]:
 
 
 def _check_vkfft(device_id: int) -> tuple[Any, ...]:
-    from .cuda.munch import VKFFT_CHECK_OPTIONS
+    from .cuda.classic import VKFFT_CHECK_OPTIONS
     from .cuda.self_check import method_check
 
     munch = table.find_method("munch")

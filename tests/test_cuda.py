@@ -1,12 +1,14 @@
 """CUDA gives the CPU's result: on a GPU where there is one, and on the host elsewhere."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
 from nabu_rings import InputError, NonFiniteWarning, OptionError, remove_rings
 from nabu_rings.cpu.fill import fill_non_finite
 from nabu_rings.cuda import backend as cuda_backend
-from nabu_rings.cuda import transfer
+from nabu_rings.cuda import fft, transfer
 from nabu_rings.cuda.sort import sort_lines, unsort_lines
 from nabu_rings.pipeline.table import METHODS, make_deringer
 
@@ -209,6 +211,17 @@ def test_cpu_back_end_refuses_device_arrays(cupy):
 def test_cuda_options_are_checked(cupy, options, named):
     with pytest.raises(OptionError, match=named):
         make_deringer("munch", (8, 8), options, "cuda")
+
+
+def test_fft_plans_are_kept_for_calls_from_other_threads(cupy, monkeypatch):
+    made, make = [], fft.make_plans
+    monkeypatch.setattr(fft, "make_plans", lambda *key: made.append(key) or make(*key))
+    sinos = striped_sinograms((2, 40, 64))
+    deringer = make_deringer("munch", sinos.shape, {"algorithm": "direct"}, "cuda")
+    deringer.remove_rings(sinos)
+    with ThreadPoolExecutor(1) as other_thread:
+        other_thread.submit(deringer.remove_rings, sinos).result()
+    assert len(made) == deringer.levels
 
 
 def test_skcuda_means_cufft(cupy):

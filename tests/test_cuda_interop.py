@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from nabu_rings import MunchDeringer, remove_rings
+from nabu_rings import remove_rings
+from nabu_rings.cuda import CudaMunchDeringer
 from nabu_rings.pipeline.table import METHODS, make_deringer
 
 from .synthetic import distance, striped_sinograms
@@ -78,14 +79,11 @@ def test_vkfft_gives_the_cpu_result(cupy, shape):
 @pytest.mark.parametrize("wname", ["haar", "db4", "db15"])
 def test_our_dwt_matches_pycudwt(cupy, wname):
     pycudwt = pytest.importorskip("pycudwt")
-    from nabu_rings.cuda.dwt import Transform
-
     sino = striped_sinograms((1, 256, 320))
     theirs = pycudwt.Wavelets(sino[0], wname, 1)
     theirs.forward()
     smooth, (_, vertical, _) = theirs.coeffs
-    planned = MunchDeringer(sino.shape, wname=wname)
-    transform = Transform(planned.analysis_taps, planned.synthesis_taps)
-    low, high = transform.analyse_x(transform.halve_angles(cupy.asarray(sino)))
+    ours = CudaMunchDeringer(sino.shape, wname=wname)
+    low, high = ours._analyse_x(ours._halve_angles(cupy.asarray(sino)), 0)
     assert distance(low.get()[0], smooth) < 1e-5
     assert distance(high.get()[0], vertical) < 1e-4  # small differences of large values

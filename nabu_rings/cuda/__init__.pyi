@@ -1,9 +1,9 @@
 from .auto import CudaAutoDeringer as CudaAutoDeringer
-from .mean import CudaSinoMeanDeringer as CudaSinoMeanDeringer
-from .munch import CudaMunchDeringer as CudaMunchDeringer
-from .raven import CudaRavenDeringer as CudaRavenDeringer
+from .classic import CudaMunchDeringer as CudaMunchDeringer
+from .classic import CudaRavenDeringer as CudaRavenDeringer
+from .classic import CudaSinoMeanDeringer as CudaSinoMeanDeringer
+from .classic import CudaTitarenkoDeringer as CudaTitarenkoDeringer
+from .classic import CudaVSNRDeringer as CudaVSNRDeringer
+from .classic import CudaWaveletsMedianDeringer as CudaWaveletsMedianDeringer
 from .runtime import can_use_cuda_deringer as can_use_cuda_deringer
-from .titarenko import CudaTitarenkoDeringer as CudaTitarenkoDeringer
 from .vo import CudaVoDeringer as CudaVoDeringer
-from .vsnr import CudaVSNRDeringer as CudaVSNRDeringer
-from .wavelets_median import CudaWaveletsMedianDeringer as CudaWaveletsMedianDeringer

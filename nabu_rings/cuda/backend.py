@@ -21,7 +21,6 @@ from ..methods.backend import (
     refuse_overflow,
 )
 from . import flatfield, runtime
-from .fft import forget_plans
 from .fill import fill_non_finite
 from .runtime import cp
 from .self_check import require_pass
@@ -225,7 +224,6 @@ def in_batches(
         except MemoryError:
             if batch == 1:
                 raise
-            forget_plans()
             batch //= 2
     return skipped
 

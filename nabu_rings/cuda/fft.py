@@ -1,8 +1,6 @@
 """Batched real FFTs along contiguous lines, on cuFFT or VkFFT. Neither direction is normalised."""
 
-import threading
 from collections.abc import Callable
-from functools import lru_cache
 from importlib import import_module
 from typing import Any
 
@@ -32,25 +30,11 @@ def checked_library(fft_backend: Any) -> str:
     return library
 
 
-def plans(library: str, n_lines: int, length: int) -> tuple[Transform, Transform]:
-    """Return ``forward(lines, spectra)`` and ``inverse(spectra, lines)``.
+def make_plans(library: str, n_lines: int, length: int, stream: int) -> tuple[Transform, Transform]:
+    """Return ``forward(lines, spectra)`` and ``inverse(spectra, lines)`` for the current stream.
 
-    The inverse may overwrite its input.
+    `stream` is its address, for the caller's cache. The inverse may overwrite its input.
     """
-    # A plan has a work area, so streams and threads cannot share one.
-    owner = (cp.cuda.runtime.getDevice(), cp.cuda.get_current_stream().ptr, threading.get_ident())
-    return _plans(library, n_lines, length, owner)
-
-
-def forget_plans() -> None:
-    """Drop all FFT plans, to free their device memory."""
-    _plans.cache_clear()
-
-
-@lru_cache(maxsize=64)
-def _plans(
-    library: str, n_lines: int, length: int, owner: tuple[int, ...]
-) -> tuple[Transform, Transform]:
     if library == "vkfft":
         app = import_module("pyvkfft.cuda").VkFFTApp(
             (n_lines, length),

@@ -3,30 +3,10 @@
 import numpy as np
 
 from ..methods.backend import Array
-from ..methods.profiles import ProfileDeringer
-from .backend import batch_bytes, in_batches
-from .on_cuda import OnCuda
 from .runtime import blocks, cp, empty, launch, stack, widest_access
 
 THREADS = 128
 RUN = 32  # angles that one thread covers
-
-
-class CudaProfiles(OnCuda, ProfileDeringer):
-    """A mixin, placed before a subclass of `ProfileDeringer`."""
-
-    def scratch_bytes(self, n_z: int) -> int:
-        return batch_bytes(n_z, self._bytes_per_sinogram())
-
-    def _bytes_per_sinogram(self) -> int:
-        return super()._bytes_per_sinogram() + 4 * blocks(self.n_angles, RUN) * self.n_x
-
-    def _correct(self, source: Array, target: Array) -> Array:
-        return in_batches(self._remove_profiles, source, target, self._bytes_per_sinogram())
-
-    def _remove_profiles(self, source: Array, target: Array, skipped: Array) -> None:
-        profiles = self._profiles(column_means(source, skipped)).astype(np.float32, order="C")
-        remove_stripes(source, target, profiles[:, None], skipped, self.divides)
 
 
 def column_means(sinos: Array, skipped: Array) -> Array:

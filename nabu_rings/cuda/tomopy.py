@@ -10,14 +10,13 @@ from ..methods.tomopy.sf import TomopySfDeringer
 from ..methods.tomopy.ti import TomopyTiDeringer
 from .batched import CudaBatched
 from .on_cuda import OnCuda
-from .profiles import CudaProfiles
 
 
 class CudaTomopyFwDeringer(OnCuda, TomopyFwDeringer):
     self_check_options = ({"level": 4},)
 
 
-class CudaTomopySfDeringer(CudaProfiles, TomopySfDeringer):
+class CudaTomopySfDeringer(CudaBatched, TomopySfDeringer):
     pass
 
 

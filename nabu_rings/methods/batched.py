@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ..cpu.profiles import column_sums, remove_profile
 from ..cpu.rows import Segments, subtract_rows, sum_rows
 from ..threads import get_num_threads, parallel_for, parallel_for_sinograms
 from .angular_modes import Modes
@@ -11,34 +12,46 @@ from .backend import Array
 from .base import Deringer
 from .medians import median_across_lines
 
+# Small sinograms can share a batch, up to what a cache holds.
+BATCH_PIXELS = 2**21
+
 
 class BatchedDeringer(Deringer):
     """A method that defines `_correct_batch` with ``self.backend.xp`` and the operations below.
 
-    A batch is one sinogram for each CPU thread, or as many as fit on a GPU.
+    A batch is what one CPU thread takes at a time, or as many sinograms as fit on a GPU.
     `nabu_rings.cuda.batched` has the operations for CUDA.
     """
 
+    joins_small_sinograms = False  # otherwise a batch on the CPU is one sinogram
+    splits_a_sinogram = True  # whether its operations can keep every thread busy with one
+
     def _correct_batch(self, source: Array, target: Array, skipped: Array) -> None:
-        """Correct a batch. The last step writes `target`, by `_write` or `_subtract_modes`."""
+        """Correct a batch. The last step writes `target`, such as by `_write`."""
         raise NotImplementedError
 
     def _bytes_per_sinogram(self) -> int:
         """Return an upper bound on the scratch memory of `_correct_batch`."""
         raise NotImplementedError
 
+    def _batch_size(self) -> int:
+        pixels = self.n_angles * self.n_x
+        return max(1, BATCH_PIXELS // pixels) if self.joins_small_sinograms else 1
+
     def scratch_bytes(self, n_z: int) -> int:
-        return min(n_z, get_num_threads()) * self._bytes_per_sinogram()
+        return min(n_z, get_num_threads() * self._batch_size()) * self._bytes_per_sinogram()
 
     def _correct(self, source: Array, target: Array) -> Array:
-        skipped = np.zeros(len(source), bool)
+        skipped, size = np.zeros(len(source), bool), self._batch_size()
 
-        def correct_some(start: int, stop: int) -> None:
-            for z in range(start, stop):
+        def correct_some(first: int, last: int) -> None:
+            for start in range(first, last, size):
+                batch = slice(start, min(start + size, last))
                 with np.errstate(all="ignore"):  # a result that is not finite is skipped
-                    self._correct_batch(source[z : z + 1], target[z : z + 1], skipped[z : z + 1])
+                    self._correct_batch(source[batch], target[batch], skipped[batch])
 
-        parallel_for_sinograms(correct_some, len(source))
+        spread = parallel_for_sinograms if self.splits_a_sinogram else parallel_for
+        spread(correct_some, len(source))
         return skipped
 
     def _write(self, result: Array, target: Array, skipped: Array) -> None:
@@ -47,11 +60,41 @@ class BatchedDeringer(Deringer):
         for z in np.flatnonzero(~skipped):
             target[z] = result[z]
 
-    def _flag_non_finite(self, stack: Array, skipped: Array) -> None:
-        skipped |= ~np.isfinite(stack).all(axis=(1, 2))
+    def _flag_non_finite(self, rows: Array, skipped: Array) -> None:
+        skipped |= ~np.isfinite(rows).all(axis=(1, 2))
 
-    def _sum_rows(self, matrix: Segments, stack: Array) -> Array:
-        return multiply_rows(matrix, stack)
+    def _column_means(self, sinos: Array, skipped: Array) -> Array:
+        """Return float64 means ``(n_z, n_x)``, and flag the sinograms with a non-finite value."""
+        totals = np.empty((len(sinos), self.n_x))
+
+        def measure(start: int, stop: int) -> None:
+            for sino, total in zip(sinos, totals, strict=True):
+                column_sums(sino[:, start:stop], total[start:stop])
+
+        parallel_for(measure, self.n_x)
+        self._flag_non_finite(totals[:, None], skipped)
+        return totals / self.n_angles
+
+    def _remove_stripes(
+        self, source: Array, target: Array, stripes: Array, skipped: Array, divide: bool = False
+    ) -> None:
+        """Subtract `stripes`, a stack like `source` or one line a sinogram, or divide by a line."""
+
+        def remove(start: int, stop: int) -> None:
+            for z in np.flatnonzero(~skipped):
+                angles = np.s_[z, start:stop]
+                if stripes.shape[1] == 1:
+                    remove_profile(source[angles], target[angles], stripes[z, 0], divide)
+                else:
+                    np.subtract(source[angles], stripes[angles], out=target[angles])
+
+        parallel_for(remove, self.n_angles)
+
+    def _sum_rows(self, matrix: Segments, rows: Array) -> Array:
+        """Return ``matrix @ plane`` for each plane of a stack."""
+        sums = np.empty((len(rows), matrix.n_sums, rows.shape[2]), np.float32)
+        parallel_for(lambda a, b: sum_rows(rows[..., a:b], *matrix, sums[..., a:b]), sums.shape[2])
+        return sums
 
     def _subtract_rows(
         self, source: Array, target: Array, matrix: Segments, sums: Array, skipped: Array
@@ -83,10 +126,3 @@ class BatchedDeringer(Deringer):
         sums = self._sum_rows(modes.scatter, coefficients)
         self._flag_non_finite(sums, skipped)
         self._subtract_rows(source, target, modes.write, sums, skipped)
-
-
-def multiply_rows(matrix: Segments, rows: np.ndarray) -> np.ndarray:
-    """Return ``matrix @ rows`` for each plane of a stack, on every thread."""
-    sums = np.empty((len(rows), matrix.n_sums, rows.shape[2]), np.float32)
-    parallel_for(lambda a, b: sum_rows(rows[..., a:b], *matrix, sums[..., a:b]), rows.shape[2])
-    return sums

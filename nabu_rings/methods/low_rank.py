@@ -6,43 +6,13 @@ x. Those columns are smooth: over a short run of angles, `RANK` curves span them
 pass over the data costs `RANK` multiplications a pixel, whatever the full rank.
 """
 
-from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 import pywt
 
 from ..cpu.rows import RANK, Segments, dense
-from .angular_modes import TOLERANCE, in_runs
-
-
-@dataclass(frozen=True)
-class LowRankPlan:
-    """The matrices, in the order applied. None depends on the data or on its width.
-
-    Attributes
-    ----------
-    read
-        Sums over runs of angles: the first pass.
-    gather
-        From those sums to the `rank` rows ``Vt X``.
-    mixes
-        For each level, finest first: from these rows' details to the details removed.
-    scatter
-        From the rebuilt rows to the sums of `write`.
-    write
-        What to subtract from each run of angles: the second pass.
-    """
-
-    read: Segments
-    gather: Segments
-    mixes: tuple[Segments, ...]
-    scatter: Segments
-    write: Segments
-
-    @property
-    def rank(self) -> int:
-        return self.gather.n_sums
+from .angular_modes import TOLERANCE, Modes, in_runs
 
 
 def removed_shares(length: int, sigma: float) -> np.ndarray:
@@ -57,7 +27,10 @@ def count_modes(length: int, sigma: float) -> int:
 
 
 @lru_cache(maxsize=16)
-def low_rank_plan(n_angles: int, sigma: float, levels: int, wname: str) -> LowRankPlan:
+def low_rank_plan(
+    n_angles: int, sigma: float, levels: int, wname: str
+) -> tuple[Modes, list[Segments]]:
+    """Return ``U`` and ``V`` as modes, and for each level the matrix that mixes their details."""
     reads, writes = zip(
         *(_level_operator(n_angles, sigma, level, wname) for level in range(1, levels + 1)),
         strict=True,
@@ -75,9 +48,8 @@ def low_rank_plan(n_angles: int, sigma: float, levels: int, wname: str) -> LowRa
         (to_rank(write_basis).T @ level_write[0]) @ (level_read[1].T @ to_rank(read_basis))
         for level_read, level_write in zip(reads, writes, strict=True)
     ]
-    return LowRankPlan(
-        read, dense(to_rank(gather).T), tuple(map(dense, mixes)), dense(to_rank(scatter)), write
-    )
+    modes = Modes(read, dense(to_rank(gather).T), dense(to_rank(scatter)), write)
+    return modes, list(map(dense, mixes))
 
 
 def _level_operator(

@@ -4,19 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from ..cpu.rows import RANK, subtract_rows, sum_rows
-from ..cpu.wavelets import analyse_x, synthesise_x
-from ..threads import get_num_threads, parallel_for, parallel_for_sinograms
-from . import options, padding
+from ..cpu.rows import RANK
+from . import options
+from .angular_modes import Modes
 from .backend import Array
-from .batched import multiply_rows
-from .low_rank import LowRankPlan, count_modes, low_rank_plan, removed_shares
+from .low_rank import count_modes, low_rank_plan, removed_shares
 from .wavelets import WaveletsDeringer
 
 ALGORITHMS = ("auto", "low-rank", "direct")
-
-# Small sinograms go through the low-rank steps several at a time, up to what a cache holds.
-BATCH_PIXELS = 2**21
 
 # With more damped modes than this, making the low-rank plan takes longer than the direct path.
 MAX_MODES = 400
@@ -59,6 +54,8 @@ class MunchDeringer(WaveletsDeringer):
     True
     """
 
+    tables = ("modes", "removed_shares")
+
     def __init__(
         self,
         sinos_shape: Any,
@@ -74,91 +71,48 @@ class MunchDeringer(WaveletsDeringer):
         super().__init__(sinos_shape, levels, wname, padding, padding_mode)
         self.sigma = options.positive("sigma", sigma)
         self.algorithm = options.one_of("algorithm", algorithm, ALGORITHMS)
-        self.removed_shares = {
-            level: removed_shares(n_angles, self.sigma).astype(np.float32)
-            for level, (n_angles, _) in enumerate(self.level_shapes[1:], 1)
-        }
-        self.plan = self._choose_plan()
-        self.algorithm = "direct" if self.plan is None else "low-rank"
+        lengths = [n_angles for n_angles, _ in self.level_shapes[1:]]
+        self.modes: Modes | None = None  # with None, the direct path is taken
+        is_auto = self.algorithm == "auto"
+        n_modes = sum(count_modes(length, self.sigma) for length in lengths)
+        if self.algorithm == "low-rank" or (is_auto and n_modes <= MAX_MODES):
+            modes, self.mixes = low_rank_plan(self.n_angles, self.sigma, self.levels, self.wname)
+            self.modes = modes if not is_auto or self._is_cheaper(modes) else None
+        self.algorithm = "direct" if self.modes is None else "low-rank"
+        self.joins_small_sinograms = self.splits_a_sinogram = self.modes is not None
+        self.removed_shares = [removed_shares(n, self.sigma).astype(np.float32) for n in lengths]
 
-    def _choose_plan(self) -> LowRankPlan | None:
-        n_modes = sum(count_modes(n_angles, self.sigma) for n_angles, _ in self.level_shapes[1:])
-        if self.algorithm == "direct" or (self.algorithm == "auto" and n_modes > MAX_MODES):
-            return None
-        plan = low_rank_plan(self.n_angles, self.sigma, self.levels, self.wname)
-        if self.algorithm == "auto" and self._low_rank_cost(plan) > self._direct_cost():
-            return None
-        return plan
+    def _is_cheaper(self, modes: Modes) -> bool:
+        """Compare the two paths' multiplications. FFTs and copies count as 200 a pixel."""
+        n_taps, width = self.analysis_taps.shape[1], self.level_shapes[0][1]
+        passes = 2 * RANK * self.n_angles + modes.rank * (modes.read.n_sums + modes.write.n_sums)
+        low_rank = passes * self.n_x + modes.rank * (4 * n_taps + modes.rank) * width
+        return low_rank <= self.n_angles * width * (3 * n_taps + 200)
 
-    def _low_rank_cost(self, plan: LowRankPlan) -> float:
-        """Count the multiplications for one sinogram."""
-        passes = 2 * RANK * self.n_angles + plan.rank * (plan.read.n_sums + plan.write.n_sums)
-        filtering = plan.rank * (4 * self.analysis_taps.shape[1] + plan.rank)
-        return passes * self.n_x + filtering * self.level_shapes[0][1]
-
-    def _direct_cost(self) -> float:
-        """Count the multiplications of the direct path. FFTs and copies count as 200 a pixel."""
-        return self.n_angles * self.level_shapes[0][1] * (3 * self.analysis_taps.shape[1] + 200)
-
-    def scratch_bytes(self, n_z: int) -> int:
-        if self.plan is None:
-            return super().scratch_bytes(n_z)
-        return min(n_z, get_num_threads() * self._batch_size()) * self._low_rank_bytes(self.plan)
-
-    def _low_rank_bytes(self, plan: LowRankPlan) -> int:
-        n_sums = plan.read.n_sums + plan.write.n_sums
-        return 4 * (n_sums * self.n_x + 5 * plan.rank * self.level_shapes[0][1])
-
-    def _batch_size(self) -> int:
-        return max(1, BATCH_PIXELS // (self.n_angles * self.n_x))
+    def _bytes_per_sinogram(self) -> int:
+        if self.modes is None:
+            return super()._bytes_per_sinogram()
+        return self.modes.scratch_bytes(self.n_x) + 16 * self.modes.rank * self.level_shapes[0][1]
 
     def _stripes_in(self, details: Array, level: int) -> Array:
-        from scipy import fft  # slow to import, and the low-rank path does not need it
-
-        spectrum = fft.rfft(details, axis=0)
+        spectrum = self.backend.fft.rfft(details, axis=1)
         spectrum *= self.removed_shares[level][:, None]
-        return np.ascontiguousarray(fft.irfft(spectrum, len(details), axis=0))
+        return np.ascontiguousarray(self.backend.fft.irfft(spectrum, details.shape[1], axis=1))
 
-    def _correct(self, source: Array, target: Array) -> Array:
-        if (plan := self.plan) is None:
-            return super()._correct(source, target)
-        skipped = np.zeros(len(source), bool)
+    def _correct_batch(self, source: Array, target: Array, skipped: Array) -> None:
+        if self.modes is None:
+            super()._correct_batch(source, target, skipped)
+        else:
+            stripes = self._mix_details(self._project(self.modes, source))
+            self._subtract_modes(self.modes, stripes, source, target, skipped)
 
-        def correct_some(first: int, last: int) -> None:
-            for start in range(first, last, self._batch_size()):
-                batch = slice(start, min(start + self._batch_size(), last))
-                skipped[batch] = self._correct_low_rank(plan, source[batch], target[batch])
-
-        parallel_for_sinograms(correct_some, len(source))
-        return skipped
-
-    def _correct_low_rank(self, plan: LowRankPlan, source: Array, target: Array) -> Array:
-        few_rows = multiply_rows(plan.gather, multiply_rows(plan.read, source))
-        sums = multiply_rows(plan.scatter, self._filter_along_x(plan, few_rows))
-        skipped = ~np.isfinite(few_rows).all(axis=(1, 2))  # a NaN anywhere has reached these
-
-        def subtract(start: int, stop: int) -> None:
-            for z in np.flatnonzero(~skipped):
-                columns = np.s_[z, :, start:stop]
-                subtract_rows(source[columns], target[columns], *plan.write, sums[columns])
-
-        parallel_for(subtract, self.n_x)
-        return skipped
-
-    def _filter_along_x(self, plan: LowRankPlan, few_rows: np.ndarray) -> np.ndarray:
-        n_z = len(few_rows)
-        smooth = padding.pad(few_rows.reshape(-1, self.n_x), self.padding, self.padding_mode)
-        removed = []
-        for mix, (_, width) in zip(plan.mixes, self.level_shapes[1:], strict=True):
-            bands = np.empty((2, len(smooth), width), np.float32)
-            analyse_x(smooth, self.analysis_taps, bands[0], bands[1])
-            smooth, details = bands[0], bands[1].reshape(n_z, plan.rank, width)
-            mixed = np.empty_like(details)
-            sum_rows(details, *mix, mixed)
-            removed.append(mixed.reshape(-1, width))
-
-        stripes = np.zeros_like(smooth)
-        for _, width in reversed(self.level_shapes[:-1]):
-            coarser, stripes = stripes, np.empty((len(stripes), width), np.float32)
-            synthesise_x(coarser, removed.pop(), self.synthesis_taps, stripes)
-        return stripes.reshape(n_z, plan.rank, -1)[..., self.unpadded]
+    def _mix_details(self, rows: Array) -> Array:
+        """Transform along x, multiply each level's details by its matrix, and rebuild from them."""
+        mixed = []
+        for level, mix in enumerate(self.mixes):
+            rows, details = self._analyse_x(rows, level)
+            mixed.append(self._sum_rows(mix, details))
+        rows = np.zeros_like(rows)
+        for level in reversed(range(self.levels)):
+            rows = self._synthesise_x(rows, mixed.pop(), level)
+        return rows

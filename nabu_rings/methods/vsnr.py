@@ -68,6 +68,7 @@ class VSNRDeringer(BatchedDeringer):
     """
 
     tables = ("columns", "is_copied", "power", "roughness", "modes")
+    splits_a_sinogram = False
 
     def __init__(
         self,

@@ -6,10 +6,9 @@ import numpy as np
 import pywt
 
 from ..cpu.wavelets import analyse_x, double_angles, halve_angles, synthesise_x
-from ..threads import get_num_threads, parallel_for
 from . import options, padding
 from .backend import Array
-from .base import Deringer
+from .batched import BatchedDeringer
 from .padding import checked_padding
 
 MAX_LEVELS = 32
@@ -19,7 +18,7 @@ PADDED_LINES = 64  # at a time, so that the padded copy stays in the cache
 DIRECT_SCRATCH_COPIES = 4
 
 
-class WaveletsDeringer(Deringer):
+class WaveletsDeringer(BatchedDeringer):
     """Base of the methods that find stripes in the vertical details of a wavelet transform.
 
     The transform is invertible and only those details change, so only the stripes are rebuilt,
@@ -28,6 +27,7 @@ class WaveletsDeringer(Deringer):
 
     # Whether `_stripes_in` returns one line for all angles. Then only one line is rebuilt.
     has_steady_stripes = False
+    splits_a_sinogram = False
 
     def __init__(
         self,
@@ -55,58 +55,62 @@ class WaveletsDeringer(Deringer):
     def unpadded(self) -> slice:
         return slice(self.padding[0], self.padding[0] + self.n_x)
 
-    def scratch_bytes(self, n_z: int) -> int:
-        return min(n_z, get_num_threads()) * self._direct_bytes()
-
-    def _direct_bytes(self) -> int:
+    def _bytes_per_sinogram(self) -> int:
         return DIRECT_SCRATCH_COPIES * 4 * self.n_angles * self.level_shapes[0][1]
 
     def _stripes_in(self, details: Array, level: int) -> Array:
-        """Return the part to remove from the vertical `details` of a level. Level 1 is finest."""
+        """Return the part to remove from a stack of a level's vertical details. 0 is finest."""
         raise NotImplementedError
 
-    def _correct(self, source: Array, target: Array) -> Array:
-        skipped = np.zeros(len(source), bool)
-
-        def correct_some(start: int, stop: int) -> None:
-            for z in range(start, stop):
-                with np.errstate(over="ignore", invalid="ignore"):
-                    stripes = self._direct_stripes(source[z])
-                if stripes is None or not np.isfinite(stripes).all():
-                    skipped[z] = True
-                else:
-                    np.subtract(source[z], stripes, out=target[z])
-
-        parallel_for(correct_some, len(source))
-        return skipped
-
-    def _direct_stripes(self, sino: np.ndarray) -> np.ndarray | None:
-        """Return the stripes of a sinogram, or None if it has a NaN or an infinity."""
-        smooth, removed = sino, []
-        for level, shape in enumerate(self.level_shapes[1:], 1):
-            halved = np.empty((shape[0], smooth.shape[1]), np.float32)
-            halve_angles(smooth, self.analysis_taps[0], halved)
-            smooth, details = np.empty(shape, np.float32), np.empty(shape, np.float32)
+    def _correct_batch(self, source: Array, target: Array, skipped: Array) -> None:
+        smooth, removed = source, []
+        for level in range(self.levels):
             # Padding after the halving gives the same result for half of the work.
-            widths = self.padding if level == 1 else (0, 0)
-            for start in range(0, len(halved), PADDED_LINES):
-                lines = slice(start, start + PADDED_LINES)
-                padded = padding.pad(halved[lines], widths, self.padding_mode)
-                analyse_x(padded, self.analysis_taps, smooth[lines], details[lines])
+            smooth, details = self._analyse_x(self._halve_angles(smooth), level)
             removed.append(self._stripes_in(details, level))
-        if not np.isfinite(smooth).all():  # a NaN anywhere has reached this band
-            return None
+        self._flag_non_finite(smooth, skipped)  # a NaN anywhere has reached this band
 
-        stripes = np.zeros_like(removed[-1])
+        stripes = self.backend.xp.zeros(removed[-1].shape, np.float32)
         for level in reversed(range(self.levels)):
-            n_angles, n_x = self.level_shapes[level]
-            halved = np.empty((len(stripes), n_x), np.float32)
-            synthesise_x(stripes, removed.pop(), self.synthesis_taps, halved)
-            halved = halved if level else halved[:, self.unpadded]
-            n_lines = 1 if self.has_steady_stripes else n_angles
-            stripes = np.empty((n_lines, halved.shape[1]), np.float32)
-            double_angles(halved, self.synthesis_taps[0], stripes)
-        return stripes
+            n_lines = 1 if self.has_steady_stripes else self.level_shapes[level][0]
+            stripes = self._double_angles(
+                self._synthesise_x(stripes, removed.pop(), level), n_lines
+            )
+        self._flag_non_finite(stripes, skipped)
+        self._remove_stripes(source, target, stripes, skipped)
+
+    # The steps of the transform. `nabu_rings.cuda.wavelets` has them for CUDA.
+
+    def _halve_angles(self, sinos: Array) -> Array:
+        n_z, n_angles, n_x = sinos.shape
+        halved = np.empty((n_z, -(-n_angles // 2), n_x), np.float32)
+        for sino, result in zip(sinos, halved, strict=True):
+            halve_angles(sino, self.analysis_taps[0], result)
+        return halved
+
+    def _double_angles(self, halved: Array, n_angles: int) -> Array:
+        sinos = np.empty((len(halved), n_angles, halved.shape[2]), np.float32)
+        for low, sino in zip(halved, sinos, strict=True):
+            double_angles(low, self.synthesis_taps[0], sino)
+        return sinos
+
+    def _analyse_x(self, rows: Array, level: int) -> tuple[Array, Array]:
+        """Return the smooth part and the details of each line. Level 0 pads the lines first."""
+        lines, widths = rows.reshape(-1, rows.shape[2]), (0, 0) if level else self.padding
+        bands = np.empty((2, len(lines), self.level_shapes[level + 1][1]), np.float32)
+        step = len(lines) if level else PADDED_LINES
+        for start in range(0, len(lines), step):
+            padded = padding.pad(lines[start : start + step], widths, self.padding_mode)
+            analyse_x(padded, self.analysis_taps, *bands[:, start : start + step])
+        smooth, details = bands.reshape(2, *rows.shape[:2], -1)
+        return smooth, details
+
+    def _synthesise_x(self, smooth: Array, details: Array, level: int) -> Array:
+        """Undo `_analyse_x`, its padding included."""
+        stack = np.empty((*smooth.shape[:2], self.level_shapes[level][1]), np.float32)
+        for low, high, lines in zip(smooth, details, stack, strict=True):
+            synthesise_x(low, high, self.synthesis_taps, lines)
+        return stack if level else stack[..., self.unpadded]
 
 
 def _checked_wavelet(wname: Any) -> str:

@@ -31,8 +31,8 @@ class WaveletsMedianDeringer(WaveletsDeringer):
     has_steady_stripes = True
 
     def _stripes_in(self, details: Array, level: int) -> Array:
-        columns, medians = self._columns_in_reach(level), np.zeros_like(details[:1])
-        medians[0, columns] = _column_medians(details[:, columns])
+        columns, medians = self._columns_in_reach(level + 1), np.zeros_like(details[:, :1])
+        medians[:, 0, columns] = [_column_medians(lines[:, columns]) for lines in details]
         return medians
 
     def _columns_in_reach(self, level: int) -> slice:

@@ -90,7 +90,7 @@ def plan_for_array(
 
         backend, options = "cuda", with_device(options, device_of(on_device[0]))
     shape = stack_shape(data.shape, layout)
-    chosen = choose_backend(backend, method, options, by_speed=True)
+    chosen = choose_backend(backend, method, options)
     return data, kept_plan(method, shape, options_for(method, options, backend, chosen), chosen)
 
 

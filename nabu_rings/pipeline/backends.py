@@ -32,9 +32,7 @@ def wants_gpu(backend: str, method: Any) -> bool:
     return method is not None and method.cuda is not None and not method.memory_bound
 
 
-def choose_backend(
-    backend: str, method: Any = None, options: dict[str, Any] | None = None, by_speed: bool = True
-) -> str:
+def choose_backend(backend: str, method: Any = None, options: dict[str, Any] | None = None) -> str:
     """Return the back end of `find_backend`, and give its warning once in each process."""
     choice = find_backend(backend, method, options)
     if choice.warning and choice.warning not in _warned:

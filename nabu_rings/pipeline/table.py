@@ -71,9 +71,10 @@ def _resolve_name(name: str) -> Any:
 
 
 def _built_in(name: str, path: str, **settings: Any) -> Method:
-    """Describe a class of `methods`, whose CUDA class has the same place in `cuda`."""
-    cuda = path.replace(":", ":Cuda")
-    return Method(f"nabu_rings.methods.{path}", f"nabu_rings.cuda.{cuda}", name=name, **settings)
+    """Describe a class of `methods`. The name of its CUDA class starts with ``Cuda``."""
+    module, _, cls = path.partition(":")
+    cuda = f"nabu_rings.cuda.{module if module in ('auto', 'vo', 'slices') else 'classic'}"
+    return Method(f"nabu_rings.methods.{path}", f"{cuda}:Cuda{cls}", name=name, **settings)
 
 
 # The classes have the peers' defaults, which can harm the sample. By name, these are used instead.

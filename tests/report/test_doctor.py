@@ -47,7 +47,7 @@ def test_warming_with_nowhere_to_save_is_a_fault(cli, one_method, monkeypatch):
 def test_a_wrong_gpu_result_is_a_fault(cli, self_checked, one_method, monkeypatch):
     from nabu_rings.cuda import CudaMunchDeringer
 
-    monkeypatch.setattr(CudaMunchDeringer, "_subtract_low_rank", lambda *_: None)
+    monkeypatch.setattr(CudaMunchDeringer, "_mix_details", lambda _, rows: 0 * rows)
     printed = cli("doctor", status=1)
     assert "To fix: munch on cuda." in printed
     assert "--backend cpu" in printed

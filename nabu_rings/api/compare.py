@@ -9,7 +9,7 @@ from ..io.opening import Source
 from ..io.scan import Scan
 from ..pipeline.files.run import Progress
 from ..report.comparison import Comparison, compare_row, plan_trials
-from ..report.saving import FIGURE_SUFFIXES, checked_place
+from ..report.saving import FIGURE_SUFFIXES, checked_place, writing
 from .correct import as_scan
 
 log = logging.getLogger("nabu_rings")
@@ -97,15 +97,14 @@ def compare_scan(
 ) -> Comparison:
     """Compare the methods and save the figure. `choices` are the arguments of `compare_row`."""
     path = None if figure is None else checked_place(figure, FIGURE_SUFFIXES, scan, overwrite)
-    comparison = compare_row(scan, plan_trials(methods, values), **choices)
+    comparison = compare_row(scan, plan_trials(methods, values), command, **choices)
     for note in comparison.notes:
         log.info("%s", note)
     for warning in comparison.warnings:
         log.warning("%s", warning)
     if path:
-        from ..report.figure import save_figure  # Matplotlib is slow to import
-
-        save_figure(comparison, path, command)
+        with writing(path) as unfinished:
+            unfinished.write_bytes(comparison.figure(path.suffix[1:].lower()))
     return comparison
 
 

@@ -15,6 +15,7 @@ from ..pipeline.files import safety
 from ..pipeline.files.job import VERSION_KEY, Job
 from ..pipeline.files.run import Correction, Progress, run_job
 from ..pipeline.files.workspace import Workspace
+from ..report.preview import preview as preview_of
 from ..report.saving import REPORT_SUFFIXES, checked_place
 from .bad_pixels import bad_pixels_of
 from .found import Found, state_of
@@ -150,11 +151,13 @@ class Work:
                 self.task.save_report(job, done, report_path(output), runner.limit, progress)
             else:
                 _remove_old_report(output, earlier)
-            preview = self.task.preview(job, runner.worker)
+            preview = preview_of(job)
         bad_pixels = bad_pixels_of(done)
         result.notes, result.warnings = done.notes + _filled(done), done.warnings
         result.warnings += preview.warnings()
-        result.stripes_before, result.stripes_after = preview.stripes or (None, None)
+        result.stripes_before, result.stripes_after = (
+            preview.scores.stripes if preview.scores else (None, None)
+        )
         result.n_repaired, result.seconds = len(bad_pixels), done.seconds
         pictures = {
             PICTURE_PREFIX + caption: np.frombuffer(jpeg, np.uint8)

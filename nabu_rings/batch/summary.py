@@ -13,7 +13,7 @@ from urllib.parse import quote
 from .. import __version__
 from ..errors import without_python_names
 from ..report.drawing import plain_style
-from ..report.page import sheet_uri, template
+from ..report.page import data_uri, template
 from ..report.saving import writing
 from ..report.words import counted, describe_shape, duration, printable
 from .bad_pixels import Detector, draw_detector, find_detectors
@@ -151,7 +151,7 @@ def _detector_section(detector: Detector) -> dict[str, Any]:
     picture = None
     if any(entry.result.n_repaired for entry in detector.entries):
         with drawing, plain_style():
-            picture = sheet_uri(draw_detector(detector))
+            picture = data_uri(draw_detector(detector).as_bytes())
     return {
         "title": f"Frames of {detector.shape[0]} \N{MULTIPLICATION SIGN} {detector.shape[1]}",
         "n_scans": len(detector.entries),

@@ -1,21 +1,15 @@
 """What is done to each scan of a batch. To do something else, derive from `Task`."""
 
 import threading
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ..io.opening import open_scan
 from ..io.scan import Scan
-from ..pipeline.files.flatfield import read_attenuation
 from ..pipeline.files.job import Job, make_job
 from ..pipeline.files.run import Correction, Progress
-from ..report.axis import find_geometry
-from ..report.fan import source_distance_of
-from ..report.views import SMALLEST_SIDE
 from .found import Found
-from .lanes import LaneWorker
-from .preview import Preview, preview_of_sinograms
 
 # Matplotlib's settings are global, so only one thread draws at a time.
 drawing = threading.Lock()
@@ -44,24 +38,6 @@ class Task:
 
     def make_job(self, scan: Scan, output: Path, backend: str) -> Job:
         return make_job(scan, output, backend=backend, **self.choices)
-
-    def preview(self, job: Job, worker: LaneWorker) -> Preview:
-        """Look at the middle row of a finished job."""
-        from ..report.page import open_output  # Matplotlib is slow to import
-
-        scan, row = job.scan, range(worker.row, worker.row + 1)
-        if min(scan.shape[0], scan.shape[2]) < SMALLEST_SIDE:
-            return Preview()
-        output, output_normalization = open_output(job)
-        if worker.row_read and worker.row_written:  # else an earlier run did that row
-            scan = replace(scan, projections=worker.row_read)
-            output = replace(output, projections=worker.row_written)
-        before = read_attenuation(scan, job.normalization, row)[:, 0]
-        after = read_attenuation(output, output_normalization, job.output.own_rows(row))[:, 0]
-        geometry = find_geometry(
-            before, job.normalization.angles, source_distance=source_distance_of(scan)
-        )
-        return preview_of_sinograms([before, after], geometry)
 
     def save_report(
         self, job: Job, done: Correction, path: Path, limit: int, progress: Progress

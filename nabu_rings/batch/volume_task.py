@@ -1,21 +1,15 @@
 """What ``batch --slices`` does to each reconstructed volume."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 from .. import validation
 from ..errors import OptionError, flag
 from ..io.output import absolute
 from ..io.scan import Scan
-from ..pipeline.files.job import Job
-from ..pipeline.files.run import Correction, Progress
 from ..pipeline.files.volumes import open_volume
 from ..pipeline.table import DEFAULT_METHOD, SLICES
-from ..report.volume_views import read_pair, resized, zoomed
 from .found import Found
-from .lanes import LaneWorker
-from .preview import PICTURE_SIZE, Preview, picture_pair
 from .task import Task
 
 
@@ -40,16 +34,3 @@ class VolumeTask(Task):
 
     def open(self, found: Found) -> Scan:
         return open_volume(found.path, found.dataset)
-
-    def preview(self, job: Job, worker: LaneWorker) -> Preview:
-        pair = read_pair(job, worker.row)
-        pictures = picture_pair("slice", resized(pair, PICTURE_SIZE))
-        pictures |= picture_pair("centre", resized(zoomed(job, worker.row, pair), PICTURE_SIZE))
-        return Preview(pictures=pictures)
-
-    def save_report(
-        self, job: Job, done: Correction, path: Path, limit: int, progress: Progress
-    ) -> None:
-        from ..report.volume_page import save_volume_report  # Matplotlib is slow to import
-
-        save_volume_report(job, done, path)

@@ -1,6 +1,5 @@
 """``nabu-rings compare``."""
 
-import shlex
 import sys
 from typing import Any
 
@@ -76,6 +75,5 @@ def compare(
             scan, figure, methods, values, command, overwrite, progress=progress, **given
         )
     for result in comparison.results:
-        words = shlex.join([*command, *result.trial.flags])
-        click.echo(printable(f"{duration(result.seconds):>9} a sinogram:  {words}"))
+        click.echo(printable(f"{duration(result.seconds):>9} a sinogram:  {result.command}"))
     say(f"wrote {figure}")

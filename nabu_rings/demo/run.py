@@ -16,7 +16,7 @@ from ..report.geometry import Geometry
 from ..report.greys import stretched
 from ..report.saving import writing
 from ..report.slices import reconstruct
-from ..report.views import make_views
+from ..report.views import round_slice
 from .simulation import MARK, Simulation, simulate, write_dxchange
 
 FILES = {
@@ -92,7 +92,7 @@ def _prepare(folder: Path) -> None:
 def _save_picture(simulation: Simulation, corrected: np.ndarray, path: Path) -> None:
     row = corrected.shape[1] // 2
     pair = [simulation.striped[:, row], corrected[:, row]]
-    slices = [views.slice for views in make_views(pair, _geometry(simulation), PICTURE_SIZE)]
+    slices = [round_slice(sinogram, _geometry(simulation), PICTURE_SIZE) for sinogram in pair]
     with plain_style(), writing(path) as unfinished:
         sheet = Sheet(2 * PICTURE_SIZE + 16, PICTURE_SIZE)
         for i, (name, image) in enumerate(zip(("before", "after"), slices, strict=True)):

@@ -1,6 +1,5 @@
 """What a correction took from each detector pixel, measured from its input and its output."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 from ..io.scan import Scan
 from ..pipeline.files.flatfield import read_attenuation
 from ..pipeline.files.normalization import Normalization
-from .drawing import Sheet
+from .drawing import Sheet, plain_style
 
 # The sample and its noise cancel in input minus output, so a few frames are enough.
 SAMPLED_FRAMES = 32
@@ -24,13 +23,9 @@ MAX_MARKS = 20_000
 
 
 def mean_attenuation(
-    scan: Scan,
-    normalization: Normalization,
-    rows: range,
-    limit: int,
-    progress: Callable[[int], object],
+    scan: Scan, normalization: Normalization, rows: range, limit: int
 ) -> np.ndarray:
-    """Average frames spread over the scan, to ``(n_rows, n_x)``. `progress` gets the rows done."""
+    """Average frames spread over the scan, to ``(n_rows, n_x)``."""
     n_angles, _, n_x = scan.shape
     picks = np.unique(((np.arange(SAMPLED_FRAMES) + 0.5) * n_angles / SAMPLED_FRAMES).astype(int))
     if scan.layout == "projections":  # sinograms can only be read whole
@@ -44,12 +39,13 @@ def mean_attenuation(
         block = rows[start : start + step]
         attenuation = read_attenuation(scan, normalization, block)
         means[start : start + step] = attenuation[picks].mean(axis=0)
-        progress(start + len(block))
     return means
 
 
-def draw_map(removed: np.ndarray, rows: range, maps: dict[str, np.ndarray]) -> Sheet:
-    """Draw what was removed, with the marks in a `Correction`'s `maps`. One row is a curve."""
+@plain_style()
+def maps_png(maps: dict[str, np.ndarray], first_row: int = 0) -> bytes:
+    """Draw the map of "offsets", and mark the pixels in those of `MARKS`. One row is a curve."""
+    removed = maps["offsets"]
     n_z, n_x = removed.shape
     height = 220 if n_z == 1 else int(np.clip(WIDTH * n_z / n_x, SHORTEST, TALLEST))
     sheet = Sheet(WIDTH + 220, height + 110)
@@ -61,7 +57,7 @@ def draw_map(removed: np.ndarray, rows: range, maps: dict[str, np.ndarray]) -> S
     else:
         shown = strongest(percent, height, WIDTH)
         limit = float(np.percentile(abs(shown), 99)) or float(abs(shown).max()) or 1.0
-        extent = (-0.5, n_x - 0.5, rows.stop - 0.5, rows.start - 0.5)
+        extent = (-0.5, n_x - 0.5, first_row + n_z - 0.5, first_row - 0.5)
         image = axes.imshow(
             shown, "RdBu_r", vmin=-limit, vmax=limit, extent=extent, interpolation="nearest"
         )
@@ -75,13 +71,13 @@ def draw_map(removed: np.ndarray, rows: range, maps: dict[str, np.ndarray]) -> S
         z, x = np.nonzero(maps.get(name, np.zeros((0, 0))))
         if len(x):
             step = len(x) // MAX_MARKS + 1
-            y = percent[0, x] if n_z == 1 else z + rows.start
+            y = percent[0, x] if n_z == 1 else z + first_row
             size = 11 if len(x) < 300 else 4
             looks: dict[str, Any] = {"mec": colour, "mfc": "none", "ms": size, "mew": size / 6}
             axes.plot(x[::step], y[::step], marker, label=meaning, clip_on=False, **looks)
     if axes.get_legend_handles_labels()[0]:
         axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False, borderpad=0)
-    return sheet
+    return sheet.as_bytes()
 
 
 def strongest(image: np.ndarray, height: int, width: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A Matplotlib figure laid out in pixels, so that images are not resampled a second time."""
 
+import io
 import threading
 import warnings
 from collections.abc import Iterator
@@ -10,6 +11,8 @@ import numpy as np
 from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.transforms import Affine2D
+from PIL import Image
 
 from .greys import GreyScale
 
@@ -28,6 +31,7 @@ class Sheet:
     def __init__(self, width: int, height: int) -> None:
         self.width, self.height = width, height
         self.figure = Figure(figsize=(width / DPI, height / DPI), dpi=DPI)
+        self.pixels = Affine2D().scale(1 / DPI) + self.figure.dpi_scale_trans  # from the bottom
 
     def axes(self, left: float, top: float, width: float, height: float) -> Axes:
         bottom = 1 - (top + height) / self.height
@@ -39,11 +43,9 @@ class Sheet:
         looks = {"color": INK, "va": "top"} | looks
         self.figure.text(left / self.width, 1 - top / self.height, text, size=size, **looks)
 
-    def image(self, left: float, top: float, values: np.ndarray, scale: GreyScale) -> Axes:
-        axes = self.axes(left, top, values.shape[1], values.shape[0])
-        axes.set_axis_off()
-        axes.imshow(scale(values), "gray", vmin=0, vmax=1, interpolation="none")
-        return axes
+    def image(self, left: float, top: float, values: np.ndarray, scale: GreyScale) -> None:
+        colours = np.asarray(Image.fromarray(scale.as_bytes(values)).convert("RGBA"))
+        self.figure.figimage(colours, left, self.height - top - len(values), zorder=-1)
 
     def grey_bar(self, left: float, top: float, height: float, scale: GreyScale) -> None:
         axes, ticks = self.axes(left, top, 16, height), np.linspace(0, 1, 5)
@@ -52,6 +54,13 @@ class Sheet:
         axes.set_xticks([])
         axes.set_yticks(ticks, [f"{value:.2g}" for value in scale.value_of(ticks)], size=13)
         axes.yaxis.tick_right()
+
+    def as_bytes(self, format: str = "png") -> bytes:
+        """Return a PNG, PDF or SVG file. Noisy pictures gain little from slower compression."""
+        quickly = {"pil_kwargs": {"compress_level": 1}} if format == "png" else {}
+        with plain_style():
+            self.figure.savefig(file := io.BytesIO(), format=format, **quickly)
+        return file.getvalue()
 
 
 @contextmanager

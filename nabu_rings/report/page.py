@@ -1,37 +1,30 @@
-"""The page of ``correct --report``. Every "after" on it is read back from the output file."""
+"""The page of ``--report``, for a scan or a volume."""
 
 import base64
-import io
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import numpy as np
-from PIL import Image
+from rich.filesize import decimal
 
 from .. import __version__
 from ..errors import without_python_names
-from ..io.opening import open_scan
-from ..io.scan import Scan
-from ..pipeline.files.flatfield import read_attenuation
 from ..pipeline.files.job import Job
-from ..pipeline.files.normalization import Normalization
 from ..pipeline.files.run import Correction, Progress
-from ..pipeline.files.timing import Timing
-from ..pipeline.memory import format_bytes, memory_limit
-from .axis import find_geometry
-from .detector_map import draw_map, mean_attenuation
-from .drawing import Sheet, plain_style
-from .fan import source_distance_of
-from .geometry import Geometry
-from .greys import GreyScale, about_zero, stretched
+from ..pipeline.memory import memory_limit
+from ..threads import parallel_map
+from .preview import as_jpeg, open_output, scores_of, written_rows
 from .saving import writing
-from .views import SMALLEST_SIDE, make_views, zoom_width
+from .views import Row
 from .words import describe_shape, duration, printable
 
-ROW_PLACES = (0.5, 0.25, 0.75)  # shares of the height
+ROW_PLACES = (0.5, 0.25, 0.75)  # shares of the height. The page opens at the first
 IMAGE_SIZE = 720
+COUNTED_MAPS = {
+    "dead_pixels": "dead pixel(s) in the flats, filled",
+    "repaired": "faulty pixel(s) replaced by the method",
+}
 
 
 def save_report(
@@ -41,142 +34,95 @@ def save_report(
     max_memory: int | str | None = None,
     progress: Progress = lambda *_: None,
 ) -> None:
-    scan, rows, limit = job.scan, done.rows, memory_limit(max_memory)
-    output, output_normalization = open_output(job)
-    before = mean_attenuation(
-        scan, job.normalization, rows, limit, lambda n: progress("reporting", n, 2 * len(rows))
-    )
-    after = mean_attenuation(
-        output,
-        output_normalization,
-        range(len(rows)),
-        limit,
-        lambda n: progress("reporting", len(rows) + n, 2 * len(rows)),
-    )
-    with plain_style():
-        detector_map = sheet_uri(draw_map(before - after, rows, done.maps))
-
-    pairs = {}
-    if min(scan.shape[0], scan.shape[2]) >= SMALLEST_SIDE:
-        for i in dict.fromkeys(int(place * len(rows)) for place in ROW_PLACES):
-            pairs[rows[i]] = [
-                read_attenuation(scan, job.normalization, rows[i : i + 1])[:, 0],
-                read_attenuation(output, output_normalization, range(i, i + 1))[:, 0],
-            ]
-    angles, fan = job.normalization.angles, source_distance_of(scan)
-    geometries = [find_geometry(pair[0], angles, source_distance=fan) for pair in pairs.values()]
-    # A row of air has no axis of its own.
-    best = min(geometries, key=lambda geometry: len(geometry.warnings), default=None)
-    sections = [
-        _section(row, pair, best if own.warnings and best else own)
-        for (row, pair), own in zip(pairs.items(), geometries, strict=True)
+    progress("reporting", 0, 2)
+    rows = written_rows(job, ROW_PLACES)
+    progress("reporting", 1, 2)
+    parts = [
+        lambda: None if job.is_volume else _detector_map(job, done, memory_limit(max_memory)),
+        *(lambda row=row: _section(row) for row in rows),
     ]
+    detector_map, *sections = parallel_map(lambda part: part(), parts)
     text = template("page.html").render(
-        name=scan.path.name,
-        counts=_counts(done),
-        warnings=[*map(without_python_names, done.warnings), *_filled(done)],
-        notes=[*map(without_python_names, done.notes)],
-        sections=sorted(sections, key=lambda section: section["row"]),
-        first_row=next(iter(pairs), None),
+        name=job.scan.path.name,
+        is_volume=job.is_volume,
+        counts=_counts(job, done, rows, [each["scores"] for each in sections if each["scores"]]),
+        warnings=[*done.warnings, *(line for section in sections for line in section["left"])],
+        notes=done.notes,
+        sections=sections,
         detector_map=detector_map,
         facts=_facts(job, done),
         version=__version__,
     )
     with writing(path) as unfinished:
         unfinished.write_text(text, encoding="utf-8")
+    progress("reporting", 2, 2)
 
 
-def open_output(job: Job) -> tuple[Scan, Normalization]:
-    """Open the output, and return how to turn it back into the attenuation that the method gave."""
-    output = job.output
-    written = open_scan(output.path, dataset=output.dataset, layout=output.layout, angles="none")
-    if output.writer.is_copy:  # it needs the flats and darks of the input
-        frames = replace(job.scan.projections, images=written.projections.images)
-        return replace(job.scan, projections=frames), job.normalization
-    timing, level = Timing.without_references(job.scan.shape[0]), output.air_level or 1.0
-    changes: dict[str, Any] = {"data_kind": output.data_kind, "timing": timing, "beam_level": level}
-    return written, replace(job.normalization, **changes)
+def _detector_map(job: Job, done: Correction, limit: int) -> str:
+    from .detector_map import maps_png, mean_attenuation  # Matplotlib is slow to import
+
+    before = mean_attenuation(job.scan, job.normalization, done.rows, limit)
+    after = mean_attenuation(*open_output(job), range(len(done.rows)), limit)
+    return data_uri(maps_png(done.maps | {"offsets": before - after}, done.rows.start))
 
 
-def _section(row: int, pair: list[np.ndarray], geometry: Geometry) -> dict[str, Any]:
-    sinograms, slices, zooms = zip(*make_views(pair, geometry, IMAGE_SIZE), strict=True)
-    removed = [slices[0] - slices[1]]
+def _section(row: Row) -> dict[str, Any]:
+    scores, panels = scores_of(row), row.panels(IMAGE_SIZE)
+    if row.geometry:  # it is below the slice and its centre
+        panels = {name: panels[name] for name in ("slice", "centre", "removed", "sinogram")}
     return {
-        "row": row,
-        "notes": geometry.notes,
-        "warnings": [*map(without_python_names, geometry.warnings)],
+        "row": row.index,
+        "geometry": row.geometry,
+        "scores": scores,
+        "left": scores.warnings(f"row {row.index}") if scores else [],
         "panels": [
-            panel("Slice", slices, stretched(slices)),
-            panel(f"Centre, {zoom_width(geometry):g} pixels wide", zooms, stretched(zooms)),
-            panel("Sinogram", sinograms, stretched(sinograms)),
-            panel("Removed from the slice", removed, about_zero(removed)),
+            (panel, [data_uri(picture, "jpeg") for picture in as_jpeg(panel)])
+            for panel in panels.values()
         ],
     }
 
 
-def panel(title: str, images: Any, scale: GreyScale) -> dict[str, Any]:
-    black, white = scale.values[[0, -1]]
-    uris = []
-    for image in images:
-        greys = np.rint(255 * np.nan_to_num(scale(image), nan=1)).astype(np.uint8)
-        Image.fromarray(greys).save(buffer := io.BytesIO(), "png")
-        uris.append(_uri(buffer))
-    return {"title": title, "images": uris, "range": f"{black:.2g} to {white:.2g}"}
+def data_uri(picture: bytes, format: str = "png") -> str:
+    return f"data:image/{format};base64,{base64.b64encode(picture).decode()}"
 
 
-def sheet_uri(sheet: Sheet) -> str:
-    sheet.figure.savefig(buffer := io.BytesIO(), format="png")
-    return _uri(buffer)
-
-
-def _uri(png: io.BytesIO) -> str:
-    return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
-
-
-def speed(done: Correction) -> list[tuple[str, str]]:
-    """Return the method and its speed, each with its caption."""
-    return [
-        (done.method, f"on the {done.backend.upper()} back end"),
-        (
-            f"{format_bytes(done.throughput)}/s",
-            f"{format_bytes(done.n_bytes)} in {duration(done.seconds)}",
-        ),
-    ]
-
-
-def _counts(done: Correction) -> list[tuple[str, str]]:
+def _counts(job: Job, done: Correction, rows: list[Row], scores: list) -> list[tuple[str, str]]:
     """Return the few figures at the top of the page, each with its caption."""
-    counts = speed(done)
-    for name, caption in [
-        ("dead_pixels", "dead pixel(s) in the flats, filled"),
-        ("repaired", "faulty pixel(s) replaced by the method"),
-    ]:
+    size = f"{decimal(done.n_bytes)} in {duration(done.seconds)}"
+    counts = [
+        (done.method, f"on the {done.backend.upper()} back end"),
+        (f"{decimal(int(done.throughput))}/s", size),
+    ]
+    if job.is_volume:
+        y, x = rows[0].centre
+        centre = f"{y:.1f}, {x:.1f}", "the centre of the rings (Y, X) in the middle slice"
+        return [*counts, centre if job.options["axis"].is_found else ("no", "rings were found")]
+    for name, pairs in zip(("fine stripes", "wide rings"), zip(*scores, strict=True), strict=False):
+        if known := [pair for pair in pairs if pair]:
+            before, after = np.max(known, axis=0)
+            counts.append(
+                (f"{after:.2%}", f"{name} left, from {before:.2%}, in the worst row shown")
+            )
+        else:
+            counts.append(("unknown", f"{name}: that needs the axis and opposite views"))
+    for name, caption in COUNTED_MAPS.items():
         counts += [(f"{done.maps[name].sum():,}", caption)] if name in done.maps else []
     return [*counts, (f"{done.n_filled:,}", "NaN, infinite or too dark values, filled")]
 
 
-def _filled(done: Correction) -> list[str]:
-    """Return a warning for each kind of value in the output that was not measured."""
-    counts = {
-        "faulty pixel(s), marked on the map, were": int(np.sum(done.maps.get("repaired", 0))),
-        "NaN, infinite or too dark value(s) were": done.n_filled,
-    }
-    return [f"{n:,} {what} filled from their neighbours" for what, n in counts.items() if n]
-
-
-def _facts(job: Job, done: Correction) -> list[tuple[str, str]]:
+def _facts(job: Job, done: Correction) -> dict[str, str]:
     scan = job.scan
-    options = ", ".join(f"{name}={value!r}" for name, value in done.options.items())
-    return [
-        ("Input", f"{scan.path} ({', '.join(filter(None, [scan.format, scan.dataset]))})"),
-        ("Size", f"{describe_shape(scan.shape)}, {scan.dtype.name}"),
-        ("Output", f"{done.output} ({done.format}, {job.output.dtype} {job.output.data_kind})"),
-        ("Rows", f"{done.rows[0]} to {done.rows[-1]}"),
-        ("Method", done.method),
-        ("Options", options or "none"),
-        ("Back end", done.backend),
-        ("Date", job.date),
-    ]
+    shown = {"strength": done.options["strength"]} if job.is_volume else done.options
+    kind = "" if job.is_volume else f" {job.output.data_kind}"
+    return {
+        "Input": f"{scan.path} ({', '.join(filter(None, [scan.format, scan.dataset]))})",
+        "Size": f"{describe_shape(scan.shape, job.is_volume)}, {scan.dtype.name}",
+        "Output": f"{done.output} ({done.format}, {job.output.dtype}{kind})",
+        "Slices" if job.is_volume else "Rows": f"{done.rows[0]} to {done.rows[-1]}",
+        "Method": done.method,
+        "Options": ", ".join(f"{name}={value!r}" for name, value in shown.items()) or "none",
+        "Date": job.date,
+    }
 
 
 def template(name: str) -> jinja2.Template:
@@ -188,4 +134,5 @@ def template(name: str) -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.filters["plain"] = without_python_names
     return environment.get_template(name)

@@ -6,6 +6,7 @@ product with the size of the slice, and any magnification comes at the same pric
 """
 
 import math
+from functools import cache
 
 import numpy as np
 from numba import complex64, float32, float64
@@ -37,40 +38,52 @@ def reconstruct(sinogram: np.ndarray, geometry: Geometry, width: float, size: in
     from_axis = np.arange(length) - left - geometry.axis
     column_weights = geometry.column_weights(from_axis).astype(np.float32)
 
+    # Once the views are filtered, a small square needs only their middle.
+    kept = fft.next_fast_len(math.ceil(1.5 * width) + 32, real=True)
+    kept = kept if kept < length / 2 else length
+    first = (length - kept) // 2
+
     highest = 0.5 / max(pixel, 1)
-    frequencies = fft.rfftfreq(length)
+    frequencies = fft.rfftfreq(kept)
     frequencies = frequencies[frequencies < highest]
-    response = _ramp(length)[: len(frequencies)] * np.sinc(frequencies / (2 * highest))
-    response = response * np.exp(-2j * np.pi * frequencies * from_axis[0]) / length
+    response = np.sinc(frequencies / (2 * highest)) / kept
+    response = response * np.exp(-2j * np.pi * frequencies * from_axis[first])
     response[1:] *= 2  # for the negative frequencies, which are their conjugates
 
     n_grid = fft.next_fast_len(max(math.ceil(OVERSAMPLING * size), 2 * TAPS))
     grid = np.zeros((n_grid + TAPS, n_grid + TAPS), np.complex64)
-    radians, view_weights, kernel = np.radians(geometry.angles), geometry.view_weights(), _kernel()
+    radians, view_weights = np.radians(geometry.angles), geometry.view_weights()
     for start in range(0, len(sinogram), VIEWS_AT_ONCE):
         views = slice(start, start + VIEWS_AT_ONCE)
         # Edge values stand in for a sample that is wider than the detector.
         lines = np.pad(sinogram[views], ((0, 0), (left, length - left - n_x)), mode="edge")
-        spectra = fft.rfft(lines.astype(np.float32) * column_weights)[:, : len(frequencies)]
-        spectra *= response.astype(np.complex64)
+        spectra = fft.rfft(lines.astype(np.float32, copy=False) * column_weights)
+        spectra *= ramp(length)
+        if kept < length:
+            spectra = fft.rfft(fft.irfft(spectra, length)[:, first : first + kept])
+        spectra = spectra[:, : len(frequencies)] * response.astype(np.complex64)
         spectra *= view_weights[views, None].astype(np.float32)
-        _spread(spectra, radians[views], pixel * n_grid / length, kernel, grid)
+        _spread(spectra, radians[views], pixel * n_grid / kept, _kernel(), grid)
     grid[:TAPS] += grid[n_grid:]
     grid[:, :TAPS] += grid[:, n_grid:]
 
     places = np.arange(size) - size // 2
-    image = fft.ifft2(grid[:n_grid, :n_grid], norm="forward").real[np.ix_(places, places)]
+    image = fft.ifft(grid[:n_grid, :n_grid], norm="forward", overwrite_x=True)[:, places]
+    image = fft.ifft(image, axis=0, norm="forward", overwrite_x=True).real[places]
     root = np.sqrt(BETA**2 - (np.pi * TAPS * places / n_grid) ** 2)
-    fading = TAPS * np.sinh(root) / root / special.i0(BETA)  # the kernel's Fourier transform
-    return (image / np.outer(fading, fading)).astype(np.float32)
+    # The kernel's Fourier transform.
+    fading = (TAPS * np.sinh(root) / root / special.i0(BETA)).astype(np.float32)
+    return image / np.outer(fading, fading)
 
 
-def _ramp(length: int) -> np.ndarray:
+def ramp(length: int) -> np.ndarray:
     """Make the ramp filter from its samples in space. Sampling ``|f|`` would shift the level."""
     lag = np.minimum(np.arange(length), np.arange(length, 0, -1))
-    return fft.rfft(0.25 * (lag == 0) - lag % 2 / (np.pi * np.maximum(lag, 1)) ** 2).real
+    samples = 0.25 * (lag == 0) - lag % 2 / (np.pi * np.maximum(lag, 1)) ** 2
+    return fft.rfft(samples).real.astype(np.float32)
 
 
+@cache
 def _kernel() -> np.ndarray:
     """Tabulate the weights of the taps, for each position of a point within a cell."""
     fractions = (np.arange(KERNEL_STEPS)[:, None] + 0.5) / KERNEL_STEPS

@@ -1,65 +1,86 @@
-"""What is shown of a row: its sinogram, its slice and the centre of the slice."""
+"""The pictures of one detector row, or of one slice of a volume, in several versions."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from ..errors import InputError
-from ..io.scan import Scan
-from ..threads import parallel_for
+from ..threads import parallel_map
 from .fan import to_parallel
 from .geometry import Geometry
+from .greys import GreyScale, about_zero, stretched
 from .slices import reconstruct
 
-SMALLEST_SIDE = 8
-# The zoom shows this share of the slice, but no fewer and no more detector pixels than these.
+SMALLEST_SIDE = 8  # angles and columns, for a slice
+# The zoom shows this share of the slice, but no fewer and no more pixels than these.
 ZOOM_SHARE, ZOOM_LIMITS = 0.3, (48, 384)
 
 
-class Views(NamedTuple):
-    """Images of one sinogram. `slice` is NaN outside the field of view."""
+class Panel(NamedTuple):
+    """Images that share a grey scale. They are NaN outside the field of view."""
 
-    sinogram: np.ndarray
-    slice: np.ndarray
-    zoom: np.ndarray
-
-
-def check_can_be_shown(scan: Scan) -> None:
-    n_angles, _, n_x = scan.shape
-    if min(n_angles, n_x) < SMALLEST_SIDE:
-        raise InputError(
-            f"a slice needs at least {SMALLEST_SIDE} angles and {SMALLEST_SIDE} columns, but"
-            f" {scan.path} has {n_angles} and {n_x}"
-        )
+    title: str
+    images: Sequence[np.ndarray]
+    scale: GreyScale
 
 
-def zoom_width(geometry: Geometry) -> float:
-    """Return the width of the enlarged centre, in detector pixels."""
-    width = np.clip(ZOOM_SHARE * geometry.field_of_view, *ZOOM_LIMITS)
-    return float(round(min(width, geometry.field_of_view / 2)))
+@dataclass(frozen=True, eq=False)
+class Row:
+    """`versions` has a row as it came, then after each correction.
+
+    They are attenuation sinograms with their `geometry`, or a volume's slices with the `centre`
+    ``(y, x)`` of their rings.
+    """
+
+    index: int
+    versions: Sequence[np.ndarray]
+    geometry: Geometry | None = None
+    centre: tuple[float, float] = (0, 0)
+
+    @property
+    def width(self) -> float:
+        """Of the slice, in pixels of the detector or of the volume."""
+        return self.geometry.field_of_view if self.geometry else min(self.versions[0].shape)
+
+    @property
+    def zoom_width(self) -> int:
+        return max(round(min(np.clip(ZOOM_SHARE * self.width, *ZOOM_LIMITS), self.width / 2)), 1)
+
+    def panels(self, size: int, sinogram_height: int | None = None) -> dict[str, Panel]:
+        """Make the "slice", its "centre", what was "removed", and a scan's "sinogram"."""
+        made = parallel_map(lambda image: self._slice_and_centre(image, size), self.versions)
+        slices, centres = zip(*made, strict=True)
+        removed = [slices[0] - after for after in slices[1:]]
+        panels = {
+            "slice": Panel("Slice", slices, stretched(slices)),
+            "centre": Panel(f"Centre, {self.zoom_width} pixels wide", centres, stretched(centres)),
+            "removed": Panel("Removed", removed, about_zero(removed)),
+        }
+        if self.geometry:
+            sinograms = [resized(each, sinogram_height or size, size) for each in self.versions]
+            return {"sinogram": Panel("Sinogram", sinograms, stretched(sinograms)), **panels}
+        removed = [centres[0] - after for after in centres[1:]]
+        return panels | {"removed there": Panel("Removed there", removed, about_zero(removed))}
+
+    def _slice_and_centre(self, image: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+        zoom = self.zoom_width
+        if self.geometry:
+            parallel = to_parallel(image, self.geometry)
+            return round_slice(*parallel, size), reconstruct(*parallel, zoom, size)
+        shape = np.array(image.shape)
+        top, left = np.clip(np.rint(np.array(self.centre) - zoom / 2), 0, shape - zoom).astype(int)
+        whole = resized(image, *np.maximum(shape * size // shape.max(), 1))
+        return whole, resized(image[top : top + zoom, left : left + zoom], size, size)
 
 
-def make_views(
-    sinograms: Sequence[np.ndarray],
-    geometry: Geometry,
-    size: int,
-    sinogram_height: int | None = None,
-) -> list[Views]:
-    """Make images `size` pixels wide, which are square by default."""
-    across = np.arange(size) - size // 2
-    is_outside = np.hypot(across, across[:, None]) > size / 2
-
-    def of(sinogram: np.ndarray) -> Views:
-        parallel = to_parallel(sinogram, geometry)
-        whole = reconstruct(*parallel, geometry.field_of_view, size)
-        whole[is_outside] = np.nan
-        zoom = reconstruct(*parallel, zoom_width(geometry), size)
-        return Views(resized(sinogram, sinogram_height or size, size), whole, zoom)
-
-    shares = parallel_for(lambda start, stop: list(map(of, sinograms[start:stop])), len(sinograms))
-    return [views for share in shares for views in share]
+def round_slice(sinogram: np.ndarray, geometry: Geometry, size: int) -> np.ndarray:
+    """Reconstruct the field of view as `size` x `size` pixels, with NaN outside it."""
+    image = reconstruct(sinogram, geometry, geometry.field_of_view, size)
+    squares = (np.arange(size, dtype=np.float32) - size // 2) ** 2
+    image[squares + squares[:, None] > (size / 2) ** 2] = np.nan
+    return image
 
 
 def resized(image: np.ndarray, height: int, width: int) -> np.ndarray:

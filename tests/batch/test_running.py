@@ -10,10 +10,11 @@ from click.testing import CliRunner
 
 from nabu_rings import InputError, OptionError, correct_files
 from nabu_rings.api.batch import make_batch
-from nabu_rings.batch import lanes, preview, watching
+from nabu_rings.batch import lanes, watching
 from nabu_rings.batch.one_scan import Item
 from nabu_rings.cli import main
 from nabu_rings.pipeline.files.job import Job
+from nabu_rings.report.scores import stripe_strength
 
 from ..files import scans
 from ..files.test_safety import interrupt
@@ -50,7 +51,7 @@ def test_outputs_mirror_the_inputs(raws, tmp_path, backend, slab_height):
     for name, raw in raws.items():
         expected = raw.expected(sigma=2)
         scans.assert_close(scans.read(tmp_path / "out" / name), expected)
-        strengths = map(preview.stripe_strength, (raw.attenuation[:, 2], -np.log(expected[:, 2])))
+        strengths = map(stripe_strength, (raw.attenuation[:, 2], -np.log(expected[:, 2])))
         found = results[name].stripes_before, results[name].stripes_after
         assert found == pytest.approx(tuple(strengths), abs=1e-5)
 
@@ -59,8 +60,8 @@ def test_the_strength_of_stripes_leaves_out_noise():
     rng = np.random.default_rng(0)
     noise, stripes = rng.normal(0, 0.1, (100, 4000)), np.zeros(4000)
     stripes[::40] = 0.2
-    assert preview.stripe_strength(noise) < 0.003  # a plain mean would give 0.01
-    assert preview.stripe_strength(noise + stripes) == pytest.approx(0.2 / 40**0.5, rel=0.05)
+    assert stripe_strength(noise) < 0.003  # a plain mean would give 0.01
+    assert stripe_strength(noise + stripes) == pytest.approx(0.2 / 40**0.5, rel=0.05)
 
 
 def test_a_second_run_does_only_what_has_changed(raws, tmp_path):

@@ -8,11 +8,12 @@ import pytest
 import tifffile
 from PIL import Image
 
-from nabu_rings import OptionError, open_scan
+from nabu_rings import Comparison, OptionError, compare, open_scan
 from nabu_rings.io.frames import Frames
 from nabu_rings.pipeline.table import METHODS
 from nabu_rings.report import figure
-from nabu_rings.report.comparison import compare_row, plan_trials
+from nabu_rings.report.comparison import plan_trials
+from nabu_rings.report.views import Row
 
 QUICK = ("--method", "mean-subtraction")
 
@@ -20,13 +21,14 @@ QUICK = ("--method", "mean-subtraction")
 @pytest.fixture
 def drawn(monkeypatch):
     """What each figure was drawn from, and its sheet."""
-    calls, draw = [], figure.draw
+    calls, draw, as_file = [], figure.draw, Comparison.figure
 
-    def spy(comparison, command):
-        calls.append((comparison, draw(comparison, command)))
-        return calls[-1][1]
+    def spy(comparison, format):
+        calls.append([comparison])
+        return as_file(comparison, format)
 
-    monkeypatch.setattr(figure, "draw", spy)
+    monkeypatch.setattr(Comparison, "figure", spy)
+    monkeypatch.setattr(figure, "draw", lambda *a: calls[-1].append(draw(*a)) or calls[-1][1])
     return calls
 
 
@@ -39,7 +41,7 @@ def test_each_column_is_what_its_command_writes(cli, scan_file, drawn):
     printed = cli("compare", "scan.h5", "figure.png", "--row", 19, *flags)
     [(comparison, sheet)] = drawn
     commands = [text[3:] for text in texts(sheet) if "nabu-rings correct" in text]
-    assert {result.trial.method for result in comparison.results} == set(METHODS)
+    assert {result.method for result in comparison.results} == set(METHODS)
     for result, command in zip(comparison.results, commands, strict=True):
         assert command in printed
         cli(*shlex.split(command)[1:], "--overwrite")
@@ -52,23 +54,23 @@ def test_the_saved_figure_shows_rings_before_and_fewer_after(cli, scan_file, sim
     cli("compare", scan_file, "figure.png", "--method", "auto")
     [(comparison, sheet)] = drawn
     assert comparison.geometry.axis == pytest.approx(simulation.axis, abs=0.3)
-    panels = [axes.bbox for axes in sheet.figure.axes if not axes.axison]
-    assert len(panels) == 7
-    [perfect] = figure.make_views([simulation.perfect[:, 20]], comparison.geometry, figure.PANEL)
-    expected = figure._rows(comparison)[2].scale(perfect.zoom)
+    versions = [simulation.perfect[:, 20], comparison.uncorrected]
+    perfect = Row(20, versions, comparison.geometry).panels(figure.PANEL)["centre"].images[0]
+    expected = comparison.shown.panels(figure.PANEL)["centre"].scale(perfect)
     upwards = np.asarray(Image.open("figure.png").convert("L"))[::-1] / 255
 
-    def error(box):
-        left, bottom, right, top = np.rint(box.extents).astype(int)
-        return np.std(upwards[bottom:top, left:right][::-1] - expected)
+    def error(image):
+        box = upwards[image.oy :, image.ox :][: figure.PANEL, : figure.PANEL]
+        return np.std(box[::-1] - expected)
 
-    before, after = map(error, panels[4:6])
+    assert len(sheet.figure.images) == 7
+    before, after = map(error, sheet.figure.images[4:6])
     assert after < before / 2
 
 
 def test_values_are_combined_for_the_methods_that_have_them():
     trials = plan_trials(["munch", "vo", "auto"], {"sigma": [1, 2], "levels": [3, 4], "snr": [2]})
-    assert [(trial.method, *trial.options.values()) for trial in trials] == [
+    assert [(method, *options.values()) for method, options in trials] == [
         *[("munch", sigma, levels) for sigma in (1, 2) for levels in (3, 4)],
         ("vo", 2),
         ("auto",),
@@ -86,13 +88,14 @@ def test_only_the_rows_needed_are_read(scan_file, monkeypatch, method, max_rows)
         return read(frames, rows, *buffer)
 
     monkeypatch.setattr(Frames, "read", spy)
-    compare_row(open_scan(scan_file), plan_trials([method], {}), 3)
+    compare(scan_file, methods=method, row=3)
     assert 0 < sum(sizes) <= max_rows
 
 
 def test_the_back_ends_agree(scan_file, backend):
-    scan, trials = open_scan(scan_file), plan_trials(["munch"], {})
-    result, expected = (compare_row(scan, trials, backend=name) for name in (backend, "cpu"))
+    result, expected = (
+        compare(scan_file, None, "munch", backend=name) for name in (backend, "cpu")
+    )
     assert result.backend == backend
     np.testing.assert_allclose(result.results[0].sinogram, expected.results[0].sinogram, atol=1e-4)
 
@@ -112,6 +115,7 @@ def test_a_blank_sinogram_gives_a_figure_and_a_warning(cli, drawn, shape):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="other systems refuse such a name")
+@pytest.mark.filterwarnings("ignore:Glyph")
 def test_an_odd_name_stays_text(cli, scan_file, drawn):
     name = "-$\\frac$ 样品; touch x'.h5"
     scan_file.rename(name)
@@ -148,11 +152,11 @@ def test_bad_requests_are_refused_and_nothing_is_touched(cli, scan_file, words, 
 
 
 def test_a_failed_save_keeps_the_old_figure(cli, scan_file, monkeypatch):
-    def fail(self, path):
+    def fail(path, content):
         path.write_text("half")
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", fail)
+    monkeypatch.setattr(Path, "write_bytes", fail)
     Path("old.png").write_text("kept")
     assert "No space left" in cli("compare", scan_file, "old.png", "--overwrite", *QUICK, status=2)
     assert sorted(os.listdir()) == ["old.png", "scan.h5"]

@@ -13,7 +13,9 @@ import pytest
 import tifffile
 
 from nabu_rings import open_scan
-from nabu_rings.report import page
+from nabu_rings.demo.detector import wide
+from nabu_rings.demo.simulation import simulate, write_dxchange
+from nabu_rings.report import detector_map, page
 from nabu_rings.report.detector_map import strongest
 from nabu_rings.report.saving import writing
 
@@ -23,18 +25,18 @@ QUICK = ("--method", "mean-subtraction")
 @pytest.fixture
 def shown(monkeypatch):
     """The arrays behind the pictures: the detector map, and each row's pair of sinograms."""
-    arrays, draw_map, section = {}, page.draw_map, page._section
+    arrays, maps_png, section = {}, detector_map.maps_png, page._section
 
-    def map_spy(removed, *others):
-        arrays["map"] = removed
-        return draw_map(removed, *others)
+    def map_spy(maps, first_row):
+        arrays["map"] = maps["offsets"]
+        return maps_png(maps, first_row)
 
-    def section_spy(row, pair, geometry):
-        arrays[row] = pair
-        return section(row, pair, geometry)
+    def section_spy(row):
+        arrays[row.index] = row.versions
+        return section(row)
 
     monkeypatch.setattr(page, "IMAGE_SIZE", 48)
-    monkeypatch.setattr(page, "draw_map", map_spy)
+    monkeypatch.setattr(detector_map, "maps_png", map_spy)
     monkeypatch.setattr(page, "_section", section_spy)
     return arrays
 
@@ -106,7 +108,16 @@ def test_it_has_the_counts_warnings_and_settings(cli, scan_file, shown, backend)
         "Rows 0 to 13",
     ]:
         assert expected in words
-    assert re.search(r"\d [kMG]B/s 1.08 MB in", words)
+    assert re.search(r"\d [kMG]B/s 1.1 MB in", words)
+
+
+def test_wide_rings_that_are_left_are_marked(cli, shown):
+    scan_file = Path("wide.h5")
+    write_dxchange(simulate((200, 16, 400), [wide]), scan_file)
+    cli("correct", scan_file, "out.h5", "--report", "left.html", "--method", "titarenko")
+    cli("correct", scan_file, "out.h5", "--report", "gone.html", "--overwrite")
+    assert "Warning: row 8 has wide rings of" in words_of("left.html")
+    assert "has wide rings" not in words_of("gone.html")
 
 
 @pytest.mark.parametrize("shape", [(60, 80), (5, 3, 40), (1, 1, 1)])

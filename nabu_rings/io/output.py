@@ -14,7 +14,6 @@ from .scan import Scan
 from .writer import Output as Output
 from .writer import Writer, copy_writer
 
-MAX_SUFFIX_LETTERS = 4
 # The value of air in a 16-bit output. It leaves room for noise and phase fringes up to 2.
 UINT16_AIR_LEVEL = 32768.0
 
@@ -104,22 +103,29 @@ def choose_writer(scan: Scan, path: Path, wanted: Any, like_input: bool = False)
     is_own = scan.path.is_file() and suffix == scan.path.suffix.lower()
     if wanted is not None:
         wanted = validation.one_of("format", wanted, writers)
+    elif lost := scan.lost_in_other_formats:
+        if fitting and not like_input:
+            raise OptionError(
+                f"{path.name} would lack {lost}: end the name with {scan.path.suffix} for a copy"
+                f" that keeps them, or give {flag('format', fitting[0])} to do without"
+            )
+        like_input = True
     if like_input:
-        writer = copy_writer(scan.reader and scan.reader.copy_writer, scan.format)
         if wanted not in (None, scan.format):
             raise OptionError(f"a copy of a {scan.format} scan cannot be in the format {wanted}")
-    elif wanted is not None:
-        writer = writers[wanted]
-    else:
-        writer = writers[_default_format(scan, writers, fitting, path, is_own)]
-    is_same = is_own and writer.name == scan.format
-    if suffix not in writer.suffixes and not is_same and _names_a_format(suffix, writer):
+        writer = copy_writer(scan.reader and scan.reader.copy_writer, scan.format)
+        writer.check_name(scan, path)
+        return writer
+    writer = writers[wanted or _default_format(scan, writers, fitting, path, is_own)]
+    if writer.is_misnamed(path) and not (is_own and writer.name == scan.format):
         if fitting:
             raise OptionError(f"a {writer.name} output cannot be named {path.name}")
-        usual = [(w.preferred_suffixes or w.suffixes)[:1] for w in writers.values()]
-        usual = [writer.suffixes[:1]] if like_input else usual
-        names = ", ".join(dict.fromkeys(name for first in usual for name in first))
-        raise OptionError(f"{suffix} files are not written: end the name with {names} or nothing")
+        usual = dict.fromkeys(
+            s for w in writers.values() for s in (w.preferred_suffixes or w.suffixes)[:1]
+        )
+        raise OptionError(
+            f"{suffix} files are not written: end the name with {', '.join(usual)} or nothing"
+        )
     return writer
 
 
@@ -133,13 +139,6 @@ def _default_format(
     nearest = scan.reader and scan.reader.output_format
     candidates = [*preferred, scan.format, nearest or general, general, *fitting]
     return next(name for name in candidates if name in (fitting or writers))
-
-
-def _names_a_format(suffix: str, writer: Writer) -> bool:
-    """Tell ``.fits`` from the end of a name such as ``bone_1.5um``, or of ``bone.corrected/``."""
-    letters = suffix[1:].rstrip("0123456789")
-    is_word = letters.isalpha() and (len(letters) > 1 or suffix == ".h5")
-    return is_word and not (writer.can_be_folder and len(letters) > MAX_SUFFIX_LETTERS)
 
 
 def _dtype(given: Any) -> np.dtype:

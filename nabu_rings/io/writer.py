@@ -22,6 +22,7 @@ from .volumes.volume import Volume
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+MAX_SUFFIX_LETTERS = 4
 
 
 class Target:
@@ -148,6 +149,7 @@ class Output:
     def copy_of(cls, volume: Volume, path: Path) -> "Output":
         """Return the output of a volume, which is always a copy like it."""
         writer, slices = copy_writer(volume.copy_writer, volume.format), range(volume.shape[0])
+        writer.check_name(volume, path)
         return cls(path, writer, volume, slices, volume.dtype, "none", "attenuation", None)
 
     @property
@@ -265,6 +267,24 @@ class Writer:
     def check(self, output: Output) -> list[str]:
         """Raise a `RingsError` if the output cannot be written. Return any warnings."""
         return []
+
+    def is_misnamed(self, path: Path) -> bool:
+        """Return whether a name ends like another format: ``a.fits``, but not ``bone_1.5um``."""
+        suffix = path.suffix.lower()
+        letters = suffix[1:].rstrip("0123456789")
+        is_word = letters.isalpha() and (len(letters) > 1 or suffix == ".h5")
+        is_label = self.can_be_folder and len(letters) > MAX_SUFFIX_LETTERS  # bone.corrected/
+        return is_word and not is_label and suffix not in self.suffixes
+
+    def check_name(self, source: Scan | Volume, path: Path) -> None:
+        """Raise an `OptionError` if a copy of `source` cannot have this name."""
+        if self.is_misnamed(path) and path.suffix.lower() != source.path.suffix.lower():
+            own = (
+                "nothing" if self.can_be_folder and not source.path.is_file() else self.suffixes[0]
+            )
+            raise OptionError(
+                f"a copy of {self.name} cannot be named {path.name}: end it with {own}"
+            )
 
     def is_folder(self, output: Output) -> bool:
         """Return whether the output is a folder, and not one file."""

@@ -17,7 +17,6 @@ from ..writer import Corrected, Output, RawTarget, Target, Writer
 from . import datasets
 from . import images as hdf5
 from .carry_over import TreeCopy, identity, size_of_copy
-from .nxtomo_writer import stale_cache_warnings
 from .reader import find_scans, reference_paths
 from .safe_file import SafeFile
 from .writer import ALIGNMENT, SUFFIXES, contiguous_images
@@ -44,7 +43,7 @@ class HdfCopyWriter(Writer):
             raise OptionError(f"{flag('like_input', True)} cannot write {output.format} files")
         if not isinstance(output.source, Scan):
             return []
-        scan, warnings = output.scan, stale_cache_warnings(output)
+        scan, warnings = output.scan, []
         copied = {scan.path, *self.side_files(output)}
         with hdf5.open_file(scan.path) as source:
             if others := [path for path in find_scans(source) if path != scan.dataset]:

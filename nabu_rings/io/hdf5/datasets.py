@@ -22,6 +22,11 @@ FILTERS: dict[str, Any] = {
     "lz4": hdf5plugin.LZ4(),
     "zstd": hdf5plugin.Zstd(),
 }
+# The filters that give back what they took. Others, such as SZ3 and ZFP, would change the values.
+LOSSLESS = {h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_FLETCHER32}
+LOSSLESS |= {h5py.h5z.FILTER_SZIP, h5py.h5z.FILTER_NBIT, h5py.h5z.FILTER_LZF}
+LOSSLESS |= {hdf5plugin.FILTERS[n] for n in ("blosc", "blosc2", "bshuf", "bzip2", "lz4", "zstd")}
+SHUFFLE_AND_GZIP = [(h5py.h5z.FILTER_SHUFFLE, 1, ()), (h5py.h5z.FILTER_DEFLATE, 1, (4,))]
 
 
 def create(
@@ -39,7 +44,10 @@ def create(
 def create_like(
     file: h5py.File, path: str, source: h5py.Dataset, model: h5py.Dataset, shape: tuple[int, ...]
 ) -> h5py.Dataset:
-    """Make a dataset with the type of `source`, and the chunks and filters of `model`."""
+    """Make a dataset with the type of `source`, and the chunks and filters of `model`.
+
+    A filter that may lose detail is replaced by gzip.
+    """
     stored_type = source.id.get_type().copy()
     if not model.chunks or not math.prod(shape):
         # HDF5 needs its default fill value for text and lists of varying length.
@@ -51,11 +59,15 @@ def create_like(
     properties.set_chunk(chunks if is_same else tuple(map(min, chunks, shape)))
     if source.dtype.kind in "fiu":
         properties.set_fill_value(np.array(source.fillvalue, source.dtype))
-    for code, flags, options in filters(model):
+    for code, flags, options in SHUFFLE_AND_GZIP if is_lossy(model) else filters(model):
         # Bitshuffle puts three values of its own before those that it is given.
         properties.set_filter(code, flags, options[3:] if code == hdf5plugin.BSHUF_ID else options)
     limits = tuple(h5py.h5s.UNLIMITED if n is None else n for n in source.maxshape)
     return _create(file, path, stored_type, shape, limits if is_same else shape, properties)
+
+
+def is_lossy(dataset: h5py.Dataset) -> bool:
+    return any(code not in LOSSLESS for code, _, _ in filters(dataset))
 
 
 def _contiguous() -> Any:

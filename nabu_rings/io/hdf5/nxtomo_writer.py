@@ -1,11 +1,12 @@
 """Writing NXtomo: one dark of zeros, one flat of air, and then the transmission."""
 
-import os
+from typing import cast
 
 import h5py
 import numpy as np
 
-from ...errors import flag
+from ...errors import InputError, flag
+from ..scan import Scan
 from ..units import METRES, factor
 from ..writer import Output
 from . import datasets, metadata, nxtomo
@@ -14,7 +15,6 @@ from .carry_over import TreeCopy, replace_value
 from .safe_file import SafeFile
 from .writer import HdfWriter
 
-ASSUMED_PIXEL_SIZE = 1e-6  # metres; tomoscan fails without one
 FULL_TURN = 300  # degrees. A shorter scan cannot be a half-acquisition
 DETECTOR = "instrument/detector"
 NEXUS_CLASSES = {
@@ -49,20 +49,21 @@ class NxtomoWriter(HdfWriter):
     def check(self, output: Output) -> list[str]:
         scan, warnings = output.scan, []
         if scan.angles is None:
-            warnings.append(
-                f"the angles are unknown, so the NXtomo has zeros: give {flag('angles')}"
+            raise InputError(
+                f"NXtomo needs angles, and {scan.path} has none: give {flag('angles')}, or"
+                f" {flag('format', 'hdf5')} for an output without them"
             )
-        elif not scan.states_field_of_view and np.ptp(scan.angles) > FULL_TURN:
+        if not scan.states_field_of_view and _turns_fully(scan):
             warnings.append(
-                "the field of view is unknown, and Full is written: for a half-acquisition, set"
-                " enable_halftomo = 1 in nabu"
+                "the field of view is unknown, so none is written: nabu will ask for"
+                " enable_halftomo, which is 1 for a half-acquisition and else 0"
             )
         if scan.pixel_size is None:
             warnings.append(
-                "the pixel size is unknown, and NXtomo readers need one: 1 um is written, unless"
-                f" you give {flag('pixel_size')}"
+                f"the pixel size is unknown, so none is written. nabu needs one: give"
+                f" {flag('pixel_size')} here, or overwrite_metadata there"
             )
-        return warnings + stale_cache_warnings(output)
+        return warnings
 
     def lay_out(self, file: SafeFile, output: Output, copy: TreeCopy | None) -> None:
         scan, entry, data = output.scan, file[_entry(output)], file[output.dataset]
@@ -71,23 +72,20 @@ class NxtomoWriter(HdfWriter):
         datasets.fill_frames(file, data, range(1, 2), output.air_level or 1)
         keys = np.array([nxtomo.DARK, nxtomo.FLAT] + [nxtomo.PROJECTION] * scan.shape[0], np.int32)
         entry[f"{DETECTOR}/image_key"] = entry[f"{DETECTOR}/image_key_control"] = keys
-        angles = np.zeros(scan.shape[0]) if scan.angles is None else scan.angles
+        angles = cast(np.ndarray, scan.angles)
         entry["sample/rotation_angle"] = np.r_[angles[:1], angles[:1], angles]
         entry["sample/rotation_angle"].attrs["units"] = "degree"
         if copy:
             _carry_over(entry, output, copy)
+        if not hdf5.has_link(entry, "sample/name"):  # the standard requires one
+            place = scan.path if scan.path.exists() else scan.path.parent
+            entry["sample/name"] = place.stem.encode(errors="replace").decode()
         _write_geometry(entry, output)
         _write_nexus_structure(entry)
 
 
-def stale_cache_warnings(output: Output) -> list[str]:
-    """Warn of nabu's cached flats and darks under the output's name, which nabu would prefer."""
-    return [
-        f"nabu would use {cache} instead of the output's {role}: remove it"
-        for role in ("flats", "darks")
-        for cache in nxtomo.cache_paths(output.path, role)
-        if os.path.exists(cache) and cache not in output.writer.side_files(output).values()
-    ]
+def _turns_fully(scan: Scan) -> bool:
+    return not np.ptp(cast(np.ndarray, scan.angles)) <= FULL_TURN
 
 
 def _entry(output: Output) -> str:
@@ -204,16 +202,17 @@ def _shift_to_rows(entry: h5py.Group, output: Output) -> None:
 
 def _write_geometry(entry: h5py.Group, output: Output) -> None:
     scan = output.scan
-    if not scan.states_field_of_view:
+    if not scan.states_field_of_view and not _turns_fully(scan):
         replace_value(entry, f"{DETECTOR}/field_of_view", "Full")  # nabu stops without one
-    for axis in "xy":
-        if (path := f"{DETECTOR}/{axis}_pixel_size") not in entry:
-            at_camera = (scan.pixel_size or 0) * metadata.magnification(entry, DETECTOR)
-            replace_value(entry, path, at_camera or ASSUMED_PIXEL_SIZE, units="m")
-        if "pixel_size" in scan.overridden:
-            replace_value(entry, f"sample/{axis}_pixel_size", scan.pixel_size, units="m")
+    source, pixel = scan.source_distance, scan.pixel_size
+    cone = 1 + scan.distance / source if source and scan.distance else 1
+    at_camera = pixel and pixel * cone * metadata.magnification(entry, DETECTOR)
+    for axis in "xy" if "pixel_size" in scan.overridden or (pixel and cone != 1) else "":
+        replace_value(entry, f"sample/{axis}_pixel_size", pixel, units="m")
     for path, value, unit in [
+        *((f"{DETECTOR}/{axis}_pixel_size", at_camera, "m") for axis in "xy"),
         (f"{DETECTOR}/distance", scan.distance, "m"),
+        ("instrument/source/distance", source and -source, "m"),  # it is upstream
         ("instrument/beam/incident_energy", scan.energy, "keV"),
     ]:
         if value is not None and path not in entry:

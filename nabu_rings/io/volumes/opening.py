@@ -1,44 +1,116 @@
-"""`open_volume`: choosing the format of a reconstructed volume."""
+"""`open_volume`: finding the slices in a file, a folder or a pattern."""
 
 import os
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
-from ...errors import InputError, RingsError
+from ...errors import InputError, OptionError, RingsError, flag
+from .. import record
+from ..frames import check_size
 from ..opening import open_scan
+from . import formats, raw
 from .volume import Volume
 
-SUFFIXES: tuple[str, ...] = ()
+SUFFIXES = (*formats.MODULES, ".dcm")
 
 
 def is_volume(path: Path) -> bool:
-    """Return whether a file is in a format that holds only volumes."""
-    return path.name.lower().endswith(SUFFIXES)
+    """Return whether a file, or the files in a folder, are in a format that holds only volumes."""
+    with suppress(OSError):
+        is_picture = path.suffix.lower() in formats.PICTURES and path.is_file()
+        return not is_picture and formats.module_for(path) is not None
+    return False
 
 
-def open_volume(path: str | os.PathLike[str], dataset: str | None = None) -> Volume:
-    """Open reconstructed slices, with the axes ``(z, y, x)``."""
-    has_flats = False
+def open_volume(
+    path: str | os.PathLike[str],
+    dataset: str | None = None,
+    *,
+    shape: Any = None,
+    dtype: Any = None,
+) -> Volume:
+    """Find reconstructed slices, and check that they can be read.
+
+    Parameters
+    ----------
+    path
+        A file, folder or pattern with the axes ``(z, y, x)``: TIFF, BMP, PNG, JPEG, DICOM, NRRD,
+        MetaImage, NIfTI, raw, HDF5, Zarr or ``.npy``.
+    dataset
+        The array to use, if an HDF5 file or a Zarr store holds several.
+    shape, dtype
+        Of a raw file with no header: ``(n_z, n_y, n_x)``, and a type such as ``"uint16"``.
+
+    Raises
+    ------
+    InputError
+        If a file is missing, damaged or in colour, if a series is mixed, or if it is a scan.
+    """
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise OptionError(f"a path was expected, not {path!r}")
+    place = Path(path).expanduser().absolute()
+    try:
+        if shape is not None or dtype is not None:
+            if place.suffix.lower() not in raw.DATA_SUFFIXES and formats.module_for(place):
+                raise OptionError(
+                    f"{place} states its own shape and type: leave out {flag('shape')}"
+                )
+            volume = raw.read_bare(place, shape, dtype)
+        elif (module := formats.module_for(place)) is None:
+            volume = _open_stack(place, dataset)
+        elif dataset:
+            raise OptionError(f"{place} has no datasets to choose from")
+        else:
+            volume = import_module(f".{module}", __package__).read(place)
+    except OSError as error:
+        raise InputError(f"{error.filename or place} cannot be read: {error.strerror}") from error
+    check_size(volume.frames.shape, place)
+    return volume
+
+
+def _open_stack(path: Path, dataset: str | None) -> Volume:
+    """Open a format that scans are stored in too."""
+    none = dict.fromkeys(("flats", "darks", "angles"), "none")
+    try:
+        stack = open_scan(path, dataset=dataset, layout="sinograms", **none)
+    except InputError as error:
+        if not any(words in str(error) for words in (" holds no ", " is neither ")):
+            raise
+        inside = sorted(path.iterdir()) if path.is_dir() else []
+        hint = f"If it is raw, give {flag('shape')} and {flag('dtype')}"
+        hint = hint if path.is_file() else "Name the file, or the folder that holds the images"
+        hint = next((f"Did you mean {own}?" for own in inside if is_volume(own)), hint)
+        raise InputError(f"{path} holds no slices in a format that is read. {hint}") from error
+    if reason := _sign_of_a_scan(path, dataset):
+        raise InputError(
+            f"{path} {reason}, so it holds projections and not slices: use `nabu-rings correct`"
+        )
+    return Volume(
+        stack.path,
+        stack.format,
+        stack.projections.images,
+        stack.reader and stack.reader.copy_writer,
+        stack.dataset,
+        (None, stack.pixel_size, stack.pixel_size),
+        headers=tuple(stack.other_files),
+        is_2d=stack.is_2d,
+        warnings=tuple(stack.warnings),
+    )
+
+
+def _sign_of_a_scan(path: Path, dataset: str | None) -> str | None:
+    """Return what the files state that only a scan has."""
+    if own := record.read(path):
+        return None if own.method == "slices" else "was written by `correct`"
     with suppress(RingsError):  # slices need not make sense as a scan
         scan = open_scan(path, dataset=dataset)
-        files = [file for series in scan.flats for file in series.frames.images.files]
-        has_flats = any(file.is_relative_to(scan.path) for file in files)
         # Flats from elsewhere may be those of the scan beside the slices. Its angles would not fit.
-        has_flats |= bool(scan.flats) and scan.angles is not None
-    if has_flats:
-        raise InputError(
-            f"{path} has flats, so it holds projections and not slices: use `nabu-rings correct`"
-        )
-    none = dict.fromkeys(("flats", "darks", "angles"), "none")
-    scan = open_scan(path, dataset=dataset, layout="sinograms", **none)
-    return Volume(
-        scan.path,
-        scan.format,
-        scan.projections.images,
-        scan.reader and scan.reader.copy_writer,
-        scan.dataset,
-        (None, scan.pixel_size, scan.pixel_size),
-        headers=tuple(scan.other_files),
-        is_2d=scan.is_2d,
-        warnings=tuple(scan.warnings),
-    )
+        files = [file for series in scan.flats for file in series.frames.images.files]
+        if any(file.is_relative_to(scan.path) for file in files):
+            return "has flats"
+        is_named = formats.SLICE_NAME.search(f"{scan.dataset} {scan.files[-1].stem}")
+        if scan.angles is not None and not is_named:
+            return "has an angle for each image"
+    return None

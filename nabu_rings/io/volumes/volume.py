@@ -1,11 +1,16 @@
 """A reconstructed volume on disk, whatever its format."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from ...errors import InputError, RingsError, one_line
 from ..frames import Frames, Images
+from ..units import METRES, factor
 
 Spacing = tuple[float | None, float | None, float | None]
 
@@ -92,3 +97,22 @@ class Volume:
         if slices:
             self.images.read(slices, range(self.shape[1]), values)
         return np.float32(slope) * values + np.float32(intercept) if is_scaled else values
+
+
+def spacing_in_metres(steps: Any, unit: str) -> Spacing:
+    """Turn the steps along x, y and z, as files list them, into a `Volume.spacing`."""
+    sizes = [float(step or 0) * (factor(unit, METRES) or 0) for step in [*steps, 0, 0, 0][:3]]
+    x, y, z = (size if 0 < size < np.inf else None for size in sizes)
+    return z, y, x
+
+
+@contextmanager
+def naming_damage(path: Path, format: str) -> Iterator[None]:
+    """Turn the errors of a format's library, which have no common class, into an `InputError`."""
+    try:
+        yield
+    except (RingsError, MemoryError):
+        raise
+    except Exception as error:
+        cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else one_line(error)
+        raise InputError(f"{path} cannot be read as {format}: {cause}") from error

@@ -1,0 +1,212 @@
+"""Volumes that are one block of voxels, plain or compressed, behind a header or beside one."""
+
+import bz2
+import math
+import os
+import re
+import shutil
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+
+from ...errors import InputError, OptionError
+from ..raw import RawImages
+from ..writer import Corrected, Output, RawTarget, Target, Writer
+from .volume import naming_damage
+
+WINDOW_BITS = {"gzip": 31, "zlib": 15}  # how zlib is told the two apart
+PIECE_BYTES = 2**20
+# A compressed stream is entered at the last of these marks before the slice that is wanted.
+MIN_MARK_BYTES, MAX_MARKS = 2**23, 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Voxels in the order z, y, x, from the byte `offset` of the file `path` on.
+
+    Attributes
+    ----------
+    packing
+        ``"raw"``, ``"gzip"``, ``"zlib"``, ``"bzip2"`` or ``"text"``.
+    skip
+        The bytes that come before the voxels inside a compressed stream.
+    loaded
+        All the voxels, if they are packed in a way that cannot be read in parts.
+    """
+
+    path: Path
+    offset: int
+    shape: tuple[int, int, int]
+    dtype: np.dtype
+    packing: str = "raw"
+    skip: int = 0
+    loaded: np.ndarray | None = None
+    compressed_chunk_shape = None
+
+    @classmethod
+    def of(
+        cls, path: Path, offset: int, sizes: Any, dtype: Any, packing: str = "raw", **more: Any
+    ) -> "Block":
+        """Check a block against its file. `sizes` begins with x. An offset of -1 means the end."""
+        n_x, n_y, n_z, *others = *map(int, sizes), 1, 1
+        dtype = np.dtype(dtype)
+        if dtype.kind not in "fiu" or len(sizes) < 2 or min(n_x, n_y, n_z) < 1:
+            raise InputError(f"{path} is not a grey-level image: it is {dtype} {tuple(sizes)}")
+        if math.prod(others) != 1:
+            raise InputError(f"{path} holds several volumes or colours: save each one on its own")
+        if not path.is_file():
+            raise InputError(f"{path} should hold the voxels, and is missing")
+        size, n_bytes = path.stat().st_size, n_z * n_y * n_x * dtype.itemsize
+        if packing == "raw" and size < max(offset, 0) + n_bytes:
+            needed = max(offset, 0) + n_bytes
+            raise InputError(f"{path} is truncated: it has {size} bytes, and needs {needed}")
+        offset = size - n_bytes if offset < 0 else offset
+        return cls(path, offset, (n_z, n_y, n_x), dtype, packing, **more)
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return (self.path,)
+
+    def read(self, images: range, lines: range, out: np.ndarray) -> None:
+        if self.loaded is not None:
+            out[...] = self.loaded.reshape(self.shape)[images][:, lines]
+        elif self.packing == "raw":
+            RawImages.in_a_row(self.path, self.offset, self.shape, self.dtype).read(
+                images, lines, out
+            )
+        else:
+            size, pending, done = math.prod(self.shape[1:]) * self.dtype.itemsize, bytearray(), 0
+            for piece in self.unpack(*(self.skip + z * size for z in (images.start, images.stop))):
+                pending += piece
+                while len(pending) >= size:
+                    image = np.frombuffer(pending[:size], self.dtype).reshape(self.shape[1:])
+                    out[done], done = image[lines.start : lines.stop], done + 1
+                    del pending[:size]
+
+    def unpack(self, start: int, stop: int) -> Iterator[bytes]:
+        """Yield the bytes ``start:stop`` of the compressed stream. At its end, test its checksum."""
+        end = self.skip + math.prod(self.shape) * self.dtype.itemsize
+        step, bits = max(MIN_MARK_BYTES, end // MAX_MARKS), WINDOW_BITS[self.packing]
+        with naming_damage(self.path, self.packing), open(self.path, "rb") as file:
+            marks = _marks(self.path, (stat := self.path.stat()).st_mtime_ns, stat.st_size)
+            marks.setdefault(0, (0, self.offset, zlib.decompressobj(bits)))
+            usable = (mark for mark in list(marks.values()) if mark[0] <= start)
+            position, place, state = max(usable, key=lambda mark: mark[0])
+            file.seek(place)
+            state = state.copy()
+            while position < stop or (stop == end and not state.eof):
+                state = zlib.decompressobj(bits) if state.eof else state  # gzip files can be joined
+                packed = file.read(PIECE_BYTES)
+                piece = state.decompress(packed, 4 * PIECE_BYTES)
+                if not (packed or piece or state.eof):
+                    raise InputError(f"{self.path} is truncated")
+                file.seek(-len(state.unused_data or state.unconsumed_tail), os.SEEK_CUR)
+                yield piece[max(0, start - position) : max(0, stop - position)]
+                position += len(piece)
+                if position // step not in marks and not state.eof:
+                    marks[position // step] = position, file.tell(), state.copy()
+
+
+@lru_cache(maxsize=4)
+def _marks(*file: object) -> dict[int, tuple[int, int, Any]]:
+    """Keep a file's marks: the place in the stream and in the file, and zlib's state there."""
+    return {}
+
+
+def ending(path: Path) -> str:
+    """Return the suffix, or the last two if the file is compressed, as in ``.nii.gz``."""
+    return "".join(path.suffixes[-2 if path.suffix.lower() in (".gz", ".bz2") else -1 :])
+
+
+class BlockWriter(Writer):
+    """Copies the headers, and writes the new voxels as the old ones were stored."""
+
+    is_copy = True
+    # Matches the entry of a header that names the file of voxels. Its group is all before the name.
+    data_entry: bytes | None = None
+
+    def edit_header(self, header: bytes, n_packed: int) -> bytes:
+        """Put in the size of the compressed voxels. The length must not depend on that size."""
+        return header
+
+    def check_name(self, source: Any, path: Path) -> None:
+        if ending(path).lower() not in [ending(file).lower() for file in source.files]:
+            raise OptionError(f"a copy of {source.path.name} must end in {ending(source.path)}")
+
+    def side_files(self, output: Output) -> dict[Path, Path]:
+        return {
+            old: new for old, new in _targets(output.path, output).items() if new != output.path
+        }
+
+    def takes_slabs(self, output: Output) -> bool:
+        return _block(output).packing == "raw"
+
+    def create(self, path: Path, output: Output, description: dict[str, Any]) -> None:
+        block = _block(output)
+        with open(block.path, "rb") as old, open(_targets(path, output)[block.path], "wb") as new:
+            new.write(old.read(block.offset))
+            new.seek(old.seek(block.offset + output.n_bytes))
+            shutil.copyfileobj(old, new)
+            new.truncate()
+        self._write_headers(path, output, output.n_bytes)
+
+    def open(self, path: Path, output: Output) -> Target:
+        block = _block(output)
+        data = _targets(path, output)[block.path]
+        if data.stat().st_size != block.path.stat().st_size:
+            raise OSError(f"{data} is not a whole copy of {block.path}")
+        images = RawImages.in_a_row(data, block.offset, block.shape, block.dtype)
+        return RawTarget(images, output.layout)
+
+    def write(
+        self, path: Path, output: Output, description: dict[str, Any], corrected: Corrected
+    ) -> None:
+        block, numbers = _block(output), range(output.shape[0])
+        with open(block.path, "rb") as old:
+            header = old.read(block.offset)
+        images = corrected.map(corrected.image, numbers, output.n_bytes // len(numbers))
+        with open(_targets(path, output)[block.path], "wb") as new:
+            start = new.write(self.edit_header(header, 0))
+            new.writelines(_packed(block, images))
+            n_packed = new.tell() - start
+            new.seek(0)
+            new.write(self.edit_header(header, n_packed))
+        self._write_headers(path, output, n_packed)
+
+    def _write_headers(self, path: Path, output: Output, n_packed: int) -> None:
+        """Write the headers that are files of their own."""
+        targets = _targets(path, output)
+        name = os.fsencode(targets.pop(_block(output).path).name)
+        for old, new in targets.items():
+            header = self.edit_header(old.read_bytes(), n_packed)
+            if self.data_entry:
+                header = re.sub(self.data_entry, lambda entry: entry[1] + name, header, count=1)
+            new.write_bytes(header)
+
+
+def _block(output: Output) -> Block:
+    return cast(Block, output.frames.images)
+
+
+def _targets(path: Path, output: Output) -> dict[Path, Path]:
+    """Map each file of the volume to its copy, which is `path` or is named like it."""
+    stem = path.name.removesuffix(ending(path))
+    targets = {file: path.with_name(stem + ending(file)) for file in output.source.files}
+    return {old: path if t.name.lower() == path.name.lower() else t for old, t in targets.items()}
+
+
+def _packed(block: Block, images: Iterator[np.ndarray]) -> Iterator[bytes]:
+    if block.packing == "text":
+        yield from (f"{' '.join(map(str, line))}\n".encode() for image in images for line in image)
+        return
+    packer: Any = bz2.BZ2Compressor()
+    if block.packing in WINDOW_BITS:
+        packer = zlib.compressobj(1, wbits=WINDOW_BITS[block.packing])
+        yield from map(packer.compress, block.unpack(0, block.skip))
+    yield from (packer.compress(image.astype(block.dtype, copy=False)) for image in images)
+    yield packer.flush()

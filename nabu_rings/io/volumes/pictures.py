@@ -1,0 +1,138 @@
+"""Slices as BMP, PNG or JPEG pictures, such as Bruker's NRecon writes."""
+
+import re
+import shutil
+from pathlib import Path
+from typing import Any
+
+import imagecodecs
+import numpy as np
+from PIL import Image, PngImagePlugin
+
+from ...errors import InputError, OptionError
+from ..folders.copy_writer import FolderCopyWriter
+from ..folders.numbering import in_order
+from ..writer import Corrected, Output
+from .formats import MIN_SERIES_FILES, PICTURES, files_at, picture_series
+from .slice_files import SliceFiles, check_alike
+from .volume import Spacing, Volume, naming_damage, spacing_in_metres
+
+PLAIN_BMP = ("L", "P", "BGR", "BGRX", "BGRA")  # as Pillow names pixels of whole bytes
+JPEG_TINT = 3  # levels by which JPEG's rounding can part the colours of a grey pixel
+
+
+def read(path: Path) -> Volume:
+    own, *others = picture_series(files_at(path))
+    if others and len(others[0]) >= min(len(own), max(MIN_SERIES_FILES, len(own) // 2)):
+        raise InputError(
+            f"{path} holds several series, such as {own[0].name} and {others[0][0].name}: choose"
+            " one with a pattern in quotes"
+        )
+    own = in_order(own).files
+    check_alike({file: _facts(file) for file in own})
+    middle, format = _decode(own[len(own) // 2], 0), PICTURES[own[0].suffix.lower()]
+    shape = len(own), middle.shape[0], middle.shape[1]
+    images = SliceFiles(tuple((file, 0) for file in own), shape, middle.dtype, _decode)
+    notes = ("JPEG would lose detail, so the slices are written as PNG",) * (format == "jpeg")
+    spacing = logged_spacing(own[0]) or (None, None, None)
+    return Volume(path, format, images, PictureWriter, spacing=spacing, notes=notes)
+
+
+def logged_spacing(first: Path) -> Spacing | None:
+    """Read the size of a voxel from NRecon's log, which is named like the slices."""
+    log = first.with_name(f"{first.stem.rstrip('0123456789')}.log")
+    text = log.read_text("latin-1").partition("[Reconstruction]")[2] if log.is_file() else ""
+    if not (size := re.search(r"(?m)^Pixel Size \(um\)=\s*(\d+[.,]?\d*)", text)):
+        return None
+    step, pixel = re.search(r"Section Step=\s*(\d+)", text), float(size[1].replace(",", "."))
+    return spacing_in_metres([pixel, pixel, step and pixel * int(step[1])], "um")
+
+
+def _facts(path: Path) -> dict[str, object]:
+    """Read the header, and check that the file's end is there."""
+    with naming_damage(path, "a picture"), open(path, "rb") as file, Image.open(file) as image:
+        file.seek(-12, 2)
+        if image.format == "PNG" and b"IEND" not in file.read():
+            image.verify()
+        if image.format == "BMP" and image.tile[0][0] == "raw":
+            _, _, offset, (_, line_bytes, _) = image.tile[0]
+            if path.stat().st_size < offset + line_bytes * image.height:
+                raise InputError(f"{path} is truncated")
+        return {"size": image.size, "number of bits": 16 if _is_deep(image) else 8}
+
+
+def _is_deep(image: Any) -> bool:
+    return image.format == "PNG" and ";16" in image.tile[0][3]
+
+
+def _decode(path: Path, number: int) -> np.ndarray:
+    with naming_damage(path, "a picture"), Image.open(path) as image:
+        tint = JPEG_TINT * (image.format == "JPEG")
+        if _is_deep(image):  # Pillow keeps only 8 bits of each colour
+            pixels = imagecodecs.png_decode(path.read_bytes())
+        else:
+            pixels = np.asarray(image if image.mode in ("L", "LA") else image.convert("RGBA"))
+    if pixels.ndim == 2:
+        return pixels
+    colours = [pixels[..., i].astype(np.int32) for i in range(3 if pixels.shape[2] > 2 else 1)]
+    if any(abs(other - colours[0]).max() > tint for other in colours[1:]):
+        raise InputError(f"{path} is a colour picture: save the slices in grey levels")
+    return pixels[..., len(colours) // 2]
+
+
+class PictureWriter(FolderCopyWriter):
+    suffixes = tuple(PICTURES)
+
+    def check_name(self, source: Any, path: Path) -> None:
+        wanted = ".bmp" if self.name == "bmp" else ".png"
+        if source.path.is_file() and path.suffix.lower() != wanted:
+            raise OptionError(f"a copy of {source.path.name} must end in {wanted}")
+
+    def targets(self, path: Path, output: Output) -> dict[Path, Path]:
+        targets = super().targets(path, output)
+        if self.name == "jpeg":
+            targets |= {old: targets[old].with_suffix(".png") for old in output.frames.images.files}
+        return targets
+
+    def rewrite(
+        self, source: Path, target: Path, images: range, output: Output, corrected: Corrected
+    ) -> None:
+        values = corrected.image(images.start)
+        with Image.open(source) as old:
+            tile, is_deep = old.tile[0], _is_deep(old)
+            if is_deep and not old.mode.startswith("I"):
+                pixels = imagecodecs.png_decode(source.read_bytes())
+                pixels[..., : 3 if pixels.shape[2] > 2 else 1] = values[..., None]
+                target.write_bytes(imagecodecs.png_encode(pixels))
+                return
+            new = Image.fromarray(values) if is_deep else _in_mode_of(old, values)
+            is_same = new.mode == old.mode and new.getpalette() == old.getpalette()
+            if old.format == "BMP" and tile[0] == "raw" and is_same and tile[3][0] in PLAIN_BMP:
+                shutil.copyfile(source, target)  # NRecon keeps notes of its own in the header
+                with open(target, "r+b") as file:
+                    file.seek(tile[2])
+                    file.write(new.tobytes("raw", *tile[3]))
+                return
+            texts = PngImagePlugin.PngInfo()
+            for key, text in getattr(old, "text", {}).items():
+                texts.add_text(key, text)
+            kept = {key: old.info[key] for key in ("dpi", "icc_profile", "exif") if key in old.info}
+            new.save(target, pnginfo=texts, compress_level=3, **kept)
+
+
+def _in_mode_of(old: Any, values: np.ndarray) -> Any:
+    """Make a picture that stores grey levels as `old` does. A palette that lacks any is replaced."""
+    new = Image.fromarray(values)
+    if old.mode in ("LA", "RGBA", "RGB"):
+        new = new.convert(old.mode)
+        if "A" in old.mode:
+            new.putalpha(old.getchannel("A"))
+    elif old.mode == "P":
+        palette = np.reshape(old.getpalette(), (-1, 3))
+        is_grey, places = np.ptp(palette, axis=1) == 0, np.full(256, -1)
+        places[palette[is_grey, 0]] = np.flatnonzero(is_grey)
+        if (indices := places[values]).min() < 0:
+            return new.convert("P")
+        new = Image.fromarray(indices.astype(np.uint8))
+        new.putpalette(old.getpalette())
+    return new

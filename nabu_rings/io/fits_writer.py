@@ -4,17 +4,17 @@ from pathlib import Path
 
 from ..errors import InputError
 from . import fits
-from .folders.copy_writer import PlaneCopyWriter
-from .writer import Corrected, Output
+from .folders.copy_writer import PlaneCopyWriter, Read
+from .writer import Output
 
 
 class FitsCopyWriter(PlaneCopyWriter):
     suffixes = fits.SUFFIXES
 
     def rewrite(
-        self, source: Path, target: Path, images: range, output: Output, corrected: Corrected
+        self, source: Path, target: Path, images: range, output: Output, read: Read
     ) -> None:
-        super().rewrite(source, target, images, output, corrected)
+        super().rewrite(source, target, images, output, read)
         with fits.opened(target) as units:
             unit = fits.image_unit(target, units)
             if "DATASUM" not in unit.header and "CHECKSUM" not in unit.header:

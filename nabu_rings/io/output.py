@@ -10,6 +10,7 @@ import numpy as np
 from .. import validation
 from ..errors import InputError, OptionError, flag
 from . import formats
+from .folders.parts import JoinedImages, PartsCopyWriter
 from .scan import Scan
 from .writer import Output as Output
 from .writer import Writer, copy_writer
@@ -113,7 +114,9 @@ def choose_writer(scan: Scan, path: Path, wanted: Any, like_input: bool = False)
     if like_input:
         if wanted not in (None, scan.format):
             raise OptionError(f"a copy of a {scan.format} scan cannot be in the format {wanted}")
-        writer = copy_writer(scan.reader and scan.reader.copy_writer, scan.format)
+        own = scan.reader and scan.reader.copy_writer
+        is_joined = isinstance(scan.projections.images, JoinedImages)
+        writer = copy_writer(PartsCopyWriter if is_joined else own, scan.format)
         writer.check_name(scan, path)
         return writer
     writer = writers[wanted or _default_format(scan, writers, fitting, path, is_own)]

@@ -2,14 +2,20 @@
 
 import os
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, cast
+
+import numpy as np
 
 from ...errors import OptionError, flag
 from .. import record
 from ..writer import Corrected, Output, Writer
 from .planes import PlaneImages
 from .reader import subfolders
+
+# Returns the corrected image with a given number.
+Read = Callable[[int], np.ndarray]
 
 
 class FolderCopyWriter(Writer):
@@ -19,7 +25,7 @@ class FolderCopyWriter(Writer):
     can_be_folder = True
 
     def rewrite(
-        self, source: Path, target: Path, images: range, output: Output, corrected: Corrected
+        self, source: Path, target: Path, images: range, output: Output, read: Read
     ) -> None:
         """Copy one file, with the corrected images `images` in place of its own."""
         raise NotImplementedError
@@ -47,7 +53,7 @@ class FolderCopyWriter(Writer):
         targets, own = self.copy_other_files(path, output), self.corrected_files(output)
 
         def rewrite(source: Path) -> None:
-            self.rewrite(source, targets[source], own[source], output, corrected)
+            self.rewrite(source, targets[source], own[source], output, corrected.image)
 
         image_bytes = output.shape[1] * output.shape[2] * max(4, output.dtype.itemsize)
         for _ in corrected.map(rewrite, list(own), image_bytes):
@@ -113,7 +119,7 @@ class PlaneCopyWriter(FolderCopyWriter):
         return [plane.path for plane in cast(PlaneImages, output.frames.images).planes]
 
     def rewrite(
-        self, source: Path, target: Path, images: range, output: Output, corrected: Corrected
+        self, source: Path, target: Path, images: range, output: Output, read: Read
     ) -> None:
         planes = cast(PlaneImages, output.frames.images).planes
         shutil.copyfile(source, target)
@@ -121,7 +127,7 @@ class PlaneCopyWriter(FolderCopyWriter):
             for number in images:
                 plane = planes[output.replaced_images[number]]
                 file.seek(plane.offset or 0)
-                file.write(plane.to_stored(corrected.image(number)).data)
+                file.write(plane.to_stored(read(number)).data)
 
 
 def _root(output: Output) -> Path:

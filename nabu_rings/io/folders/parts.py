@@ -3,14 +3,20 @@
 They run as one scan, whose detector is those of the parts, one above the other.
 """
 
+import glob
+import os
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
 from ...errors import InputError
 from ..frames import Frames
 from ..scan import Scan
+from ..tiff.copy_writer import TiffCopyWriter
+from ..writer import Output
+from .copy_writer import Read
 
 
 @dataclass(frozen=True)
@@ -57,12 +63,44 @@ def joined(parts: list[Scan]) -> Scan:
     projections, *references = (Frames.whole(JoinedImages(frames)) for frames in stacks)
     pairs = zip(first.flats + first.darks, references, strict=True)
     series = [replace(own, frames=frames) for own, frames in pairs]
+    files = projections.images.files
+    start = os.path.commonprefix([file.name for file in files])  # noqa: RUF071
     return replace(
         first,
-        path=first.path.parent,
+        path=files[0].with_name(f"{glob.escape(start)}*{files[0].suffix}"),
         projections=projections,
         flats=series[: len(first.flats)],
         darks=series[len(first.flats) :],
         notes=[*first.notes, f"its {len(parts)} connected parts are corrected together"],
         warnings=list(dict.fromkeys(warning for part in parts for warning in part.warnings)),
     )
+
+
+class PartsCopyWriter(TiffCopyWriter):
+    """Writes the files of every part, each with its own rows of the corrected frames."""
+
+    def takes_slabs(self, output: Output) -> bool:
+        return False
+
+    def check(self, output: Output) -> list[str]:
+        return [line for part in _parts(output) for line in part.writer.check(part)]
+
+    def corrected_files(self, output: Output) -> dict[Path, range]:
+        by_part = (TiffCopyWriter(self.name).corrected_files(part) for part in _parts(output))
+        return {file: images for files in by_part for file, images in files.items()}
+
+    def rewrite(
+        self, source: Path, target: Path, images: range, output: Output, read: Read
+    ) -> None:
+        parts = _parts(output)
+        i = next(i for i, part in enumerate(parts) if source in part.frames.images.files)
+        super().rewrite(
+            source, target, images, parts[i], lambda n: np.split(read(n), len(parts))[i]
+        )
+
+
+def _parts(output: Output) -> list[Output]:
+    """Make an output for each part, as if it were alone."""
+    writer, parts = TiffCopyWriter(output.format), cast(JoinedImages, output.frames.images).parts
+    scans = [replace(output.scan, projections=part) for part in parts]
+    return [replace(output, writer=writer, source=s, rows=range(s.shape[1])) for s in scans]

@@ -14,9 +14,9 @@ import numpy as np
 import tifffile
 
 from ...errors import InputError, flag
-from ..folders.copy_writer import FolderCopyWriter
+from ..folders.copy_writer import FolderCopyWriter, Read
 from ..raw import RawImages
-from ..writer import Corrected, Output, RawTarget, Target
+from ..writer import Output, RawTarget, Target
 from . import images as tiff
 
 # The tags that give the offsets and the sizes of strips, and of tiles.
@@ -57,7 +57,7 @@ class TiffCopyWriter(FolderCopyWriter):
         return RawTarget(RawImages(places, output.shape, pages[0].dtype), output.layout)
 
     def rewrite(
-        self, source: Path, target: Path, images: range, output: Output, corrected: Corrected
+        self, source: Path, target: Path, images: range, output: Output, read: Read
     ) -> None:
         shutil.copyfile(source, target)
         pages = _pages(output, images)
@@ -66,7 +66,7 @@ class TiffCopyWriter(FolderCopyWriter):
             space = _Space(handle, compressed)
             placed = {}
             for number, page in zip(images, pages, strict=True):
-                values = _as_stored(corrected.image(number), page)
+                values = _as_stored(read(number), page)
                 if page.offset is None:
                     pieces = _encode(values, _encoding(old, old.pages[page.number]))
                     placed[page.number] = (

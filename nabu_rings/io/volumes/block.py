@@ -89,7 +89,7 @@ class Block:
                     del pending[:size]
 
     def unpack(self, start: int, stop: int) -> Iterator[bytes]:
-        """Yield the bytes ``start:stop`` of the compressed stream. At its end, test its checksum."""
+        """Yield the bytes ``start:stop`` of the stream, unpacked. At its end, test its checksum."""
         end = self.skip + math.prod(self.shape) * self.dtype.itemsize
         step, bits = max(MIN_MARK_BYTES, end // MAX_MARKS), WINDOW_BITS[self.packing]
         with naming_damage(self.path, self.packing), open(self.path, "rb") as file:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...errors import InputError
 from ..extras import require
-from ..folders.copy_writer import FolderCopyWriter
+from ..folders.copy_writer import FolderCopyWriter, Read
 from ..writer import Corrected, Output
 from .formats import files_at, is_dicom
 from .slice_files import SliceFiles, check_alike
@@ -143,7 +143,7 @@ def _scaled(path: Path, frame: int) -> np.ndarray:
 
 
 class DicomWriter(FolderCopyWriter):
-    """Writes a derived series, uncompressed, with new UIDs and with all other items as they were."""
+    """Writes a derived series, uncompressed, with new UIDs. Other items stay as they were."""
 
     suffixes = (".dcm", ".dicom", ".ima")
 
@@ -162,7 +162,7 @@ class DicomWriter(FolderCopyWriter):
         super().write(path, output, description, corrected)
 
     def rewrite(
-        self, source: Path, target: Path, images: range, output: Output, corrected: Corrected
+        self, source: Path, target: Path, images: range, output: Output, read: Read
     ) -> None:
         pydicom, places = require("pydicom", "dicom"), cast(SliceFiles, output.frames.images).places
         header = pydicom.dcmread(source, stop_before_pixels=True)
@@ -180,7 +180,7 @@ class DicomWriter(FolderCopyWriter):
             kind = b"OB" if dtype.itemsize == 1 else b"OW"
             file.write(struct.pack("<HH2sxxI", 0x7FE0, 0x0010, kind, size + size % 2))
             for frame, z in frames:
-                values = corrected.image(z)
+                values = read(z)
                 if values.dtype.kind == "f":
                     slope, intercept = _scale(header, frame)
                     values = np.rint((values - intercept) / slope)

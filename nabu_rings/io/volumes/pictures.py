@@ -10,9 +10,9 @@ import numpy as np
 from PIL import Image, PngImagePlugin
 
 from ...errors import InputError, OptionError
-from ..folders.copy_writer import FolderCopyWriter
+from ..folders.copy_writer import FolderCopyWriter, Read
 from ..folders.numbering import in_order
-from ..writer import Corrected, Output
+from ..writer import Output
 from .formats import MIN_SERIES_FILES, PICTURES, files_at, picture_series
 from .slice_files import SliceFiles, check_alike
 from .volume import Spacing, Volume, naming_damage, spacing_in_metres
@@ -95,9 +95,9 @@ class PictureWriter(FolderCopyWriter):
         return targets
 
     def rewrite(
-        self, source: Path, target: Path, images: range, output: Output, corrected: Corrected
+        self, source: Path, target: Path, images: range, output: Output, read: Read
     ) -> None:
-        values = corrected.image(images.start)
+        values = read(images.start)
         with Image.open(source) as old:
             tile, is_deep = old.tile[0], _is_deep(old)
             if is_deep and not old.mode.startswith("I"):
@@ -121,7 +121,7 @@ class PictureWriter(FolderCopyWriter):
 
 
 def _in_mode_of(old: Any, values: np.ndarray) -> Any:
-    """Make a picture that stores grey levels as `old` does. A palette that lacks any is replaced."""
+    """Store grey levels as `old` does. A palette that lacks any of them is replaced."""
     new = Image.fromarray(values)
     if old.mode in ("LA", "RGBA", "RGB"):
         new = new.convert(old.mode)

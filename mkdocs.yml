@@ -15,6 +15,7 @@ nav:
       - Seeing the result: seeing.md
       - Files: formats.md
       - Other instruments and formats: instruments.md
+      - Outputs and volumes: outputs.md
       - A whole beamtime: batch.md
       - Reconstructed slices: slices.md
       - GPUs: cuda.md

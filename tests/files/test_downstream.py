@@ -69,7 +69,9 @@ def test_nabu_reads_the_output_of_a_diamond_scan(data_dir, tmp_path, monkeypatch
     pytest.importorskip("nabu")
     source = data_dir / "k11_diad/k11-18014.nxs"
     output = correct_file(source, tmp_path / "out.nx", "mean-subtraction", rows="4:6").output
-    found, _ = nabu_runs.sinograms_of(nabu_runs.settings(output, tmp_path / "v", ""), monkeypatch)
+    lacking = {"overwrite_metadata": "pixel_size = 2 um"}  # as the warning advises
+    config = nabu_runs.settings(output, tmp_path / "v", "", dataset=lacking)
+    found, _ = nabu_runs.sinograms_of(config, monkeypatch)
     np.testing.assert_allclose(found, -np.log(scans.read(output)).swapaxes(0, 1), atol=1e-5)
 
 

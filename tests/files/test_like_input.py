@@ -220,3 +220,18 @@ def test_normalised_data_keeps_its_kind_and_the_report_reads_the_copy(tmp_path, 
 def test_what_would_not_be_a_copy_is_refused(scan_file, tmp_path, name, arguments):
     with pytest.raises(OptionError):
         correct_file(scan_file, tmp_path / name, **COPY, **arguments)
+
+
+@pytest.mark.parametrize(
+    "lossy", [hdf5plugin.SZ3(absolute=5), hdf5plugin.Zfp(accuracy=5), {"scaleoffset": 0}], ids=str
+)
+def test_a_lossy_filter_is_not_applied_again(tmp_path, raw, lossy):
+    floats = scans.Raw(
+        *(f.astype("f4") for f in (raw.projections, raw.flats, raw.darks)), raw.angles
+    )
+    source = scans.write_dxchange(tmp_path / "in.h5", floats, chunks=(4, 5, 64), **lossy)
+    stored = (scans.read(source, f"exchange/data{name}") for name in ("", "_white", "_dark"))
+    raw = scans.Raw(*stored, raw.angles)
+    output = correct_file(source, tmp_path / "out.h5", **COPY).output
+    assert_corrected(output, raw)
+    np.testing.assert_allclose(scans.read(output), expected_counts(raw), atol=0.05)

@@ -289,3 +289,15 @@ def test_real_scans_keep_every_dataset(data_dir, tmp_path, name):
                 np.testing.assert_equal(new[path][()], node[()])
             elif len(node) == 3201:
                 assert len(new[path]) == 3003
+
+
+@pytest.mark.parametrize(("span", "view"), [(180, b"Full"), (360, None)])
+def test_an_nxtomo_states_only_what_is_known(scan_file, tmp_path, span, view):
+    output = correct_file(scan_file, tmp_path / "out.nx", angles=f"0:{span}", **QUICK).output
+    with h5py.File(output) as file:
+        assert not [path for path, _ in walk(file) if "pixel_size" in path]
+        stated = file.get("entry0000/instrument/detector/field_of_view")
+        assert (stated and stated[()]) == view
+        assert file["entry0000/sample/name"].asstr()[()] == scan_file.stem
+    with pytest.raises(InputError, match="--angles"):
+        correct_file(scan_file, tmp_path / "none.nx", angles="none", **QUICK)

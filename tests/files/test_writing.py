@@ -98,7 +98,7 @@ def test_nabu_with_its_defaults_gets_the_corrected_sinograms(renamed_output, raw
 
 def test_nabu_with_its_defaults_reads_an_nxtomo_made_from_dxchange(scan_file, raw, monkeypatch):
     pytest.importorskip("nabu")
-    scans.correct(scan_file, output := scan_file.with_name("out.nx"))
+    scans.correct(scan_file, output := scan_file.with_name("out.nx"), pixel_size="2um")
     config = nabu_runs.settings(output, output.with_name("volume"), "")
     sinograms, _ = nabu_runs.sinograms_of(config, monkeypatch)
     assert distance(sinograms, scans.filtered(raw.attenuation).swapaxes(0, 1)) < 1e-5

@@ -109,7 +109,8 @@ def test_a_copy_of_a_zeiss_file(tmp_path, raw):
     source = instruments.write_zeiss(
         tmp_path / "z.txrm", raw, **{"Alignment__X-Shifts": np.float32([3])}
     )
-    assert "lacks the alignment shifts" in correct(source, tmp_path / "out.nx").warnings[0]
+    with pytest.raises(OptionError, match="would lack the alignment shifts"):
+        correct(source, tmp_path / "out.nx")
     assert correct(source, tmp_path / "c.txrm", like_input=True).warnings == []
     with olefile.OleFileIO(tmp_path / "c.txrm") as new, olefile.OleFileIO(source) as old:
         frames = [new.openstream(f"ImageData1/Image{i + 1}").read() for i in range(16)]

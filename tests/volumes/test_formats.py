@@ -122,10 +122,10 @@ def test_pictures_keep_their_names_and_their_way_to_store_grey(tmp_path, suffix,
     source = formats.write_pictures(tmp_path / "in", values, suffix, mode, dpi=(1000, 1000))
     output = correct(source, tmp_path / "out").output
     np.testing.assert_array_equal(formats.read_pictures(output, suffix), expected(values))
-    with Image.open(source / f"bone_rec95{suffix}") as old:
-        with Image.open(output / f"bone_rec95{suffix}") as new:
-            assert new.info["dpi"] == old.info["dpi"]
-            assert new.mode == old.mode or mode == "short palette"
+    name = f"bone_rec95{suffix}"
+    with Image.open(source / name) as old, Image.open(output / name) as new:
+        assert new.info["dpi"] == old.info["dpi"]
+        assert new.mode == old.mode or mode == "short palette"
 
 
 def test_a_folder_of_nrecon(tmp_path):

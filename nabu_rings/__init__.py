@@ -34,12 +34,12 @@ if TYPE_CHECKING:
     from .methods.vsnr import VSNRDeringer
     from .methods.wavelets_median import WaveletsMedianDeringer
     from .pipeline.arrays import remove_rings
-    from .pipeline.files import Correction
+    from .pipeline.files.run import Correction
     from .pipeline.slices import remove_rings_from_slices
     from .pipeline.table import Method, register_method
     from .report.comparison import Comparison
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AutoDeringer",
     "BackendError",
@@ -80,7 +80,7 @@ __all__ = [
 _MODULE_OF = {
     "AutoDeringer": ".methods.auto",
     "Comparison": ".report.comparison",
-    "Correction": ".pipeline.files",
+    "Correction": ".pipeline.files.run",
     "Deringer": ".methods.base",
     "Method": ".pipeline.table",
     "MunchDeringer": ".methods.munch",

@@ -8,7 +8,9 @@ from ..io.opening import Source, open_scan
 from ..io.output import absolute
 from ..io.scan import Scan
 from ..methods.base import Outcome
-from ..pipeline.files.run import Correction, Progress, job_and_runner, run_job
+from ..pipeline.files.job import make_job
+from ..pipeline.files.run import Correction, Progress, run_job
+from ..pipeline.runners import open_runner
 from ..report.saving import REPORT_SUFFIXES, checked_place
 
 
@@ -150,8 +152,11 @@ def correct_scan(
     page = None if report is None else checked_place(report, REPORT_SUFFIXES, scan, overwrite)
     if page and absolute(output).resolve() in (page.resolve(), page.parent.resolve()):
         raise InputError(f"the report {page} would be the output, or in it: choose another name")
-    with job_and_runner(scan, output, max_memory, scheduler, **choices) as (job, runner):
-        done = run_job(job, runner, overwrite, resume, progress)
+    with open_runner(max_memory, scheduler) as runner:
+        done = run_job(
+            make_job(scan, output, runner, **choices), runner, overwrite, resume, progress
+        )
+    job = done.job
     if page and job.is_volume:
         from ..report.volume_page import save_volume_report
 

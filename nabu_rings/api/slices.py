@@ -3,9 +3,8 @@
 import os
 from typing import Any
 
+from ..io.volumes.opening import open_volume
 from ..pipeline.files.run import Correction, Progress
-from ..pipeline.files.volumes import open_volume
-from ..pipeline.table import SLICES
 from .correct import correct_scan
 
 
@@ -57,8 +56,6 @@ def correct_slices(
         overwrite=overwrite,
         resume=resume,
         progress=progress,
-        method=SLICES,
         options={"centre": centre, "strength": strength, "protect": protect},
         backend=backend,
-        like_input=True,
     )

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numba import boolean, float32, int32, int64, types, uint16
 
-from ..preprocessing.attenuation import MAX_TRANSMISSION, MIN_TRANSMISSION
+from ..preprocessing.attenuation import MAX_TRANSMISSION, MIN_TRANSMISSION, NO_PHOTON
 from .jit import compiled, helper
 
 F = np.float32
@@ -49,23 +49,32 @@ def _has_log(transmission: np.float32) -> Any:
     return (transmission >= MIN_TRANSMISSION) & (transmission <= MAX_TRANSMISSION)
 
 
+@helper
+def _intensity(attenuation: np.float32, level: np.float32) -> np.float32:
+    exponent = min(max(-attenuation, -LARGEST_EXPONENT), LARGEST_EXPONENT)
+    return min(max(level * _exp(exponent), MIN_TRANSMISSION), MAX_TRANSMISSION)
+
+
 def _to_attenuation(
     raw: np.ndarray,
     raw_is_sinograms: bool,
     order: np.ndarray,
-    flats_minus_dark: np.ndarray,
-    flat_index: np.ndarray,
+    n_used: int,
+    beams: np.ndarray,
     darks: np.ndarray,
-    dark_index: np.ndarray,
-    doses: np.ndarray,
+    per_frame: np.ndarray,
     take_log: bool,
     out: np.ndarray,
     out_is_sinograms: bool,
+    eigen_flats: np.ndarray,
     start: int,
     stop: int,
 ) -> np.ndarray:
-    """Fill angles ``start:stop`` of `out`, with NaN where there is no value; count those by row."""
-    n_flats, n_rows, n_x = flats_minus_dark.shape
+    """Fill angles ``start:stop`` of `out`, with NaN where there is no value.
+
+    Returns how many of those each row has in its first `n_used` angles.
+    """
+    n_flats, n_rows, n_x = beams.shape
     n_invalid = np.zeros(n_rows, np.int64)
     for z in range(n_rows):
         for angle in range(start, stop):
@@ -74,10 +83,9 @@ def _to_attenuation(
             target = out[z, angle] if out_is_sinograms else out[angle, z]
             count = np.int32(0)
             if take_log:
-                i, j = int(flat_index[angle]), int(dark_index[angle])
-                beam_weight, dark_weight = flat_index[angle] - F(i), dark_index[angle] - F(j)
-                beam0, beam1 = flats_minus_dark[i, z], flats_minus_dark[min(i + 1, n_flats - 1), z]
-                dose = doses[angle]
+                i, j, dose = int(per_frame[frame, 0]), int(per_frame[frame, 1]), per_frame[frame, 2]
+                beam_weight, dark_weight = per_frame[frame, 0] - F(i), per_frame[frame, 1] - F(j)
+                beam0, beam1 = beams[i, z], beams[min(i + 1, n_flats - 1), z]
                 dark0, dark1 = darks[j, z], darks[min(j + 1, len(darks) - 1), z]
                 for x in range(n_x):
                     beam = beam0[x] + beam_weight * (beam1[x] - beam0[x])
@@ -87,47 +95,76 @@ def _to_attenuation(
                     attenuation = -_log(transmission)
                     target[x] = attenuation if is_valid else F(np.nan)
                     count = np.int32(count + (not is_valid))
+                for k in range(len(eigen_flats)):
+                    weight, pattern = per_frame[frame, 3 + k], eigen_flats[k, z]
+                    for x in range(n_x):
+                        target[x] += weight * pattern[x]
             else:
                 for x in range(n_x):
                     target[x] = F(source[x])
                     count = np.int32(count + (not abs(F(source[x])) < F(np.inf)))
-            n_invalid[z] += count
+            n_invalid[z] += count * (angle < n_used)
     return n_invalid
 
 
-def _to_counts(
+def _to_intensity(
     raw: np.ndarray,
     raw_is_sinograms: bool,
     order: np.ndarray,
-    flats_minus_dark: np.ndarray,
-    flat_index: np.ndarray,
+    n_used: int,
+    beams: np.ndarray,
     darks: np.ndarray,
-    dark_index: np.ndarray,
-    doses: np.ndarray,
+    per_frame: np.ndarray,
+    took_log: bool,
     out: np.ndarray,
     out_is_sinograms: bool,
+    n_filled: np.ndarray,
+    faint: np.float32,
+    level: np.float32,
     start: int,
     stop: int,
-) -> None:
-    """Undo the flat-field of the transmission in angles ``start:stop`` of `out`.
+) -> np.ndarray:
+    """Turn angles ``start:stop`` of `out` into intensities, and count each row's measured zeros.
 
-    A dead pixel has no flat to multiply by, and keeps its raw value.
+    Air is at `level`. If that is 0 they are the detector's counts, and a dead pixel, which has no
+    flat to multiply by, keeps its raw value.
     """
-    n_flats, n_rows, n_x = flats_minus_dark.shape
+    n_flats, n_rows, n_x = beams.shape
+    n_kept = np.zeros(n_rows, np.int64)
     for z in range(n_rows):
         for angle in range(start, stop):
-            frame, dose = order[angle], doses[angle]
+            frame = order[angle]
             source = raw[z, frame] if raw_is_sinograms else raw[frame, z]
             target = out[z, angle] if out_is_sinograms else out[angle, z]
-            i, j = int(flat_index[angle]), int(dark_index[angle])
-            beam_weight, dark_weight = flat_index[angle] - F(i), dark_index[angle] - F(j)
-            beam0, beam1 = flats_minus_dark[i, z], flats_minus_dark[min(i + 1, n_flats - 1), z]
+            if angle >= n_used:  # a blank frame
+                for x in range(n_x):
+                    value = _intensity(target[x], level) if target[x] == target[x] else F(0)
+                    target[x] = value if level else F(source[x])
+                continue
+            if level and not (took_log and n_filled[z]):
+                for x in range(n_x):
+                    target[x] = _intensity(target[x], level)
+                continue
+            i, j, dose = int(per_frame[frame, 0]), int(per_frame[frame, 1]), per_frame[frame, 2]
+            beam_weight, dark_weight = per_frame[frame, 0] - F(i), per_frame[frame, 1] - F(j)
+            beam0, beam1 = beams[i, z], beams[min(i + 1, n_flats - 1), z]
             dark0, dark1 = darks[j, z], darks[min(j + 1, len(darks) - 1), z]
+            n_lit, count = np.int32(0), np.int32(0)
+            for x in range(n_x):
+                dark = dark0[x] + dark_weight * (dark1[x] - dark0[x])
+                n_lit = np.int32(n_lit + (not F(source[x]) <= dark))
+            limit = faint if n_lit else F(np.inf)
             for x in range(n_x):
                 beam = beam0[x] + beam_weight * (beam1[x] - beam0[x])
                 dark = dark0[x] + dark_weight * (dark1[x] - dark0[x])
-                counts = target[x] * (beam * dose) + dark
-                target[x] = counts if beam > 0 else F(source[x])
+                transmission, given = _intensity(target[x], F(1)), F(source[x])
+                is_kept = (given <= dark) & (transmission <= limit) & (beam > 0)
+                counts = transmission * (beam * dose) + dark if (beam > 0) & ~is_kept else given
+                scaled = level * (NO_PHOTON if is_kept else transmission)
+                target[x] = scaled if level else counts
+                count = np.int32(count + is_kept)
+            n_kept[z] += count
+    return n_kept
 
 
 def _contiguous(dtype: types.Type, ndim: int) -> types.Array:
@@ -137,16 +174,16 @@ def _contiguous(dtype: types.Type, ndim: int) -> types.Array:
 def _for_each_raw_type(function: Any, *settings: types.Type) -> dict[np.dtype, Any]:
     return {
         np.dtype(name): compiled(
-            *(_contiguous(raw_type, 3), boolean, _contiguous(int32, 1)),
-            *(_contiguous(float32, 3), _contiguous(float32, 1)) * 2,
-            *(_contiguous(float32, 1), *settings, float32[:, :, ::1], boolean, int64, int64),
+            *(_contiguous(raw_type, 3), boolean, _contiguous(int32, 1), int64),
+            *(_contiguous(float32, 3), _contiguous(float32, 3), _contiguous(float32, 2), boolean),
+            *(float32[:, :, ::1], boolean, *settings, int64, int64),
         )(function)
         for name, raw_type in [("uint16", uint16), ("float32", float32)]
     }
 
 
-TO_ATTENUATION = _for_each_raw_type(_to_attenuation, boolean)
-TO_COUNTS = _for_each_raw_type(_to_counts)
+TO_ATTENUATION = _for_each_raw_type(_to_attenuation, _contiguous(float32, 3))
+TO_INTENSITY = _for_each_raw_type(_to_intensity, _contiguous(int64, 1), float32, float32)
 
 
 @compiled(float32[:, :, ::1], boolean, float32, float32, int64, int64)
@@ -154,6 +191,8 @@ def round_along_angles(
     slab: np.ndarray, is_sinograms: bool, low: np.float32, high: np.float32, start: int, stop: int
 ) -> int:
     """Round rows ``start:stop`` to whole numbers from `low` to `high`. Count those clipped.
+
+    An exact zero, as in a blank frame, stays whatever `low` is.
 
     The input was whole numbers too, so plain rounding would undo every correction of under half a
     count. Here each pixel carries its rounding error on to the next angle, which keeps its mean.
@@ -171,8 +210,9 @@ def round_along_angles(
                 rest = carried[x] + (rest if abs(rest) > ROUND_TRIP_ERROR * abs(nearest) else F(0))
                 step = np.rint(rest)
                 carried[x] = rest - step
-                line[x] = min(max(nearest + step, low), high) + F(0)  # adding 0 turns -0 into 0
-                count = np.int32(count + ((nearest < low) | (nearest > high)))
+                is_kept = line[x] == 0
+                line[x] = F(0) if is_kept else min(max(nearest + step, low), high) + F(0)  # not -0
+                count = np.int32(count + ((nearest < low) & ~is_kept | (nearest > high)))
             n_clipped += int(count)
     return n_clipped
 
@@ -190,5 +230,4 @@ def take_log(values: np.ndarray, level: np.float32) -> None:
 def to_transmission(values: np.ndarray, level: np.float32) -> None:
     """Replace `values` by ``level * exp(-values)``, kept positive and finite."""
     for i in range(len(values)):
-        exponent = min(max(-values[i], -LARGEST_EXPONENT), LARGEST_EXPONENT)
-        values[i] = min(max(level * _exp(exponent), MIN_TRANSMISSION), MAX_TRANSMISSION)
+        values[i] = _intensity(values[i], level)

@@ -20,11 +20,12 @@ from ..methods.backend import (
     is_same_view,
     refuse_overflow,
 )
+from ..methods.flatfield import Conversion, FlatField
 from . import flatfield, runtime
 from .fill import fill_non_finite
 from .runtime import cp
 from .self_check import require_pass
-from .transfer import download, round_trip, upload
+from .transfer import download, empty_pinned, round_trip, upload
 
 # A stack is processed in batches whose scratch memory stays within this.
 SCRATCH_BYTES = 2**30
@@ -135,6 +136,18 @@ class CudaBackend(CpuBackend):
 
     def take_exp(self, work: Array, level: float) -> None:
         flatfield.take_exp(work, level)
+
+    def conversion(self, raw: Array, field: FlatField, order: np.ndarray, out: Array) -> Conversion:
+        return flatfield.CudaConversion(self, raw, field, order, out)
+
+    def host_buffer(self, size: int, dtype: Any) -> np.ndarray:
+        return empty_pinned((size,), dtype)
+
+    def free_bytes(self) -> float:
+        """Count what CuPy's pool holds idle too, within its limit."""
+        pool = cp.get_default_memory_pool()
+        free = cp.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+        return int(min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free)
 
     def map_batches(self, process: Callable[[Array], object], source: Array, target: Array) -> None:
         if is_on_device(source) or is_on_device(target):

@@ -4,60 +4,50 @@ from typing import Any
 
 import numpy as np
 
-from ..methods.backend import Array
+from ..methods.backend import Array, is_on_device
+from ..methods.flatfield import Conversion, as_stored
 from .runtime import cp, launch, stack
-from .transfer import empty_pinned
+from .transfer import download, upload
 
 THREADS = 256
 C_TYPES = {np.dtype(np.uint16): "unsigned short", np.dtype(np.float32): "float"}
 
 
-class CudaFlatField:
-    """The CUDA implementation of `pipeline.files.flatfield.CpuFlatField`, on the current device."""
+class CudaConversion(Conversion):
+    """A `Conversion` on the back end's device. `raw` and `out` can be there or on the host."""
 
-    def __init__(self, order: np.ndarray, take_log: bool) -> None:
-        self.order = cp.asarray(order.astype(np.int32))
-        self.take_log = take_log
+    def finish(self, level: float | None) -> None:
+        with self.backend.activate():
+            if level is not None:
+                settings = float(self.field.faint), float(level)
+                self.n_filled = self.n_filled - self._launch("to_intensity", *settings)
+            if self._work is not self.out:
+                download(as_stored(self._work)[0], as_stored(self.out)[0])
 
-    def host_buffer(self, size: int, dtype: Any) -> np.ndarray:
-        return empty_pinned((size,), dtype)
-
-    def buffer_bytes(self, n_bytes: int) -> int:
-        """Return the memory that a buffer takes: CuPy's pinned pool rounds up to a power of two."""
-        return 1 << (n_bytes - 1).bit_length()
-
-    def free_bytes(self) -> int:
-        """Return the free device memory, with what CuPy's pool holds idle, within its limit."""
-        pool = cp.get_default_memory_pool()
-        free = cp.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
-        return int(min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free)
-
-    def to_attenuation(
-        self, raw: np.ndarray, flat_field: Any, out: np.ndarray
-    ) -> tuple[Array, np.ndarray]:
-        n_angles, n_rows, n_x = raw.shape
-        source, attenuation = _empty_like(raw), _empty_like(out)
-        _as_stored(source).set(_as_stored(raw))
-        frame_step, z_step, _ = (np.int64(stride // raw.itemsize) for stride in source.strides)
-        flats, darks = flat_field.flats_minus_dark, flat_field.darks
-        n_invalid = cp.zeros(n_rows, np.uint64)
-        launch(
-            "flatfield.cu:to_attenuation",
-            (n_angles, n_rows),
-            (THREADS,),
-            *(source, z_step, frame_step, self.order),
-            *(cp.asarray(flats), len(flats), cp.asarray(flat_field.flat_index)),
-            *(cp.asarray(darks), len(darks), cp.asarray(flat_field.dark_index)),
-            cp.asarray(flat_field.doses),
-            *(self.take_log, stack(attenuation.swapaxes(0, 1)), n_x, n_invalid),
-            RAW=C_TYPES[raw.dtype],
+    def _to_attenuation(self) -> tuple[Array, np.ndarray]:
+        field, raw, work = self.field, self.raw, self.out
+        if not is_on_device(raw):
+            stored, is_sinograms = as_stored(raw)
+            raw = upload(stored, raw.dtype).swapaxes(0, int(is_sinograms))
+        if not is_on_device(work):
+            stored, is_sinograms = as_stored(work)
+            work = cp.empty(stored.shape, np.float32).swapaxes(0, int(is_sinograms))
+        self._work = work
+        frame_step, z_step, _ = (np.int64(stride // raw.itemsize) for stride in raw.strides)
+        self._arguments = (
+            *(raw, z_step, frame_step, cp.asarray(self.order), self.n_used),
+            *(cp.asarray(field.beams), len(field.beams), cp.asarray(field.darks), len(field.darks)),
+            *(cp.asarray(field.per_frame), len(field.eigen_flats), field.take_log),
+            *(stack(work.swapaxes(0, 1)), raw.shape[2]),
         )
-        return attenuation, n_invalid.get().astype(np.int64)
+        return work, self._launch("to_attenuation", cp.asarray(field.eigen_flats))
 
-    def finish(self, slab: Array, level: float | None, out: np.ndarray) -> None:
-        if level is not None:
-            take_exp(slab.swapaxes(0, 1), level)
-        _as_stored(slab).get(out=_as_stored(out))
+    def _launch(self, kernel: str, *settings: Any) -> np.ndarray:
+        counts = cp.zeros(self.raw.shape[1], np.uint64)
+        arguments = *self._arguments, counts, *settings
+        grid, raw_type = (len(self.order), len(counts)), C_TYPES[self.raw.dtype]
+        launch(f"flatfield.cu:{kernel}", grid, (THREADS,), *arguments, RAW=raw_type)
+        return download(counts).astype(np.int64)
 
 
 def take_log(sinos: Array, level: float) -> None:
@@ -73,13 +63,3 @@ def take_exp(sinos: Array, level: float) -> None:
 def _on_each_line(kernel: str, sinos: Array, level: float) -> None:
     n_z, n_angles, n_x = sinos.shape
     launch(f"flatfield.cu:{kernel}", (n_angles, n_z), (THREADS,), stack(sinos), n_x, float(level))
-
-
-def _as_stored(slab: Array) -> Array:
-    return slab if slab.flags.c_contiguous else slab.swapaxes(0, 1)
-
-
-def _empty_like(slab: np.ndarray) -> Array:
-    """Allocate a device array with the layout of `slab`."""
-    stored = cp.empty(_as_stored(slab).shape, slab.dtype)
-    return stored if slab.flags.c_contiguous else stored.swapaxes(0, 1)

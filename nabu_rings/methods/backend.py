@@ -10,6 +10,7 @@ from ..cpu import flatfield
 from ..cpu.fill import fill_non_finite
 from ..errors import InputError
 from ..threads import get_num_threads, parallel_for
+from .flatfield import Conversion, FlatField
 
 # A NumPy array, or an array in device memory.
 Array: TypeAlias = Any
@@ -87,6 +88,18 @@ class CpuBackend:
         """Replace a contiguous float32 stack by ``level * exp(-work)``, positive and finite."""
         values = work.reshape(-1)
         parallel_for(lambda a, b: flatfield.to_transmission(values[a:b], level), len(values))
+
+    def conversion(self, raw: Array, field: FlatField, order: np.ndarray, out: Array) -> Conversion:
+        """Flat-field a slab of raw frames, and hold it for a method."""
+        return Conversion(self, raw, field, order, out)
+
+    def host_buffer(self, size: int, dtype: Any) -> np.ndarray:
+        """Allocate host memory from which this back end reads quickly."""
+        return np.empty(size, dtype)
+
+    def free_bytes(self) -> float:
+        """Return the free memory of the device."""
+        return np.inf
 
     def map_batches(self, process: Callable[[Array], object], source: Array, target: Array) -> None:
         """Load `source` in batches of rows, `process` each in place, and store them in `target`."""

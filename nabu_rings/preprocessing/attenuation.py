@@ -17,6 +17,8 @@ import numpy as np
 DOMAINS = ("attenuation", "transmission", "any")
 
 MIN_TRANSMISSION, MAX_TRANSMISSION = np.float32(1e-37), np.float32(1e37)
+# The transmission that is written for a measured zero, since reconstructions take its logarithm.
+NO_PHOTON = np.float32(1e-6)
 AIR_PERCENTILE = 99
 # A value this many times its noise above zero does not fall to zero by chance.
 FAINT_SIGMAS = 4

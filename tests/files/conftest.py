@@ -1,6 +1,6 @@
 import pytest
 
-from nabu_rings.pipeline.files import local
+from nabu_rings.pipeline.files import runner
 
 from . import scans
 
@@ -22,8 +22,8 @@ def slab_height(monkeypatch):
     def use(n_rows, overlaps=True):
         def plan(worker, limit, todo, max_rows):
             cuts = [(z, min(z + n_rows, rows.stop)) for rows in todo for z in rows[::n_rows]]
-            return local.Plan([worker.slab(*ends) for ends in cuts], overlaps, False, 0, limit)
+            return runner.Plan([worker.slab(*ends) for ends in cuts], overlaps, False, 0, limit)
 
-        monkeypatch.setattr(local, "plan_slabs", plan)
+        monkeypatch.setattr(runner, "plan_slabs", plan)
 
     return use

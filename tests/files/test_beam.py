@@ -67,7 +67,7 @@ def test_a_current_with_many_gaps_is_not_applied_and_says_so(tmp_path):
     current = np.where(np.arange(len(KEYS)) % 2, 0, np.linspace(200, 160, len(KEYS)))
     source = nxtomo(tmp_path / "scan.nx", 20000, control__data=current)
     done = correct_file(source, tmp_path / "out.nx", QUICK)
-    assert "the ring current is not applied: 20 projections" in done.warnings[0]
+    assert "the ring current is not applied: 20 projections" in " ".join(done.notes)
     np.testing.assert_allclose(scans.read(done.output), 1, atol=1e-5)
 
 
@@ -85,10 +85,12 @@ def test_a_monitor_of_another_name(tmp_path):
     assert_air(source, tmp_path)
 
 
-def test_an_exposure_time_that_the_frames_contradict_gets_a_warning(tmp_path):
+def test_an_exposure_time_that_the_frames_contradict_is_not_applied(tmp_path):
     seconds = np.where(KEYS == 1, 0.05, 0.1)
     source = nxtomo(tmp_path / "scan.nx", 20000, instrument__detector__count_time=seconds)
-    assert "moves air from 1 to 0.5" in correct_file(source, tmp_path / "o.nx", QUICK).warnings[0]
+    done = correct_file(source, tmp_path / "out.nx", QUICK)
+    assert "the stated exposure time is not applied" in done.warnings[0]
+    np.testing.assert_allclose(scans.read(done.output), 1, atol=1e-5)
 
 
 def dxchange(path, beam, keys=KEYS, **items):
@@ -108,9 +110,9 @@ def test_the_flats_exposure_in_data_exchange(tmp_path, switch, ratio):
     )
 
 
-def test_flats_at_an_exposure_that_is_not_stated_get_a_warning(tmp_path):
+def test_flats_at_an_exposure_that_is_not_stated_are_scaled_to_the_air(tmp_path):
     source = dxchange(tmp_path / "scan.h5", 20000 * np.where(KEYS == 1, 0.5, 1))
-    assert "2 times as bright" in correct_file(source, tmp_path / "out.h5", QUICK).warnings[0]
+    assert_air(source, tmp_path)
 
 
 FLATS, SETUP = "process__acquisition__flat_fields__", "process__acquisition__setup__"

@@ -103,12 +103,13 @@ def test_without_air_the_output_keeps_its_kind_or_the_kind_is_asked_for(tmp_path
     assert_same_contrast(tmp_path / "out.nx", values if kind == "transmission" else -values)
 
 
-def test_doubtful_data_exchange_is_kept_with_a_warning_and_a_contradiction_is_refused(tmp_path):
+def test_doubtful_data_exchange_and_a_contradiction_are_refused(tmp_path):
     values = attenuation(0).astype("f")
     path = scans.write_hdf5(tmp_path / "a.h5", exchange__data=values[..., 65:95])
-    done = correct_file(path, tmp_path / "out.h5", **QUICK)
-    assert any("--data-kind" in warning for warning in done.warnings)
-    assert_same_contrast(done.output, values[..., 65:95])
+    with pytest.raises(InputError, match="--data-kind"):
+        correct_file(path, tmp_path / "out.h5", **QUICK)
+    done = correct_file(path, tmp_path / "out.h5", data_kind="attenuation", **QUICK)
+    assert_same_contrast(done.output, -values[..., 65:95])
     ones = np.ones_like(values[:1])
     path = scans.write_hdf5(tmp_path / "b.h5", exchange__data=values, exchange__data_white=ones)
     with pytest.raises(InputError, match="--data-kind"):

@@ -59,7 +59,7 @@ def test_transmission_stays_positive_in_the_dark_beside_a_bright_stripe(tmp_path
     transmission = np.random.default_rng(0).uniform(0.0008, 0.0012, (40, 2, 64)).astype("f")
     transmission[:, :, 30] = 0.9
     source = scans.write_hdf5(tmp_path / "scan.h5", exchange__data=transmission)
-    result = scans.correct(source, tmp_path / "out.h5", method)
+    result = scans.correct(source, tmp_path / "out.h5", method, data_kind="transmission")
     assert np.isfinite(result).all() and result.min() > 0
 
 

@@ -68,20 +68,20 @@ def test_a_chunk_is_unpacked_a_few_times_however_small_the_limit(tmp_path, monke
 
 def test_a_limit_below_the_smallest_slab_says_what_is_needed(tmp_path):
     source = scans.write_hdf5(tmp_path / "scan.h5", data=np.ones((40, 16, 2048), "f"))
-    with pytest.raises(OptionError, match=r"auto needs at least \d+ MB"):
+    with pytest.raises(OptionError, match=r"auto needs at least [\d.]+ MB"):
         correct_file(source, tmp_path / "out.h5", backend="cpu", max_memory="1MB")
     assert list(tmp_path.iterdir()) == [source]
 
 
 def test_slabs_shrink_when_memory_runs_out(scan_file, raw, tmp_path, monkeypatch):
-    correct, room = SlabWorker.correct, 0
+    correct, room = SlabWorker.compute, 0
 
     def cramped(self, slab, *arguments):
         if len(slab.rows) > room:
             raise MemoryError
         return correct(self, slab, *arguments)
 
-    monkeypatch.setattr(SlabWorker, "correct", cramped)
+    monkeypatch.setattr(SlabWorker, "compute", cramped)
     with pytest.raises(MemoryError):
         scans.correct(scan_file, tmp_path / "out.h5")
     assert list(tmp_path.iterdir()) == [scan_file]
@@ -122,9 +122,8 @@ def test_a_containers_limit_counts_but_not_its_file_cache(tmp_path):
     assert memory.free_memory(tmp_path) == 7000
 
 
-@pytest.mark.parametrize("overlaps", [False, True])
 def test_the_next_slab_is_read_during_the_correction(
-    scan_file, raw, tmp_path, slab_height, monkeypatch, overlaps
+    scan_file, raw, tmp_path, slab_height, monkeypatch
 ):
     read, apply, is_read, waits = SlabWorker.read, Deringer.apply, threading.Event(), []
 
@@ -139,7 +138,7 @@ def test_the_next_slab_is_read_during_the_correction(
         return apply(self, *arguments, **keywords)
 
     expected = raw.expected()
-    slab_height(3, overlaps)
+    slab_height(3)
     monkeypatch.setattr(SlabWorker, "read", reading)
     monkeypatch.setattr(Deringer, "apply", applying)
     scans.assert_close(scans.correct(scan_file, tmp_path / "out.h5"), expected)

@@ -7,39 +7,37 @@ the whole scan again.
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from ...io.frames import Frames, runs
 from ...io.raw import RawImages
-from ...io.scan import Scan
 from ...threads import get_num_threads
+from .step import AnyStep, Step
 
-BLOCK_BYTES_PER_THREAD = 2**26
+BLOCK_BYTES_PER_THREAD = 2**24
 
 
-def disk_bytes(scan: Scan, rows: range) -> int:
-    return sum(_size(frames, rows) for frames in scan.all_frames if frames.compressed_chunk_shape)
+def disk_bytes(step: Step, rows: range) -> int:
+    return sum(_size(frames, rows) for frames in step.all_frames if frames.compressed_chunk_shape)
 
 
 def decompress(
-    scan: Scan,
+    step: AnyStep,
     rows: range,
     path: Path,
     limit: int,
-    progress: Callable[[int, int], object],
-    copier: Callable[[Frames, range, RawImages, int], Iterator[int]] | None = None,
-) -> Scan:
-    """Copy `rows` of the compressed frames to the file `path`, and return a scan that reads them.
+    progress: Callable[[str, int, int], object],
+    copier: Callable[[Frames, range, RawImages, int], Iterator[int]],
+) -> AnyStep:
+    """Copy `rows` of the compressed frames to the file `path`, and return a step that reads them.
 
-    `copier` stands in for `copy_frames`, to have the work done elsewhere.
+    `copier` is `copy_frames`, or has the same done elsewhere.
     """
     path.write_bytes(b"")
-    total, offset = disk_bytes(scan, rows), 0
+    total, offset = disk_bytes(step, rows), 0
     os.truncate(path, total)
-    copier = copier or copy_frames
     block_bytes = min(BLOCK_BYTES_PER_THREAD * get_num_threads(), limit // 5)
 
     def decompressed(frames: Frames) -> Frames:
@@ -50,16 +48,10 @@ def decompress(
         copy = RawImages.in_a_row(path, offset, shape, frames.dtype)
         for n_bytes in copier(frames, rows, copy, block_bytes):
             offset += n_bytes
-            progress(offset, total)
+            progress("unpacking", offset, total)
         return Frames(copy, "projections", np.arange(len(frames)), (rows.start, frames.shape[1]))
 
-    return replace(
-        scan,
-        frame_numbers=scan.positions,
-        projections=decompressed(scan.projections),
-        flats=[replace(series, frames=decompressed(series.frames)) for series in scan.flats],
-        darks=[replace(series, frames=decompressed(series.frames)) for series in scan.darks],
-    )
+    return step.with_frames([*map(decompressed, step.all_frames)])
 
 
 def _size(frames: Frames, rows: range) -> int:

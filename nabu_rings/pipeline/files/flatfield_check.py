@@ -1,42 +1,39 @@
 """The self-check of the steps that a file's slabs take on the GPU before and after the method."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from ...cuda.backend import CudaBackend
-from ...cuda.flatfield import CudaFlatField
 from ...cuda.self_check import Check
 from ...methods.backend import CpuBackend
-from .flatfield import CpuFlatField, FlatField, prepare
+from ...methods.flatfield import COUNTS, FlatField
 
 N_ANGLES, N_ROWS, N_X = 24, 3, 301
 
 
 def _results() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Normalise shuffled frames with two series of flats, a dead pixel and a count of zero."""
+    """Normalise shuffled frames with two series of flats, and every kind of missing value."""
     rng = np.random.default_rng(0)
     counts = rng.uniform(2000, 9000, (N_ANGLES, N_ROWS, N_X))
-    counts[1, 2, 3] = 0
+    counts[1, 2, 3] = counts[2, 1] = counts[5] = 0
     flats = rng.uniform(9000, 11000, (2, N_ROWS, N_X)).astype(np.float32)
     flats[:, 1, 7] = np.nan
     darks = rng.uniform(50, 150, (2, N_ROWS, N_X)).astype(np.float32)
     index = np.linspace(0, 1, N_ANGLES, dtype=np.float32)
     doses = np.linspace(1.1, 0.9, N_ANGLES, dtype=np.float32)
-    flat_field = FlatField(flats, index, darks, index, doses, np.isnan(flats[0]))
-    order = rng.permutation(N_ANGLES)
+    eigen_flats = rng.normal(0, 0.01, (2, N_ROWS, N_X)).astype(np.float32)
+    per_frame = np.column_stack([index, index, doses, *rng.normal(0, 1, (2, N_ANGLES))])
+    is_blank, order = np.arange(N_ANGLES) == 5, rng.permutation(N_ANGLES)
+    field = FlatField(flats, darks, eigen_flats, per_frame.astype(np.float32), is_blank, True, 0.01)
 
-    def transmission(raw: np.ndarray, kind: Any, backend: CpuBackend) -> np.ndarray:
+    def convert(raw: np.ndarray, level: float, backend: CpuBackend) -> np.ndarray:
         out = np.full(raw.shape, np.nan, np.float32)
-        with backend.activate():
-            steps = kind(order, True)
-            steps.finish(prepare(steps, backend, raw, flat_field, out)[0], 1.0, out)
+        backend.conversion(raw, field, order, out).finish(level)
         return out
 
-    for raw in (counts.astype(np.uint16), counts.astype(np.float32)):
-        expected = transmission(raw, CpuFlatField, CpuBackend())
-        yield expected, transmission(raw, CudaFlatField, CudaBackend())
+    for raw, level in [(counts.astype(np.uint16), 1.0), (counts.astype(np.float32), COUNTS)]:
+        yield convert(raw, level, CpuBackend()), convert(raw, level, CudaBackend())
 
 
 FLAT_FIELD_CHECK = Check("the flat-field", "flat-field", _results)

@@ -1,82 +1,167 @@
-"""The processing of a scan: its normalization and its method, without an output."""
+"""The step for a scan: its flat-field, its method, and the way back to the output's units."""
 
 import hashlib
-import json
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ...errors import OptionError, flag
-from ...io.scan import Scan
-from ...methods.base import Deringer
+from ...io.frames import ArrayImages, Frames
+from ...io.scan import Scan, Series
+from ...io.writer import Output
+from ...methods.base import Deringer, Outcome
+from ...methods.flatfield import COUNTS, FlatField, restore_order, round_for_type
 from .. import table
-from ..backends import find_backend
+from .flatfield import attenuation_of, read_flat_field
 from .normalization import Normalization, choose_normalization
 from .slice_signs import refuse_slices
-from .volumes import plan_volume
+from .step import Slab, SlabResult, Step, choose_method, digest, file_states
+from .survey import survey
 
 
 @dataclass(frozen=True, eq=False)
-class Processing:
-    """A scan, its normalization and a method. It pickles, and holds no open file and no plan.
+class Processing(Step):
+    """A scan, its normalization and a method."""
 
-    Attributes
-    ----------
-    scan
-        Where to read. A runner may get a copy that points to decompressed frames.
-    options
-        Every option of the method, except those that the scan decides.
-    option_files
-        The files that those name, such as masks.
-    """
-
-    scan: Scan
+    source: Scan
     normalization: Normalization
-    entry: table.Method
-    options: dict[str, Any]
-    backend: str
-    notes: list[str]
-    warnings: list[str]
-    option_files: tuple[Path, ...]
 
     @property
-    def method(self) -> str:
-        return self.entry.name
+    def scan(self) -> Scan:
+        return self.source
 
     @property
-    def is_volume(self) -> bool:
-        """Whether the scan stands for reconstructed slices: see `volumes`."""
-        return self.entry == table.SLICES
+    def all_frames(self) -> list[Frames]:
+        timing = self.normalization.timing
+        return [self.frames, *(series.frames for series in timing.flats + timing.darks)]
 
     @property
-    def slab_normalization(self) -> Normalization:
-        """The normalization for the method's input. One that takes angles sorts its own frames."""
-        if not table.takes_angles(self.entry):
-            return self.normalization
-        return replace(self.normalization, order=np.arange(self.scan.shape[0]), angles=None)
+    def order(self) -> np.ndarray:
+        """The frames as the method gets them. One that takes angles sorts its own."""
+        order = self.normalization.order
+        return np.sort(order) if table.takes_angles(self.entry) else order
 
-    def make_deringer(self) -> Deringer:
-        return table.make_deringer(self.entry, *self._deringer_arguments(), self.backend)
+    @property
+    def _by_angle(self) -> np.ndarray:
+        """The places in `order` of the frames in angle order."""
+        return np.argsort(self.order)[np.argsort(np.argsort(self.normalization.order))]
 
-    def plan_key(self) -> str:
-        """Return a text that is the same for all scans that can share one deringer."""
-        files = file_states(self.option_files)
-        return digest([repr(self.entry), self.backend, files, *self._deringer_arguments()])
+    def with_frames(self, all_frames: list[Frames]) -> "Processing":
+        timing, others = self.normalization.timing, iter(all_frames[1:])
+        flats, darks = (
+            [replace(series, frames=next(others)) for series in all_series]
+            for all_series in (timing.flats, timing.darks)
+        )
+        timing = replace(timing, flats=flats, darks=darks)
+        normalization = replace(self.normalization, timing=timing)
+        return replace(self, frames=all_frames[0], normalization=normalization)
 
-    def findings(self, maps: dict[str, np.ndarray]) -> list[str]:
-        """Return a sentence for each thing in the method's `maps` that a user should check."""
-        shape, options = self._deringer_arguments()
-        on_cpu = table.make_deringer(self.entry, shape, table.cpu_options(self.entry, options))
-        return on_cpu.findings(maps)
+    def with_method(
+        self, method: str | table.Method | None, options: dict[str, Any], backend: str = "auto"
+    ) -> "Processing":
+        """Return the step that corrects the same attenuation in another way."""
+        for name, own in {
+            "angles": "angles",
+            "data_kind": "data_kind",
+            "air_level": "flats",
+        }.items():
+            if name in options:
+                raise OptionError(
+                    f"for a file, {name} is not an option of the method: give {flag(own)}"
+                )
+        entry, options, backend, warnings = choose_method(method, options, backend)
+        step = replace(self, entry=entry, options=options, backend=backend)
+        return step.noting(warnings=warnings).checked()
+
+    def surveyed(self) -> "Processing":
+        if self.normalization.is_surveyed:
+            return self
+        normalization, *said = survey(self.frames, self.normalization)
+        return replace(self, normalization=normalization).noting(*said)
+
+    def flat_field(self, rows: range) -> FlatField:
+        return read_flat_field(self.normalization, rows, self.frames.shape[2])
+
+    def attenuation(self, rows: range, frames: Any = slice(None)) -> np.ndarray:
+        """Read ``(n_frames, n_rows, n_x)`` in angle order. `frames` picks among that order."""
+        which = self.normalization.order[frames]
+        return attenuation_of(self.frames, which, rows, self.flat_field(rows))
+
+    def correct_rows(self, rows: range) -> tuple[np.ndarray, np.ndarray]:
+        """Return the `attenuation` of some rows, and what the method makes of it."""
+        deringer = self.make_deringer()
+        slab = Slab(rows, range(*deringer.rows_needed(rows.start, rows.stop, self.frames.shape[1])))
+        values = attenuation_of(self.frames, self.order, slab.loaded, self.flat_field(slab.loaded))
+        before = values[self._by_angle, slab.inner]
+        self._apply(deringer, values.swapaxes(0, 1), slab.loaded)
+        return before, values[self._by_angle, slab.inner]
+
+    def read(self, rows: range, buffer: np.ndarray | None = None) -> tuple[np.ndarray, FlatField]:
+        return self.frames.read(rows, buffer), self.flat_field(rows)
+
+    def correct(
+        self, deringer: Deringer, slab: Slab, loaded: Any, out: np.ndarray, output: Output
+    ) -> SlabResult:
+        raw, field = loaded
+        conversion = deringer.backend.conversion(raw, field, self.order, out)
+        middle = output.rows[len(output.rows) // 2]
+
+        def middle_row() -> list[np.ndarray]:  # to read it again could unpack the whole scan
+            sinos = [conversion.sinos[middle - slab.loaded.start]] if middle in slab.rows else []
+            return [deringer.backend.to_host(sino)[self._by_angle] for sino in sinos]
+
+        before = middle_row()
+        outcome = self._apply(deringer, conversion.sinos, slab.loaded)
+        shown = before + middle_row()
+        is_raw = output.writer.is_copy and output.data_kind == "counts"
+        conversion.finish(COUNTS if is_raw else output.air_level)
+        n_clipped = round_for_type(out, slab.inner, output.dtype, output.air_level is not None)
+        restore_order(out, conversion.order)
+        maps = outcome.maps | ({"dead_pixels": field.dead} if self.normalization.use_flats else {})
+        maps = {name: values[slab.inner].copy() for name, values in maps.items()}
+        n_filled = int(conversion.n_filled[slab.inner].sum()) + outcome.n_filled
+        return SlabResult(slab.rows, n_filled, maps, n_clipped=n_clipped, middle_row=shown)
+
+    def _apply(self, deringer: Deringer, sinos: Any, rows: range) -> Outcome:
+        return deringer.for_rows(rows.start, rows.stop).apply(sinos)
+
+    def description(self) -> dict[str, Any]:
+        items, normalization = super().description(), self.normalization
+        items["source"] |= {
+            "data_kind": normalization.data_kind,
+            "flats": _first_files(self.source.flats),
+            "darks": _first_files(self.source.darks),
+        }
+        steps = {"flat_field": normalization.use_flats, "log": normalization.take_log}
+        steps |= {"eigen_flats": True} if normalization.motion else {}
+        return items | {
+            "data_kind_is_doubtful": int(normalization.is_doubtful),
+            "steps": steps | dict.fromkeys(normalization.normalised_by, True),
+        }
+
+    def fingerprint(self) -> dict[str, Any]:
+        scan = self.source
+        parts: list[Any] = [scan.dataset, scan.layout, scan.angles, *file_states(scan.files)]
+        for frames in scan.all_frames:
+            images = frames.images
+            parts += [frames.indices, getattr(images, "dataset", None), [*map(str, images.files)]]
+            if isinstance(images, ArrayImages):
+                parts.append([hashlib.sha256(each.tobytes()).hexdigest() for each in images.array])
+        return super().fingerprint() | {
+            "the input": digest([*parts, len(scan.flats), len(scan.darks)]),
+            "the kind of data": self.normalization.data_kind,
+            "the pixel size": "pixel_size" in scan.overridden and scan.pixel_size,
+            "the dose": self.normalization.normalised_by,
+            "the domain of the method": self.entry.domain == "transmission",
+        }
 
     def _deringer_arguments(self) -> tuple[tuple[int, int, int], dict[str, Any]]:
+        angles = self.source.angles
         is_known = table.takes_angles(self.entry) and self.normalization.angles is not None
-        of_data = {"angles": self.scan.angles if is_known else None, "data_kind": "attenuation"}
-        n_angles, _, n_x = self.scan.shape
-        return (1, n_angles, n_x), self.options | ({} if self.is_volume else of_data)
+        of_data = {"angles": angles[self.order] if is_known and angles is not None else None}
+        shape = 1, len(self.order), self.frames.shape[2]
+        return shape, self.options | of_data | {"data_kind": "attenuation"}
 
 
 def make_processing(
@@ -86,55 +171,14 @@ def make_processing(
     backend: str = "auto",
     data_kind: str | None = None,
 ) -> Processing:
-    """Check the method and its options against the scan, and decide the normalization."""
+    """Decide the normalization from a sample, and check the method against the scan."""
     entry = table.find_method(table.DEFAULT_METHOD if method is None else method)
-    asked, (backend, fallback) = backend, find_backend(backend, entry, options, for_files=True)
-    options = options or {}
-    if entry == table.SLICES:
-        options, normalization, notes, warnings = plan_volume(scan, options)
-    else:
-        refuse_slices(scan)
-        normalization, notes, warnings = choose_normalization(scan, data_kind)
-    options = table.options_for(entry, options, asked, backend)
-    for name, own in {"angles": "angles", "data_kind": "data_kind", "air_level": "flats"}.items():
-        if name in options:
-            raise OptionError(
-                f"for a file, {name} is not an option of the method: give {flag(own)}"
-            )
-    chosen = table.full_options(entry, options, backend)
-    chosen = {name: value for name, value in chosen.items() if name not in table.DATA_OPTIONS}
-    notes, warnings = (
-        scan.notes + notes,
-        scan.warnings + warnings + ([fallback] if fallback else []),
-    )
-    processing = Processing(scan, normalization, entry, chosen, backend, notes, warnings, ())
-    deringer = processing.make_deringer()
-    deringer.check_detector(scan.shape[1])
-    warnings += deringer.warnings()
-    files = deringer.option_files()  # by absolute paths, since a worker has another folder
-    return replace(
-        processing,
-        options=chosen | {name: str(path) for name, path in files.items()},
-        option_files=tuple(files.values()),
-    )
+    refuse_slices(scan)
+    normalization, notes, warnings = choose_normalization(scan, data_kind)
+    said = (*scan.notes, *notes), (*scan.warnings, *warnings)
+    step = Processing(scan, scan.projections, entry, {}, "cpu", *said, (), normalization)
+    return step.with_method(entry, options or {}, backend)
 
 
-def file_states(paths: Iterable[Path]) -> list[tuple[str, int, int]]:
-    """Return the name, size and time of each file: they change when it does."""
-    return [(str(path), (stat := path.stat()).st_size, stat.st_mtime_ns) for path in paths]
-
-
-def to_jsonable(value: Any) -> Any:
-    """Convert `value` to the types that JSON has. An image is named by its hash."""
-
-    def convert(item: Any) -> Any:
-        if isinstance(item, np.ndarray) and item.ndim > 1:
-            return f"{item.dtype} {item.shape}, sha256 {hashlib.sha256(item.tobytes()).hexdigest()}"
-        return item.tolist() if isinstance(item, np.ndarray | np.generic) else str(item)
-
-    return json.loads(json.dumps(value, default=convert))
-
-
-def digest(value: Any) -> str:
-    """Return a hash of the content of `value`."""
-    return hashlib.sha256(json.dumps(to_jsonable(value)).encode()).hexdigest()
+def _first_files(all_series: list[Series]) -> list[str]:
+    return [str(path) for series in all_series for path in series.frames.images.files[:1]]

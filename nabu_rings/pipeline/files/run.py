@@ -2,48 +2,28 @@
 
 import logging
 import math
-import os
 import time
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
+from rich.filesize import decimal
 
-from ...errors import BackendError, OutputError, flag, naming_failed_writes, output_error
-from ...io.frames import Frames
-from ...io.raw import RawImages
-from ...io.scan import Scan
-from ...io.writer import Target
-from .. import memory
+from ...errors import OutputError, flag, naming_failed_writes, output_error
 from . import decompression, safety
-from .job import Job, make_job
-from .local import LocalRunner
+from .fitting import made_ready
+from .job import Job
 from .planning import Plan
-from .slabs import SlabResult
+from .runner import Progress, Runner
+from .slabs import Pass
+from .step import Step
 from .workspace import Workspace
 
 log = logging.getLogger("nabu_rings")
 
-# Called with the stage, such as "correcting", and the work done and in all.
-Progress: TypeAlias = Callable[[str, int, int], object]
-
 # More values than this without a logarithm point to wrong flats, darks or data kind.
 SUSPICIOUS_SHARE = 0.1
-
-
-class Runner(Protocol):
-    """An object that corrects slabs, such as `LocalRunner`. Results may come in any order."""
-
-    def plan(self, todo: list[range], max_rows: int | None = None) -> Plan: ...
-
-    def run(self, job: Job, plan: Plan, target: Target) -> Generator[SlabResult, None, None]: ...
-
-    def copy_frames(
-        self, frames: Frames, rows: range, copy: RawImages, block_bytes: int
-    ) -> Iterator[int]: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +66,10 @@ class Correction:
     warnings: list[str]
     seconds: float
     n_bytes: int
-    n_clipped: int = 0
+    n_clipped: int
+    # For reports: the job as it ran, and `SlabResult.middle_row` if this run corrected that.
+    job: Job = field(repr=False)
+    middle_row: list[np.ndarray] = field(repr=False)
 
     @property
     def throughput(self) -> float:
@@ -94,65 +77,51 @@ class Correction:
         return self.n_bytes / self.seconds
 
 
-@contextmanager
-def job_and_runner(
-    scan: Scan,
-    output: str | os.PathLike[str],
-    max_memory: int | str | None,
-    scheduler: Any,
-    **choices: Any,
-) -> Iterator[tuple[Job, Runner]]:
-    """Make a job, and its runner: on this machine, or on the Dask cluster of `scheduler`."""
-    limit = memory.memory_limit(max_memory)
-    if scheduler is None:
-        job = make_job(scan, output, **choices)
-        yield job, LocalRunner(job, limit)
-        return
-    try:
-        from ..dask.runner import job_on_cluster
-    except ModuleNotFoundError as error:
-        raise BackendError(
-            f"a scheduler needs Dask ({error}): install it with `pip install 'dask[distributed]'`"
-        ) from error
-    each = None if max_memory is None else limit
-    with job_on_cluster(scheduler, each, scan, output, **choices) as planned:
-        yield planned
+class StepLog:
+    """Logs each note and warning of a step once, as it grows."""
+
+    def __init__(self, is_on: bool = True) -> None:
+        self.is_on, self.said = is_on, set[str]()
+
+    def __call__(self, step: Step) -> None:
+        for level, texts in [(logging.INFO, step.notes), (logging.WARNING, step.warnings)]:
+            for text in (text for text in texts if self.is_on and text not in self.said):
+                log.log(level, "%s", text)
+                self.said.add(text)
 
 
 def run_job(
     job: Job,
     runner: Runner,
-    overwrite: bool = False,
-    resume: bool = False,
+    overwrite: safety.Permission = False,
+    resume: bool | Literal["if possible"] = False,
     progress: Progress | None = None,
+    logs: bool = True,
 ) -> Correction:
-    """Write the output of `job`. Its notes and warnings are logged, and returned."""
-    started = time.perf_counter()
-    # The lists grow during the run, and go into the record.
-    job = replace(job, notes=list(job.notes), warnings=list(job.warnings))
+    """Write the output of `job`. Its notes and warnings are logged, and returned.
+
+    ``resume="if possible"`` starts again, and does not refuse, if the interrupted run was another.
+    """
+    started, tell = time.perf_counter(), StepLog(logs)
     output, progress = job.output, progress or (lambda *_: None)
     safety.check_destination(output, overwrite)
-    for note in job.notes:
-        log.info("%s", note)
-    for warning in job.warnings:
-        log.warning("%s", warning)
+    tell(job.step)
 
     workspace = Workspace(job)
     try:
         with naming_failed_writes(output.path), workspace.locked():
             safety.check_destination(output, overwrite)  # another run may have just finished
-            fingerprint = job.fingerprint()
-            target = workspace.reopen() if resume and workspace.has_work() else None
-            if n_resumed := int(workspace.is_written.sum()):
-                job.notes.append(f"resuming: {n_resumed} of {len(output.rows)} rows are done")
-                log.info("%s", job.notes[-1])
-            limit = _fill(workspace, runner, target, progress)
-            workspace.check_unchanged(fingerprint, "during the run")
+            resume = workspace.is_this_job() if resume == "if possible" else resume
+            if resume and workspace.has_work():
+                workspace.reopen()
+            n_resumed = int(workspace.is_written.sum())
+            step = _fill(workspace, runner, progress, tell)
+            workspace.check_unchanged(workspace.fingerprint, "during the run")
             counts, maps = workspace.gather()
-            _warn_of_counts(job, counts)
-            for finding in job.findings(maps):
-                _warn(job, finding)
-            workspace.publish(counts, maps, limit, lambda *done: progress("writing", *done))
+            step = step.noting(warnings=_findings(job, step, counts, maps))
+            tell(step)
+            job = replace(job, step=step)
+            workspace.publish(job.description() | counts, maps, overwrite, runner.limit, progress)
     except OutputError as error:
         if not workspace.has_work():
             raise
@@ -164,82 +133,73 @@ def run_job(
         output=output.path,
         format=output.format,
         rows=output.rows,
-        method=job.method,
-        options=job.options,
-        backend=job.backend,
+        method=step.method,
+        options=step.options,
+        backend=step.backend,
         maps=maps,
-        notes=job.notes,
-        warnings=job.warnings,
+        notes=list(step.notes),
+        warnings=list(step.warnings),
         seconds=time.perf_counter() - started,
         n_bytes=n_bytes,
+        job=job,
+        middle_row=workspace.middle_row,
         **counts,
     )
 
 
-def _warn(job: Job, warning: str) -> None:
-    job.warnings.append(warning)
-    log.warning("%s", warning)
-
-
-def _warn_of_counts(job: Job, counts: dict[str, int]) -> None:
-    n_filled = counts["n_filled"] + counts["n_dead_pixels"] * job.scan.shape[0]
-    if (share := n_filled / math.prod(job.output.shape)) > SUSPICIOUS_SHARE:
-        _warn(job, f"{share:.0%} of the values were filled: check the flats, darks and data kind")
-    if n_clipped := counts["n_clipped"]:
-        _warn(job, f"{n_clipped} values were clipped to the range of {job.output.dtype.name}")
-
-
-def _fill(workspace: Workspace, runner: Runner, target: Target | None, progress: Progress) -> int:
-    """Correct and write the rows that are not yet in the workspace. Return the memory limit."""
-    job, n_rows = workspace.job, len(workspace.output.rows)
-    plan = runner.plan(workspace.todo())
+def _fill(workspace: Workspace, runner: Runner, progress: Progress, tell: StepLog) -> Step:
+    """Correct and write the rows that are not yet in the workspace. Return the step as it ran."""
+    job, todo = workspace.job, workspace.todo()
+    step, output = job.step, job.output
+    plan = runner.plan(Pass(step, output), todo)
     if plan.n_bytes > plan.limit:
-        size = memory.format_bytes(plan.n_bytes)
-        _warn(job, f"the smallest slab takes {size}, which is over the limit")
-    if target is None:
+        step = step.noting([f"the smallest slab takes {decimal(plan.n_bytes)}, over the limit"])
+    if n_done := int(workspace.is_written.sum()):
+        step = step.noting([f"resuming: {n_done} of {len(output.rows)} rows are done"])
+    else:
         if workspace.has_work():
-            _warn(job, f"the interrupted run in {workspace.folder} is not resumed: starting again")
+            text = f"the interrupted run in {workspace.folder} is not resumed: starting again"
+            step = step.noting(warnings=[text])
         workspace.clear()
+    tell(step)
     safety.check_disk(workspace.folder.parent, disk_bytes(job, plan))
-    target = workspace.with_early_flush(target or workspace.create(), plan.limit)
+    if not n_done:
+        workspace.create()
 
-    while plan.slabs:
-        if plan.decompresses:
-            scan = decompression.decompress(
-                job.scan,
-                plan.loaded,
-                workspace.decompressed,
-                plan.limit,
-                lambda done, total: progress("unpacking", done, total),
-                runner.copy_frames,
-            )
-            job = replace(job, scan=scan)
-        progress("correcting", int(workspace.is_written.sum()), n_rows)
-        max_rows = max(len(slab.rows) for slab in plan.slabs)
-        try:
-            with closing(runner.run(job, plan, target)) as results:
-                for result in results:
-                    workspace.add(result)
-                    progress("correcting", int(workspace.is_written.sum()), n_rows)
-            break
-        except MemoryError:  # another program may have taken the GPU's memory since the plan
-            if max_rows == 1:
-                raise
-        log.info("out of memory: going on with smaller slabs")
-        plan = runner.plan(workspace.todo(), max_rows // 2)
-    if workspace.todo():
-        raise RuntimeError(f"the runner left out rows {workspace.todo()}")
-    return plan.limit
+    step = made_ready(step, runner, plan, workspace.scratch, progress)
+    tell(step)
+    target = workspace.target(plan.limit)
+    work = Pass(step, output, target.shared() if runner.is_remote else target)
+    progress("correcting", n_done, len(output.rows))
+    for result in runner.results(work, todo, workspace.scratch):
+        workspace.add(result)
+        progress("correcting", int(workspace.is_written.sum()), len(output.rows))
+    if runner.is_remote:
+        workspace.check_slabs()
+    return step.with_frames(job.step.all_frames)
+
+
+def _findings(job: Job, step: Step, counts: dict[str, int], maps: dict[str, Any]) -> list[str]:
+    found = step.make_deringer("cpu").findings(maps) if maps else []
+    n_filled = counts["n_filled"] + counts["n_dead_pixels"] * len(step.frames)
+    if (share := n_filled / math.prod(job.output.shape)) > SUSPICIOUS_SHARE:
+        found.append(f"{share:.0%} of the values hold no signal, and were filled")
+    if n_clipped := counts["n_clipped"]:
+        found.append(f"{n_clipped} values were clipped to the range of {job.output.dtype.name}")
+    return found
 
 
 def disk_bytes(job: Job, plan: Plan) -> int:
     """Return the most that running `plan` adds to the disk, even if nothing compresses."""
-    output, (n_angles, _, n_x) = job.output, job.scan.shape
-    row_bytes = n_angles * n_x * output.dtype.itemsize
+    output, (n_frames, n_z, n_x) = job.output, job.step.frames.shape
+    row_bytes = n_frames * n_x * output.dtype.itemsize
     n_rows = sum(len(slab.rows) for slab in plan.slabs)
     # The maps are stored twice: with each slab, and in the record.
     n_bytes = n_rows * (row_bytes + 48 * n_x) + 2**16
-    decompressed = decompression.disk_bytes(job.scan, plan.loaded) if plan.decompresses else 0
+    decompressed = 0
+    if plan.decompresses:
+        rows = range(n_z) if job.step.needs_fit else plan.loaded
+        decompressed = decompression.disk_bytes(job.step, rows)
     extra = output.writer.extra_bytes(output)
     if output.writer.takes_slabs(output):
         return n_bytes + decompressed + extra * n_rows // len(output.rows)

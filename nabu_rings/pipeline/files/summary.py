@@ -5,15 +5,17 @@ from typing import Any
 import numpy as np
 
 from .job import Job
-from .planning import plan_slabs
-from .processing import to_jsonable
+from .processing import Processing
 from .run import disk_bytes
-from .slabs import SlabWorker
+from .runner import Runner
+from .slabs import Pass
+from .step import to_jsonable
 
 
 def summarise(job: Job, limit: int) -> dict[str, Any]:
-    scan = job.scan
-    plan = plan_slabs(SlabWorker(job), limit)
+    step = job.step
+    assert isinstance(step, Processing)
+    scan, plan = step.scan, Runner(limit).plan(Pass(step, job.output), [job.output.rows])
     angles = np.zeros(0) if scan.angles is None else scan.angles[np.isfinite(scan.angles)]
     return {
         "path": str(scan.path),
@@ -31,13 +33,13 @@ def summarise(job: Job, limit: int) -> dict[str, Any]:
         "energy_kev": scan.energy,
         "distance_m": scan.distance,
         "source_distance_m": scan.source_distance,
-        "data_kind": job.normalization.data_kind,
+        "data_kind": step.normalization.data_kind,
         "correct": {
-            "method": job.method,
-            "options": to_jsonable(job.options),
-            "backend": job.backend,
-            "flat_field": job.normalization.use_flats,
-            "log": job.normalization.take_log,
+            "method": step.method,
+            "options": to_jsonable(step.options),
+            "backend": step.backend,
+            "flat_field": step.normalization.use_flats,
+            "log": step.normalization.take_log,
             "rows": [job.output.rows.start, job.output.rows.stop],
             "format": job.output.format,
             "data_kind": job.output.data_kind,
@@ -50,6 +52,6 @@ def summarise(job: Job, limit: int) -> dict[str, Any]:
             "max_memory": limit,
             "disk_bytes": disk_bytes(job, plan),
         },
-        "notes": job.notes,
-        "warnings": job.warnings,
+        "notes": list(step.notes),
+        "warnings": list(step.warnings),
     }

@@ -1,11 +1,13 @@
 """Which flats and darks belong to each projection, and how much beam each frame received."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import dataclass
 
 import numpy as np
 
 from ...io.scan import EXPOSURE_TOLERANCE, Scan, Series
 
+QUANTITIES = {"current": "ring current", "exposure": "exposure time"}
 # Smaller changes of the current or of the exposure time are rounding.
 MIN_CHANGE = 1e-6
 # Up to this share of their values can be missing, as when a reading times out.
@@ -20,18 +22,18 @@ class Timing:
 
     Attributes
     ----------
-    flat_order, dark_order
-        The scan's series that are used, in the order that the indices count them.
+    flats, darks
+        The series that are used, in the order that the indices count them.
     flat_index, dark_index, doses
         For each projection: a fractional index into those series, and its dose.
     flat_dark_index, flat_doses
         The same for each series of flats.
     normalised_by
-        Those of ``"current"`` and ``"exposure"`` that the doses follow.
+        Those of `QUANTITIES` that the doses follow.
     """
 
-    flat_order: list[int]
-    dark_order: list[int]
+    flats: list[Series]
+    darks: list[Series]
     flat_index: np.ndarray
     dark_index: np.ndarray
     doses: np.ndarray
@@ -44,40 +46,33 @@ class Timing:
         zeros = np.zeros(n_angles, np.float32)
         return cls([], [], zeros, zeros, zeros + 1, zeros[:0], zeros[:0])
 
-    def flats_of(self, scan: Scan) -> list[Series]:
-        return [scan.flats[i] for i in self.flat_order]
 
-    def darks_of(self, scan: Scan) -> list[Series]:
-        return [scan.darks[i] for i in self.dark_order]
-
-    def of_frames(self, which: np.ndarray) -> "Timing":
-        names = "flat_index", "dark_index", "doses"
-        return replace(self, **{name: getattr(self, name)[which] for name in names})
+def position_of(series: Series, scan: Scan) -> float:
+    """Return when a series was taken. One that does not say is taken to be before the scan."""
+    return scan.before(len(series.frames)) if series.position is None else series.position
 
 
-def find_timing(scan: Scan, notes: list[str], warnings: list[str]) -> Timing:
-    """Interpolate the flats and darks of raw counts in time, and work out the doses."""
-
-    def position(series: Series) -> float:
-        return scan.before(len(series.frames)) if series.position is None else series.position
-
-    flat_order = sorted(range(len(scan.flats)), key=lambda i: position(scan.flats[i]))
-    flats = [scan.flats[i] for i in flat_order]
-    flat_positions = np.array([position(series) for series in flats])
+def find_timing(
+    scan: Scan,
+    flats: list[Series],
+    darks: list[Series],
+    quantities: Collection[str],
+    notes: list[str],
+) -> Timing:
+    """Interpolate flats and darks in time, and work out the doses from some of `QUANTITIES`."""
+    flats = sorted(flats, key=lambda series: position_of(series, scan))
+    flat_positions = np.array([position_of(series, scan) for series in flats])
     n_angles = scan.shape[0]
 
     # In these arrays, the projections are followed by the series of flats.
     doses, normalised_by, found = np.ones(n_angles + len(flats)), [], {}
-    for name, label, own in [
-        ("current", "ring current", scan.currents),
-        ("exposure", "exposure time", scan.exposures),
-    ]:
-        if own is None or not np.any(own > 0):
+    for name, own in {"current": scan.currents, "exposure": scan.exposures}.items():
+        if name not in quantities or own is None or not np.any(own > 0):
             continue
-        is_valid = np.isfinite(own) & (own > 0)
+        is_valid, label = np.isfinite(own) & (own > 0), QUANTITIES[name]
         if n_bad := np.count_nonzero(~is_valid):
             fate = "not applied" if n_bad > MAX_MISSING_SHARE * n_angles else "interpolated"
-            warnings.append(f"the {label} is {fate}: {n_bad} projections have no value above 0")
+            notes.append(f"the {label} is {fate}: {n_bad} projections have no value above 0")
             if fate != "interpolated":
                 continue
             own = np.interp(np.arange(n_angles), np.flatnonzero(is_valid), own[is_valid])
@@ -93,13 +88,13 @@ def find_timing(scan: Scan, notes: list[str], warnings: list[str]) -> Timing:
             )
 
     times = np.concatenate([scan.positions, flat_positions])
-    dark_positions = np.array([position(series) for series in scan.darks])
-    dark_order, dark_index = _match_darks(scan.darks, dark_positions, times, found.get("exposure"))
+    dark_positions = np.array([position_of(series, scan) for series in darks])
+    dark_order, dark_index = _match_darks(darks, dark_positions, times, found.get("exposure"))
     flat_index = _place_among(flat_positions, scan.positions)
     dark_index, doses = dark_index.astype(np.float32), doses.astype(np.float32)
     return Timing(
-        flat_order,
-        dark_order,
+        flats,
+        [darks[i] for i in dark_order],
         flat_index=flat_index.astype(np.float32),
         dark_index=dark_index[:n_angles],
         doses=doses[:n_angles],

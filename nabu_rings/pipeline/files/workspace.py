@@ -10,120 +10,112 @@ import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-import filelock
 import numpy as np
 
-from ...errors import InputError, RingsError, flag
-from ...io import record
+from ...errors import InputError, RingsError, flag, output_error
 from ...io.frames import runs
 from ...io.raw import RawImages
+from ...io.stamps import is_litter
 from ...io.writer import Corrected, RawTarget, Target
+from ...locks import holding
+from . import safety
 from .job import VERSION_KEY, Job
-from .safety import side_files_to_copy
-from .slabs import SlabResult, checksum
+from .slabs import checksum
+from .step import SlabResult
 
-# It is in the fingerprint's file. The first release wrote none.
-FORMAT_KEY, FORMAT_VERSION = "format_version", 2
 MIN_FLUSHED_BYTES = 2**26
+LOCKS = ("lock", "lock.held")
+# What this and earlier releases keep in the folder. The first validates the rest, so it goes first.
+CONTENTS = "job.json slabs unfinished collected scratch replaced unpacked permits record side_file"
 
 
 class Workspace:
-    """The unfinished output of one job. The names of its files are a stored format."""
+    """The unfinished output of one job."""
 
     def __init__(self, job: Job) -> None:
-        self.job = job
+        self.job, self.fingerprint = job, job.fingerprint()
         self.output = output = job.output
         self.folder = output.path.with_name(f"{output.path.name}.partial")
-        self.lock = self.folder / "lock"
-        self.fingerprint = self.folder / "job.json"
-        self.unfinished = self.folder / "unfinished"
+        self.stored_fingerprint = self.folder / "job.json"
+        self.unfinished = self.folder / "unfinished" / output.path.name
         self.collected = self.folder / "collected"  # slabs, for a writer that does not take them
         self.journal = self.folder / "slabs"
-        self.decompressed = self.folder / "unpacked"
-        self.run_tokens = self.folder / "permits"  # for a cluster's workers
-        self.replaced = self.folder / "replaced"
-        self.side_record = self.folder / "record"
-        self.side_file = self.folder / "side_file"
+        self.scratch = self.folder / "scratch"
         self.takes_slabs = output.writer.takes_slabs(output)
         self.is_written = np.zeros(len(output.rows), bool)
+        self.middle_row: list[np.ndarray] = []
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Hold the folder for this run. Afterwards it is removed, unless it has unfinished work."""
         self.folder.mkdir(exist_ok=True)
-        if set(self.folder.iterdir()) - {self.lock, *self._contents()}:
+        if not all(map(is_litter, set(os.listdir(self.folder)) - {*LOCKS, *CONTENTS.split()})):
             raise InputError(f"{self.folder} holds other files: move it, or choose another output")
-        lock = filelock.FileLock(self.lock, timeout=0)
         try:
-            lock.acquire()
-        except filelock.Timeout:
-            raise InputError(f"another run is writing {self.output.path}") from None
-        try:
-            yield
+            with holding(self.folder / LOCKS[0], f"another run is writing {self.output.path}"):
+                try:
+                    _remove(self.scratch)
+                    yield
+                finally:
+                    _remove(self.scratch)
+                    if not self.has_work():
+                        self.clear()
+                        with suppress(OSError):  # Windows cannot remove a lock that is held
+                            (self.folder / LOCKS[0]).unlink()
         finally:
-            _remove(self.decompressed)
-            if not self.has_work():
-                self.clear()
-                with suppress(OSError):  # Windows cannot remove a lock that is held
-                    self.lock.unlink()
-            lock.release()
             with suppress(OSError):  # it is not empty
                 self.folder.rmdir()
 
     def has_work(self) -> bool:
-        return self.fingerprint.exists() and any(self.journal.glob("*.npz"))
+        return self.stored_fingerprint.exists() and any(self.journal.glob("*.npz"))
 
-    def holds(self, fingerprint: dict[str, str]) -> bool:
-        """Return whether the folder has the unfinished work of a job with this fingerprint."""
+    def is_this_job(self) -> bool:
+        return self._earlier_fingerprint() == self.fingerprint
+
+    def _earlier_fingerprint(self) -> dict[str, str]:
         with suppress(OSError, ValueError):
-            stored = json.loads(self.fingerprint.read_text())
-            return stored == fingerprint | {FORMAT_KEY: FORMAT_VERSION}
-        return False
+            return dict(json.loads(self.stored_fingerprint.read_text()))
+        return {}
 
     def clear(self) -> None:
-        for path in self._contents():
-            _remove(path)
+        for name in [*CONTENTS.split(), *filter(is_litter, os.listdir(self.folder))]:
+            _remove(self.folder / name)
 
-    def _contents(self) -> list[Path]:
-        """List what the folder can hold. The fingerprint is first, since it validates the rest."""
-        outputs = [self.unfinished, self.collected, self.side_record, self.side_file, self.replaced]
-        return [self.fingerprint, self.run_tokens, self.journal, self.decompressed, *outputs]
-
-    def create(self) -> Target:
-        self.clear()
-        output = self.output
+    def create(self) -> None:
+        self.unfinished.parent.mkdir()
         if self.takes_slabs:
-            output.writer.create(self.unfinished, output, self.job.description())
+            self.output.writer.create(self.unfinished, self.output, self.job.description())
         else:
             with open(self.collected, "wb") as file:
-                file.truncate(output.n_bytes)
+                file.truncate(self.output.n_bytes)
         self.journal.mkdir()
-        fingerprint = self.job.fingerprint() | {FORMAT_KEY: FORMAT_VERSION}
-        self.fingerprint.write_text(json.dumps(fingerprint))
-        return self._target()
+        self.stored_fingerprint.write_text(json.dumps(self.fingerprint))
 
-    def reopen(self) -> Target | None:
-        """Resume an earlier run, and keep those of its slabs that are intact.
-
-        Returns None if its output is damaged, or if another version computed other values.
-        """
-        try:
-            before = json.loads(self.fingerprint.read_text())
-        except ValueError:
-            return None
-        now = self.job.fingerprint()
-        is_current = before.pop(FORMAT_KEY, None) == FORMAT_VERSION
-        if before != now and not (is_current and before.get(VERSION_KEY) == now[VERSION_KEY]):
-            return None
+    def reopen(self) -> None:
+        """Keep the intact slabs of an earlier run, unless another version computed them."""
+        before = self._earlier_fingerprint()
+        if before.get(VERSION_KEY) != self.fingerprint[VERSION_KEY]:
+            return
         hint = f"to start again, leave out {flag('resume', True)}"
         self.check_unchanged(before, f"since the interrupted run; {hint}")
-        try:
-            target = self._target()
-        except (OSError, KeyError, RuntimeError, RingsError):
-            return None
-        for path in self.journal.iterdir():
+        with suppress(OSError, KeyError, RuntimeError, RingsError):  # the output is damaged
+            self._keep_intact_slabs()
+
+    def check_slabs(self) -> None:
+        """Read back what other machines wrote. A network file system can lose the ends of rows."""
+        self._keep_intact_slabs()
+        if lost := self.todo():
+            rows = f"rows {lost[0].start}:{lost[0].stop}"
+            raise output_error(f"{rows} of {self.output.path} did not reach the disk whole", None)
+
+    def _keep_intact_slabs(self) -> None:
+        self.is_written[:] = False
+        target = self._target()
+        for path in self.journal.glob("[0-9]*.npz"):
             try:
                 result = _load(path)
                 is_intact = self._checksum(target, result.rows) == result.checksum
@@ -133,15 +125,14 @@ class Workspace:
                 self.is_written[self._place(result.rows)] = True
             else:
                 path.unlink()
-        return target
 
-    def with_early_flush(self, target: Target, limit: int) -> Target:
-        """Send a large output to the disk while it is computed.
+    def target(self, limit: int) -> Target:
+        """Return where the slabs go. A large output is sent to the disk while it is computed.
 
         One that is larger than `limit` also leaves the file cache, where it would only push other
         files out. Collected slabs stay there, since they are read again.
         """
-        n_bytes = self.output.n_bytes
+        target, n_bytes = self._target(), self.output.n_bytes
         is_large = n_bytes > min(limit, MIN_FLUSHED_BYTES)
         if not (is_large and self.takes_slabs and isinstance(target, RawTarget)):
             return target
@@ -166,11 +157,12 @@ class Workspace:
         arrays["facts"] = np.array(facts, np.int64)
         np.savez(self.journal / f"{rows.start}.npz", **arrays)  # type: ignore[arg-type]
         self.is_written[self._place(rows)] = True
+        self.middle_row += result.middle_row
 
     def gather(self) -> tuple[dict[str, int], dict[str, np.ndarray]]:
         """Add up the counts of all the slabs, and join their maps."""
         counts, maps = {"n_filled": 0, "n_clipped": 0}, {}
-        for result in map(_load, self.journal.iterdir()):
+        for result in map(_load, self.journal.glob("[0-9]*.npz")):
             counts = {name: count + getattr(result, name) for name, count in counts.items()}
             for name, values in result.maps.items():
                 if name not in maps:
@@ -181,44 +173,35 @@ class Workspace:
 
     def publish(
         self,
-        counts: dict[str, int],
+        items: dict[str, Any],
         maps: dict[str, np.ndarray],
+        overwrite: safety.Permission,
         limit: int,
-        progress: Callable[[int, int], object],
+        progress: Callable[[str, int, int], object],
     ) -> None:
         """Finish the output, add its record, and give it its name. This can be run again."""
-        output, description = self.output, self.job.description()
-        _remove(self.decompressed)
+        output, made = self.output, self.unfinished.parent
+        _remove(self.scratch)
         if not self.takes_slabs:
-            _remove(self.unfinished)
-            corrected = Corrected(self._collected_images(), limit, progress)
-            output.writer.write(self.unfinished, output, description, corrected)
-
-        items = description | counts | self.job.measurements()
-        files, holder = [self.unfinished], self.unfinished
-        if not output.writer.holds_record:
-            holder = (
-                record.own_file(self.unfinished, True) if output.is_folder else self.side_record
-            )
-            _remove(holder)
-        if output.is_folder:
-            files = sorted(path for path in self.unfinished.rglob("*") if path.is_file())
-            items["files"] = [path.relative_to(self.unfinished).as_posix() for path in files]
-        record.write(holder, output.scan, items, maps)
+            _remove(made)
+            made.mkdir()
+            corrected = Corrected(self._collected_images(), limit, partial(progress, "writing"))
+            output.writer.write(self.unfinished, output, items, corrected)
+        output.finish(self.unfinished, items, maps)
         # Otherwise a crash of the machine could leave the name on a file that is partly zeros.
-        for path in {*files, holder}:
+        for path in filter(Path.is_file, made.rglob("*")):
             _sync(path)
-        for source, target in side_files_to_copy(output).items():
-            _sync(shutil.copyfile(source, self.side_file))
-            os.replace(self.side_file, target)
 
-        if holder == self.side_record:
-            _remove(output.path)  # an old output must not be seen with the new record
-            os.replace(holder, record.own_file(output.path, False))
-        elif output.is_folder and output.path.exists():
-            _remove(self.replaced)
-            os.replace(output.path, self.replaced)
-        os.replace(self.unfinished, output.path)
+        safety.check_destination(output, overwrite)
+        for path in safety.stale_files(output, overwrite):
+            path.unlink()
+        beside = [path for path in made.iterdir() if path != self.unfinished]
+        # An old output must not be seen with the new record, and a folder cannot be replaced.
+        if (beside or output.is_folder) and output.path.exists():
+            _remove(self.folder / "replaced")
+            os.replace(output.path, self.folder / "replaced")
+        for path in [*beside, self.unfinished]:
+            os.replace(path, output.path.with_name(path.name))
         self.clear()
 
     def _target(self) -> Target:
@@ -236,7 +219,7 @@ class Workspace:
         return slice(own.start, own.stop)
 
     def _checksum(self, target: Target, rows: range) -> int:
-        frames, own = range(self.output.scan.shape[0]), self.output.own_rows(rows)
+        frames, own = range(len(self.output.frames)), self.output.own_rows(rows)
         # As many frames at a time as make one sinogram, which any memory limit has room for.
         step = max(1, len(frames) // len(rows))
         pieces = (target.read(frames[i : i + step], own) for i in frames[::step])

@@ -1,0 +1,148 @@
+"""The flat-field: from a detector's values to the attenuation that the methods filter, and back."""
+
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..cpu import flatfield as kernels
+from ..io.frames import runs
+from ..threads import parallel_for
+
+# A NumPy array, or an array in device memory.
+Array: TypeAlias = Any
+# The `level` that stands for the detector's own counts.
+COUNTS = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class FlatField:
+    """The flats and darks of some rows, and how they apply to each frame.
+
+    The attenuation is ``-log((raw - dark) / (beam * dose)) + sum(weight * eigen_flat)``.
+
+    Attributes
+    ----------
+    beams, darks
+        ``(n_series, n_rows, n_x)``. A beam is a flat less its dark, and is NaN at dead pixels.
+    eigen_flats
+        ``(n, n_rows, n_x)``: the ways in which the logarithm of a moving beam changes.
+    per_frame
+        ``(n_frames, 3 + n)``: a fractional index into `beams`, one into `darks`, the dose, and the
+        weight of each eigen flat.
+    is_blank
+        The frames that hold no image.
+    take_log
+        False if the values are attenuation already.
+    faint
+        The transmission up to which a zero is a measurement.
+    """
+
+    beams: np.ndarray
+    darks: np.ndarray
+    eigen_flats: np.ndarray
+    per_frame: np.ndarray
+    is_blank: np.ndarray
+    take_log: bool
+    faint: float
+
+    @property
+    def dead(self) -> np.ndarray:
+        """``(n_rows, n_x)``: where a flat is no brighter than the dark."""
+        return np.isnan(self.beams[0])
+
+    def part(self, frames: Any = slice(None), rows: slice = slice(None)) -> "FlatField":
+        """Return the flat-field of some of the frames and rows."""
+        return replace(
+            self,
+            beams=np.ascontiguousarray(self.beams[:, rows]),
+            darks=np.ascontiguousarray(self.darks[:, rows]),
+            eigen_flats=np.ascontiguousarray(self.eigen_flats[:, rows]),
+            per_frame=np.ascontiguousarray(self.per_frame[frames]),
+            is_blank=self.is_blank[frames],
+        )
+
+
+class Conversion:
+    """One slab on its way from raw values to attenuation, and on to the output's units.
+
+    `raw` and `out` are ``(n_frames, n_rows, n_x)`` views of contiguous memory in either layout.
+    `raw` is uint16 or float32. `order` lists the frames for the method. `cuda/flatfield.py` has
+    the same for CUDA.
+
+    Attributes
+    ----------
+    sinos
+        What the method works on, in place: finite, without the blank frames.
+    order
+        The frame at each place of `out`. The blank ones are last.
+    n_filled
+        For each row, the values that were filled from their neighbours, dead pixels aside.
+    """
+
+    def __init__(
+        self, backend: Any, raw: Array, field: FlatField, order: np.ndarray, out: Array
+    ) -> None:
+        self.backend, self.raw, self.field, self.out = backend, raw, field, out
+        used = order[~field.is_blank[order]]
+        self.order = np.concatenate([used, np.flatnonzero(field.is_blank)]).astype(np.int32)
+        self.n_used = len(used)
+        with backend.activate():
+            attenuation, n_invalid = self._to_attenuation()
+            self.sinos = attenuation[: self.n_used].swapaxes(0, 1)
+            rows = np.flatnonzero(n_invalid)
+            for run in runs(rows):
+                backend.fill(self.sinos[int(rows[run][0]) : int(rows[run][-1]) + 1])
+        self.n_filled = n_invalid - self.n_used * field.dead.sum(axis=1)
+
+    def finish(self, level: float | None) -> None:
+        """Leave in `out` the intensities with air at `level`, or the attenuation if it is None."""
+        if level is not None:
+            settings = self.n_filled, self.field.faint, level
+            self.n_filled = self.n_filled - self._run(kernels.TO_INTENSITY, *settings)
+
+    def _to_attenuation(self) -> tuple[Array, np.ndarray]:
+        return self.out, self._run(kernels.TO_ATTENUATION, self.field.eigen_flats)
+
+    def _run(self, by_type: dict[np.dtype, Any], *settings: Any) -> np.ndarray:
+        field, kernel = self.field, by_type[self.raw.dtype]
+        arguments = (
+            *(*as_stored(self.raw), self.order, self.n_used),
+            *(field.beams, field.darks, field.per_frame, field.take_log),
+            *(*as_stored(self.out), *settings),
+        )
+        counts = parallel_for(lambda start, stop: kernel(*arguments, start, stop), len(self.order))
+        return np.sum(counts, axis=0)
+
+
+def as_stored(slab: Array) -> tuple[Array, bool]:
+    """Return the contiguous array behind a slab, and whether that is sinograms."""
+    return (slab, False) if slab.flags.c_contiguous else (slab.swapaxes(0, 1), True)
+
+
+def restore_order(frames: Array, order: np.ndarray) -> None:
+    """Move frame ``i`` to ``order[i]``, with room for only one or two frames more."""
+    is_placed = order == np.arange(len(order))
+    for first in np.flatnonzero(~is_placed).tolist():
+        moving, place = frames[first].copy(), int(order[first])
+        while not is_placed[place]:
+            frames[place], moving = moving, frames[place].copy()
+            is_placed[place], place = True, int(order[place])
+
+
+def round_for_type(slab: np.ndarray, rows: slice, dtype: np.dtype, is_positive: bool) -> int:
+    """Round some rows of a host slab to values that `dtype` holds. Return how many were clipped."""
+    if dtype.kind == "f":
+        if dtype.itemsize < 4:
+            for frame in slab[:, rows]:
+                frame[...] = np.clip(frame, np.finfo(dtype).min, np.finfo(dtype).max).astype(dtype)
+        return 0
+    limits = np.iinfo(dtype)
+    low, high = np.float32(1 if is_positive else limits.min), np.float32(limits.max)
+    high = np.nextafter(high, low) if int(high) > limits.max else high
+    arguments = *as_stored(slab), low, high
+
+    def work(start: int, stop: int) -> int:
+        return kernels.round_along_angles(*arguments, rows.start + start, rows.start + stop)
+
+    return sum(parallel_for(work, rows.stop - rows.start))

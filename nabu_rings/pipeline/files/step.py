@@ -1,0 +1,200 @@
+"""A step: what is done to each slab of rows of a scan or a volume, whatever its output."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ...io.frames import Frames
+from ...io.scan import Scan
+from ...io.volumes.volume import Volume
+from ...io.writer import Output
+from ...methods.base import Deringer
+from .. import table
+from ..backends import find_backend
+
+AnyStep = TypeVar("AnyStep", bound="Step")
+
+
+@dataclass(frozen=True)
+class Slab:
+    """`rows` are corrected and written. `loaded` adds the margin that the method needs."""
+
+    rows: range
+    loaded: range
+
+    @property
+    def inner(self) -> slice:
+        return slice(self.rows.start - self.loaded.start, self.rows.stop - self.loaded.start)
+
+
+@dataclass
+class SlabResult:
+    """The counts and maps of `rows` and the checksum of their values, or what was `measured`.
+
+    The slab with the output's middle row also has its attenuation, before and after.
+    """
+
+    rows: range
+    n_filled: int = 0
+    maps: dict[str, np.ndarray] = field(default_factory=dict)
+    checksum: int = 0
+    n_clipped: int = 0
+    measured: Any = None
+    middle_row: list[np.ndarray] = field(default_factory=list)
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """A source and a method. It pickles, and holds no open file and no plan.
+
+    Attributes
+    ----------
+    frames
+        Where to read: the source's own, or a copy that is not compressed.
+    options
+        Every option of the method, except those that the source decides.
+    option_files
+        The files that those name, such as masks.
+    """
+
+    source: Scan | Volume
+    frames: Frames
+    entry: table.Method
+    options: dict[str, Any]
+    backend: str
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+    option_files: tuple[Path, ...]
+
+    @property
+    def method(self) -> str:
+        return self.entry.name
+
+    @property
+    def needs_fit(self) -> bool:
+        """Whether all rows must be measured before any can be corrected."""
+        return False
+
+    @property
+    def all_frames(self) -> list[Frames]:
+        """Everything that is read for a slab, with `frames` first."""
+        return [self.frames]
+
+    @property
+    def resident_bytes(self) -> int:
+        """The memory that it takes whatever the size of the slabs."""
+        return 0
+
+    def with_frames(self: AnyStep, all_frames: list[Frames]) -> AnyStep:
+        """Return the step that reads these in place of its `all_frames`."""
+        return replace(self, frames=all_frames[0])
+
+    def noting(self: AnyStep, notes: Iterable[str] = (), warnings: Iterable[str] = ()) -> AnyStep:
+        return replace(self, notes=(*self.notes, *notes), warnings=(*self.warnings, *warnings))
+
+    def surveyed(self: AnyStep) -> AnyStep:
+        """Return the step, with what can be decided only after a look at every frame."""
+        return self
+
+    def checked(self: AnyStep) -> AnyStep:
+        """Plan the method once, so that a wrong option is refused now, and note its files."""
+        deringer = self.make_deringer()
+        deringer.check_detector(self.frames.shape[1])
+        files = deringer.option_files()  # by absolute paths, since a worker has another folder
+        options = self.options | {name: str(path) for name, path in files.items()}
+        step = replace(self, options=options, option_files=tuple(files.values()))
+        return step.noting(warnings=deringer.warnings())
+
+    def make_deringer(self, backend: str | None = None) -> Deringer:
+        shape, options = self._deringer_arguments()
+        if backend == "cpu":
+            options = table.cpu_options(self.entry, options)
+        return table.make_deringer(self.entry, shape, options, backend or self.backend)
+
+    def plan_key(self) -> str:
+        """Return a text that is the same for all steps that can share one deringer."""
+        files = file_states(self.option_files)
+        return digest([repr(self.entry), self.backend, files, *self._deringer_arguments()])
+
+    def read(self, rows: range, buffer: np.ndarray | None = None) -> Any:
+        """Read what `correct` needs of these rows. `buffer` has room for those of `frames`."""
+        return self.frames.read(rows, buffer)
+
+    def correct(
+        self, deringer: Deringer, slab: Slab, loaded: Any, out: np.ndarray, output: Output
+    ) -> SlabResult:
+        """Fill ``(n_frames, len(slab.loaded), n_x)`` with the values for the output."""
+        raise NotImplementedError
+
+    def measure(self, deringer: Deringer, slab: Slab, loaded: Any, out: np.ndarray) -> SlabResult:
+        """Sum up a slab for the fit, if it `needs_fit`. `out` is room to work in."""
+        raise NotImplementedError
+
+    def description(self) -> dict[str, Any]:
+        """Return the items of an output's record that say how it was made."""
+        source = self.source
+        return {
+            "method": self.method,
+            "options": to_jsonable(self.options),
+            "backend": self.backend,
+            "source": {
+                "path": str(source.path),
+                "format": source.format,
+                "dataset": source.dataset,
+                "layout": self.frames.layout,
+                "shape": list(self.frames.shape),
+            },
+            "notes": list(self.notes),
+            "warnings": list(self.warnings),
+        }
+
+    def fingerprint(self) -> dict[str, Any]:
+        """Return what decides the corrected values, each under its name in messages."""
+        return {
+            "the input": digest([self.source.dataset, *file_states(self.source.files)]),
+            "the method": self.method,
+            "the back end": self.backend,
+            "the options": json.dumps(to_jsonable(self.options), sort_keys=True),
+            "a file that an option names": file_states(self.option_files),
+        }
+
+    def _deringer_arguments(self) -> tuple[tuple[int, int, int], dict[str, Any]]:
+        n_frames, _, n_x = self.frames.shape
+        return (1, n_frames, n_x), self.options
+
+
+def choose_method(
+    method: str | table.Method | None, options: dict[str, Any], backend: str
+) -> tuple[table.Method, dict[str, Any], str, list[str]]:
+    """Return the method, all its options but those of the data, its back end, and warnings."""
+    entry = table.find_method(table.DEFAULT_METHOD if method is None else method)
+    chosen, fallback = find_backend(backend, entry, options, for_files=True)
+    options = table.full_options(entry, table.options_for(entry, options, backend, chosen), chosen)
+    options = {name: value for name, value in options.items() if name not in table.DATA_OPTIONS}
+    return entry, options, chosen, [fallback] if fallback else []
+
+
+def file_states(paths: Iterable[Path]) -> list[tuple[str, int, int]]:
+    """Return the name, size and time of each file: they change when it does."""
+    return [(str(path), (stat := path.stat()).st_size, stat.st_mtime_ns) for path in paths]
+
+
+def to_jsonable(value: Any) -> Any:
+    """Convert `value` to the types that JSON has. An image is named by its hash."""
+
+    def convert(item: Any) -> Any:
+        if isinstance(item, np.ndarray) and item.ndim > 1:
+            return f"{item.dtype} {item.shape}, sha256 {hashlib.sha256(item.tobytes()).hexdigest()}"
+        return item.tolist() if isinstance(item, np.ndarray | np.generic) else str(item)
+
+    return json.loads(json.dumps(value, default=convert))
+
+
+def digest(value: Any) -> str:
+    """Return a hash of the content of `value`."""
+    return hashlib.sha256(json.dumps(to_jsonable(value)).encode()).hexdigest()

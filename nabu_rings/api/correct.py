@@ -156,13 +156,8 @@ def correct_scan(
         done = run_job(
             make_job(scan, output, runner, **choices), runner, overwrite, resume, progress
         )
-    job = done.job
-    if page and job.is_volume:
-        from ..report.volume_page import save_volume_report
+    if page:
+        from ..report.page import save_report
 
-        save_volume_report(job, done, page)
-    elif page:
-        from ..report.page import save_report  # Matplotlib is slow to import
-
-        save_report(job, done, page, max_memory, progress or (lambda *_: None))
+        save_report(done.job, done, page, max_memory, progress or (lambda *_: None))
     return done

@@ -77,9 +77,11 @@ def blank_frames(sinograms: Iterable[np.ndarray], is_intensity: bool) -> np.ndar
     for sinogram in sinograms:
         lines = sinogram[:, :: max(1, sinogram.shape[1] // BLANK_TEST_COLUMNS)].astype(np.float32)
         lines[~np.isfinite(lines)] = 0
+        levels = lines.mean(axis=1, dtype=np.float64)
         is_empty = lines.min(axis=1) == lines.max(axis=1)
+        if is_empty.mean() > 0.5:  # then a constant can be air, in data without noise
+            is_empty &= levels <= 0
         if is_intensity and not is_empty.all():
-            levels = lines.mean(axis=1, dtype=np.float64)
             is_empty |= levels < BLANK_SHARE * np.percentile(levels[~is_empty], 75)
         if not (is_blank := is_blank & is_empty).any():
             break

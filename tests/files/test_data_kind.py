@@ -99,7 +99,7 @@ def test_without_air_the_output_keeps_its_kind_or_the_kind_is_asked_for(tmp_path
 
     with h5py.File(path, "a") as file:
         file["data"].attrs["units"] = kind
-    assert run("correct", path, tmp_path / "out.nx", *flags).exit_code == 0
+    assert run("correct", path, tmp_path / "out.nx", "--angles", "0:180", *flags).exit_code == 0
     assert_same_contrast(tmp_path / "out.nx", values if kind == "transmission" else -values)
 
 

@@ -88,14 +88,13 @@ class Processing(Step):
         which = self.normalization.order[frames]
         return attenuation_of(self.frames, which, rows, self.flat_field(rows))
 
-    def correct_rows(self, rows: range) -> tuple[np.ndarray, np.ndarray]:
-        """Return the `attenuation` of some rows, and what the method makes of it."""
+    def correct_rows(self, rows: range, frames: Any = slice(None)) -> tuple[np.ndarray, np.ndarray]:
         deringer = self.make_deringer()
-        slab = Slab(rows, range(*deringer.rows_needed(rows.start, rows.stop, self.frames.shape[1])))
+        slab, shown = self.slab(deringer, rows), self._by_angle[frames]
         values = attenuation_of(self.frames, self.order, slab.loaded, self.flat_field(slab.loaded))
-        before = values[self._by_angle, slab.inner]
+        before = values[shown, slab.inner]
         self._apply(deringer, values.swapaxes(0, 1), slab.loaded)
-        return before, values[self._by_angle, slab.inner]
+        return before, values[shown, slab.inner]
 
     def read(self, rows: range, buffer: np.ndarray | None = None) -> tuple[np.ndarray, FlatField]:
         return self.frames.read(rows, buffer), self.flat_field(rows)

@@ -35,8 +35,7 @@ class SlabWorker:
         self.deringer = plans[key]
 
     def slab(self, start: int, stop: int) -> Slab:
-        loaded = self.deringer.rows_needed(start, stop, self.step.frames.shape[1])
-        return Slab(range(start, stop), range(*loaded))
+        return self.step.slab(self.deringer, range(start, stop))
 
     def buffers(self, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
         """Allocate the 1-D buffers of `read` and `compute`, for slabs that load up to `n_rows`."""

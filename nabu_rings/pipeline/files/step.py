@@ -121,6 +121,22 @@ class Step:
         files = file_states(self.option_files)
         return digest([repr(self.entry), self.backend, files, *self._deringer_arguments()])
 
+    def attenuation(self, rows: range, frames: Any = slice(None)) -> np.ndarray:
+        """Read the method's input as float32 ``(n_frames, n_rows, n_x)``, for a picture."""
+        return self.frames.read(rows)[frames].astype(np.float32)
+
+    def correct_rows(self, rows: range, frames: Any = slice(None)) -> tuple[np.ndarray, np.ndarray]:
+        """Return the `attenuation` of some rows, and what the method makes of it."""
+        deringer = self.make_deringer()
+        slab = self.slab(deringer, rows)
+        before = self.attenuation(slab.loaded)
+        after = np.empty_like(before)
+        deringer.for_rows(slab.loaded.start, slab.loaded.stop).apply(before, after, "projections")
+        return before[frames, slab.inner], after[frames, slab.inner]
+
+    def slab(self, deringer: Deringer, rows: range) -> Slab:
+        return Slab(rows, range(*deringer.rows_needed(rows.start, rows.stop, self.frames.shape[1])))
+
     def read(self, rows: range, buffer: np.ndarray | None = None) -> Any:
         """Read what `correct` needs of these rows. `buffer` has room for those of `frames`."""
         return self.frames.read(rows, buffer)

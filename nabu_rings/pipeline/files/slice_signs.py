@@ -1,11 +1,18 @@
-"""Noticing that what was given as a scan is a reconstructed volume, which stripe filters harm."""
+"""Telling slices from a scan, where the files do not say. A filter for one harms the other."""
+
+import re
 
 import numpy as np
 
 from ...errors import InputError, flag
-from ...io.folders.roles import RAW, SINOGRAMS, SLICE_WORDS, words_of
+from ...io import record
+from ...io.frames import Images
 from ...io.scan import Scan
+from ...io.volumes.formats import SLICE_NAME
+from ...io.volumes.volume import Volume
+from ...methods.slices.centre import has_rings
 
+SCAN_NAME = re.compile(r"(?i)(?<![a-z])(proj(ection)?|radio(graph)?|sino(gram)?)s?(?![a-z])")
 MIN_SIZE = 48  # smaller images say too little
 MAX_PIXELS = 2**26
 BORDER = 0.02  # of the size
@@ -19,61 +26,87 @@ def refuse_slices(scan: Scan) -> None:
     """Raise an `InputError` if a scan has nothing that says it is one, and looks like slices."""
     if "layout" in scan.overridden or scan.flats or scan.darks or scan.angles is not None:
         return
-    if sign := _sign(scan):
+    if sign := _sign_of_slices(scan):
         raise InputError(
             f"{scan.path} seems to hold reconstructed slices, since {sign}: use `nabu-rings"
             f" slices`. If it holds projections or sinograms, say which with {flag('layout')}"
         )
 
 
-def _sign(scan: Scan) -> str | None:
-    if scan.holds_slices:
+def refuse_projections(volume: Volume) -> None:
+    """Raise an `InputError` unless something shows that a volume with no rings holds slices."""
+    name = _name(volume.dataset, volume.images)
+    if SLICE_NAME.search(name) or record.find(volume.path):
+        return
+    image, turns = _look(volume.images)
+    is_like_slices = volume.spacing[0] or _has_round_mask(image) or _is_surrounded_by_air(image)
+    if turns or SCAN_NAME.search(name) or not is_like_slices:
+        raise InputError(
+            f"no rings were found in {volume.path}, and it could hold projections: if so, use"
+            f" `nabu-rings correct`. If it holds slices, give {flag('centre')}"
+        )
+
+
+def _sign_of_slices(scan: Scan) -> str | None:
+    if (own := record.read(scan.path)) and own.method == "slices":
         return "its record says so"
-    images = scan.projections.images
-    n_images, height, width = images.shape
+    images, name = scan.projections.images, _name(scan.dataset, scan.projections.images)
+    _, height, width = images.shape
     if scan.data_kind or min(height, width) < MIN_SIZE or height * width > MAX_PIXELS:
         return None
-    words = set(words_of(f"{scan.dataset or ''} {images.files[0].stem if images.files else ''}"))
-    if height == width and words & SLICE_WORDS and not words & (RAW | SINOGRAMS):
+    if height == width and SLICE_NAME.search(name) and not SCAN_NAME.search(name):
         return "it is named so"
-    image, by_line, by_column = np.empty((height, width), np.float32), [], []
-    with np.errstate(all="ignore"):
-        for sixths in (2, 4, 3):  # one at a time, to spare memory
-            number = n_images * sixths // 6
-            images.read(range(number, number + 1), range(height), image[None])
-            image[~np.isfinite(image)] = 0
-            by_line.append(image.mean(axis=1, dtype=float))
-            by_column.append(image.mean(axis=0, dtype=float))
-        # These could be views of a sample that turns about a vertical axis.
-        turns = _change(by_line) < STEADY_LINES * _change(by_column)
-        return None if turns else _sign_in(image)
-
-
-def _change(profiles: list[np.ndarray]) -> float:
-    return float(np.std(profiles - np.mean(profiles, axis=0), axis=1).mean())
-
-
-def _sign_in(image: np.ndarray) -> str | None:
+    image, turns = _look(images)
+    if turns:
+        return None
     if _has_round_mask(image):
         return "its images have a round mask"
     if _is_surrounded_by_air(image):
         return "its sample has air on all sides"
-    from ...methods.slices.centre import has_rings
-
     return "its images have rings" if has_rings(image) else None
 
 
+def _name(dataset: str | None, images: Images) -> str:
+    return f"{dataset or ''} {images.files[0].stem if images.files else ''}"
+
+
+def _look(images: Images) -> tuple[np.ndarray, bool]:
+    """Return the middle image, and whether the images could be views of a turning sample.
+
+    Such a sample moves along the lines, and each line keeps its sum of attenuation.
+    """
+    n_images, height, width = images.shape
+    image, by_line, by_column = np.empty((height, width), np.float32), [], []
+    with np.errstate(all="ignore"):
+        for sixths in (1, 2, 4, 3):  # one at a time, to spare memory
+            number = n_images * sixths // 6
+            images.read(range(number, number + 1), range(height), image[None])
+            image[~np.isfinite(image)] = 0
+            views = [image, np.log(image)]  # it may be attenuation, or counts
+            by_line.append([view.mean(axis=1, dtype=float) for view in views])
+            by_column.append([view.mean(axis=0, dtype=float) for view in views])
+        # The mean of a long line is steadier than that of a short column, whatever it shows.
+        limit = STEADY_LINES * min(1, height / width) ** 0.5 * _change(by_column)
+        return image, bool(height > 1 and (_change(by_line) < limit).any())
+
+
+def _change(profiles: list[list[np.ndarray]]) -> np.ndarray:
+    return np.std(profiles - np.mean(profiles, axis=0), axis=-1).mean(axis=0)
+
+
 def _has_round_mask(image: np.ndarray) -> bool:
-    step = min(image.shape) // MIN_SIZE
+    step = max(1, min(image.shape) // MIN_SIZE)
     y, x = (np.linspace(-1, 1, size)[::step] for size in image.shape)
     radius, is_fill = np.hypot(y[:, None], x), image[::step, ::step] == image[0, 0]
     outside, inside = is_fill[radius > MASK_RADII[0]], is_fill[radius < MASK_RADII[1]]
-    return bool(image.shape[0] == image.shape[1] and outside.all() and inside.mean() < 0.5)
+    return bool(
+        image.shape[0] == image.shape[1] and outside.all() and 2 * inside.sum() < inside.size
+    )
 
 
 def _is_surrounded_by_air(image: np.ndarray) -> bool:
     """In a sinogram the sample is in every line, and in a projection its holder leaves the view."""
-    rows, columns = (max(2, int(BORDER * size)) for size in image.shape)
+    rows, columns = (min(size, max(2, int(BORDER * size))) for size in image.shape)
     height, width = image.shape[0] // rows, image.shape[1] // columns
     blocks = image[: height * rows, : width * columns].reshape(height, rows, width, columns)
     means = blocks.mean(axis=(1, 3))

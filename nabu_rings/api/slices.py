@@ -16,6 +16,8 @@ def correct_slices(
     protect: Any = None,
     *,
     dataset: str | None = None,
+    shape: Any = None,
+    dtype: Any = None,
     backend: str = "auto",
     report: str | os.PathLike[str] | None = None,
     max_memory: int | str | None = None,
@@ -32,9 +34,12 @@ def correct_slices(
     Parameters
     ----------
     input
-        A file, folder or pattern that `open_scan` takes, with the axes ``(z, y, x)``.
+        A file, folder or pattern with the axes ``(z, y, x)``: TIFF, BMP, PNG, JPEG, DICOM, NRRD,
+        MetaImage, NIfTI, raw, HDF5, Zarr or ``.npy``.
     centre, strength, protect
         As for `remove_rings_from_slices`. `protect` may also be a TIFF or ``.npy`` file.
+    shape, dtype
+        Of a raw file with no header: ``(n_z, n_y, n_x)``, and a type such as ``"uint16"``.
     dataset, backend, report, max_memory, scheduler, overwrite, resume, progress
         As for `correct_file`.
 
@@ -48,7 +53,7 @@ def correct_slices(
     >>> correct_slices("recon/", "recon_clean/", max_memory="4GB")    # doctest: +SKIP
     """
     return correct_scan(
-        open_volume(input, dataset),
+        open_volume(input, dataset, shape=shape, dtype=dtype),
         output,
         report=report,
         max_memory=max_memory,

@@ -26,6 +26,8 @@ from .printing import progress_bar, showing_log
     "--protect", metavar="MASK", help="A TIFF or .npy file. Where it is not 0, nothing is changed."
 )
 @flags.dataset
+@click.option("--shape", metavar="Z,Y,X", help="The slices, rows and columns of a bare raw file.")
+@click.option("--dtype", metavar="TYPE", help="Its type, such as uint16, float32 or '>u2'.")
 @flags.backend
 @flags.max_memory
 @flags.threads
@@ -33,8 +35,9 @@ from .printing import progress_bar, showing_log
 def slices(input: str, output: str, quiet: bool, **given: Any) -> None:
     """Remove the rings from reconstructed slices. If you have the projections, use correct.
 
-    INPUT is a TIFF stack, a folder of numbered TIFFs, a pattern in quotes, or an HDF5, Zarr or .npy
-    volume. OUTPUT is a copy of it, with the same type, names and metadata.
+    INPUT is a folder of TIFF, BMP, PNG, JPEG or DICOM slices, a pattern in quotes, or a volume in
+    TIFF, NRRD, MetaImage, NIfTI, raw, HDF5, Zarr or .npy. OUTPUT is a copy of it, with the same
+    type, names and metadata.
     """
     from ..api.slices import correct_slices
 

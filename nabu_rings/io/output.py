@@ -12,8 +12,7 @@ from ..errors import InputError, OptionError, flag
 from . import formats
 from .folders.parts import JoinedImages, PartsCopyWriter
 from .scan import Scan
-from .writer import Output as Output
-from .writer import Writer, copy_writer
+from .writer import Output, Writer, copy_writer
 
 # The value of air in a 16-bit output. It leaves room for noise and phase fringes up to 2.
 UINT16_AIR_LEVEL = 32768.0

@@ -71,12 +71,6 @@ class RawImages:
             start = 0 if n_lines == self.shape[1] else start - first_line * line_bytes
         os.posix_fadvise(file.fileno(), start, stop - start, os.POSIX_FADV_DONTNEED)
 
-    def sync(self, images: Iterable[int]) -> None:
-        """Wait until what this machine wrote to the files of `images` is on the disk."""
-        for path in {self.places[image][0] for image in images}:
-            with open(path, "wb", opener=self._open) as file:
-                os.fsync(file.fileno())
-
     def _seek(self, images: Iterable[int], line: int, mode: str) -> Iterator[Any]:
         skip = line * self.shape[2] * self.dtype.itemsize
         for path, places in groupby((self.places[i] for i in images), key=lambda place: place[0]):

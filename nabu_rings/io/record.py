@@ -90,12 +90,6 @@ def read(output: Path) -> Record | None:
     )
 
 
-def listed_files(path: Path) -> list[str] | None:
-    """Return the files of an output folder, relative to it. None if its record has no list."""
-    with hdf5.open_file(path) as file:
-        return json.loads(metadata.text(hdf5.get(file, f"{GROUP}/files")) or "null")
-
-
 def read_maps(output: Path) -> tuple[dict[str, np.ndarray], range, int]:
     """Return the maps that `output` recorded, their rows, and the number of rows of its scan."""
     if not output.exists():

@@ -40,9 +40,6 @@ class Target:
         """Read back ``(len(frames), len(rows), n_x)``, so that a resumed run can check it."""
         raise NotImplementedError
 
-    def sync(self, rows: range) -> None:
-        """Wait until other machines can read these rows. Closing a file is usually enough."""
-
     def shared(self) -> "Target":
         """Return a target to which several machines can write at once."""
         return self
@@ -63,9 +60,6 @@ class RawTarget(Target):
 
     def read(self, frames: range, rows: range) -> np.ndarray:
         return Frames.whole(self.images, self.layout)[frames.start : frames.stop].read(rows)
-
-    def sync(self, rows: range) -> None:
-        self.images.sync(range(self.images.shape[0]) if self.layout == "projections" else rows)
 
     def shared(self) -> Target:
         return replace(self, images=replace(self.images, is_shared=True))

@@ -15,9 +15,9 @@ from skimage.transform import radon
 
 from nabu_rings import InputError, correct_slices, open_scan, remove_rings_from_slices
 from nabu_rings.cli import main
-from nabu_rings.pipeline.files import planning
+from nabu_rings.demo.simulation import simulate
+from nabu_rings.io.volumes.opening import open_volume
 from nabu_rings.pipeline.files.slice_signs import refuse_slices
-from nabu_rings.pipeline.files.volumes import open_volume
 
 from .volumes import MIDDLE, NOISE, disc, gain, ringed, rings, sample
 
@@ -42,8 +42,8 @@ def write_folder(folder, volume, name="sample"):
 
 
 @pytest.fixture
-def small_slabs(monkeypatch):
-    monkeypatch.setattr(planning, "_target_rows", lambda _: 5)
+def small_slabs(slab_height):
+    slab_height(5)
 
 
 @pytest.fixture
@@ -178,10 +178,33 @@ def test_a_scan_with_flats_is_not_taken_for_slices(tmp_path):
     result = run("slices", source, tmp_path / "out")
     assert result.exit_code == 2 and "nabu-rings correct" in result.output
     (source / "flat_0.tif").rename(tmp_path / "flat_0.tif")
-    assert open_volume(source).shape[1] == len(COUNTS)  # the flat may be the scan's, beside it
+    assert open_volume(source).shape[0] == len(COUNTS)  # the flat may be the scan's, beside it
     np.savetxt(tmp_path / "angles.txt", np.linspace(0, 180, len(COUNTS)))
     with pytest.raises(InputError, match="holds projections"):
         open_volume(source)
+
+
+@pytest.mark.parametrize("kind", ["counts", "attenuation", "inside the sample", "sinograms"])
+def test_projections_with_no_flats_are_not_taken_for_slices(tmp_path, kind):
+    counts = simulate((40, 64, 96)).striped
+    views = {"attenuation": -np.log(counts / 1e4), "inside the sample": counts[..., 32:64]}
+    images = (views | {"sinograms": counts.swapaxes(0, 1)}).get(kind, counts)
+    result = run("slices", write_folder(tmp_path / "in", images), tmp_path / "out")
+    assert result.exit_code == 2 and not (tmp_path / "out").exists()
+    assert "nabu-rings correct" in result.output and "--centre" in result.output
+
+
+@pytest.mark.parametrize("name", ["neutron.tif", "i12_blob.npy", "stitched.npy", "savu_tiff/tiffs"])
+def test_real_projections_are_not_taken_for_slices(data_dir, tmp_path, name):
+    with pytest.raises(InputError, match="projections"):
+        correct_slices(data_dir / name, tmp_path / Path(name).name)
+
+
+@pytest.mark.parametrize("sign", ["round mask", "air on all sides", "named"])
+def test_slices_with_no_rings_are_taken(tmp_path, sign):
+    name = "tooth_rec" if sign == "named" else "tooth"
+    source = write_folder(tmp_path / "in", SLICES[sign].astype(np.float32), name)
+    assert run("slices", source, tmp_path / "out").exit_code == 0
 
 
 def noise(shape):

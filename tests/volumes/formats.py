@@ -2,6 +2,7 @@
 
 import struct
 
+import imagecodecs
 import numpy as np
 import pytest
 from PIL import Image
@@ -63,8 +64,14 @@ def pictures_in(folder, suffix):
 
 
 def read_pictures(folder, suffix):
-    images = (itk().ReadImage(file) for file in pictures_in(folder, suffix))
-    return np.stack([np.atleast_3d(itk().GetArrayFromImage(image))[..., 0] for image in images])
+    def read(file):  # ITK cannot read a grey PNG with alpha
+        return (
+            imagecodecs.png_decode(file.read_bytes())
+            if suffix == ".png"
+            else read_with_itk(file)[0]
+        )
+
+    return np.stack([np.atleast_3d(read(file))[..., 0] for file in pictures_in(folder, suffix)])
 
 
 def add_to_bmp_header(path, extra):

@@ -16,6 +16,7 @@ from ...methods.flatfield import round_for_type
 from ...methods.slices import find_axis
 from ..slices import NO_RINGS
 from ..table import SLICES
+from .slice_signs import refuse_projections
 from .step import Slab, SlabResult, Step, choose_method
 
 
@@ -42,7 +43,10 @@ def make_volume_step(volume: Volume, options: dict[str, Any], backend: str) -> V
     centre = options.pop("centre", None)
     if isinstance(options.get("protect"), str | os.PathLike):
         options["protect"] = _read_mask(Path(options["protect"]).expanduser())
+    volume.read(-1)  # a compressed file shows only at its end that it is cut
     options["axis"] = axis = find_axis(lambda z: read_slice(volume, z), volume.shape, centre)
+    if not axis.is_found:
+        refuse_projections(volume)
     options["rounds"] = volume.dtype.kind != "f"
     how = "as found" if centre is None else "as given"
     notes = [f"the centre of the rings is at Y,X = {axis}, {how}"] if axis.is_found else []

@@ -202,8 +202,10 @@ template <class T> T __shfl_xor_sync(unsigned, T value, int lanes) {
     return value;
 }
 
-#define EXPORT(kernel)                                                                \
-    extern "C" void describe_##kernel(char* text) { host::describe(kernel, text); }   \
-    extern "C" int launch_##kernel(dim3* shape, void* shared, void** values) {        \
-        return host::launch(kernel, shape, shared, values);                           \
+#define LAUNCHER(kernel)                                                       \
+    extern "C" int launch_##kernel(dim3* shape, void* shared, void** values) { \
+        return host::launch(kernel, shape, shared, values);                    \
     }
+#define EXPORT(kernel)                                                              \
+    extern "C" void describe_##kernel(char* text) { host::describe(kernel, text); } \
+    LAUNCHER(kernel)

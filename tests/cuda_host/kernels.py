@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .streams import current_stream
+from .streams import current_stream, lock  # noqa: F401
 
 HEADER = Path(__file__).with_name("host.h")
 BUILDS = Path(tempfile.gettempdir()) / f"nabu_rings_host_kernels_{os.getuid()}"
@@ -54,33 +54,39 @@ def build(source, options):
     library = BUILDS / f"{digest}.so"
     if not library.exists():
         compile_with_nvrtc(source, options, ARCHITECTURES[-1])
-        on_host = re.sub(
-            r"extern __shared__ (.+?) (\w+)\[\];", r"auto \2 = (\1*)dynamic_shared;", source
-        )
         on_host = subprocess.run(
             ["g++", "-E", "-P", "-x", "c++", "-D__launch_bounds__(...)=", "-"],
-            input=on_host,
+            input=with_shared(source),
             capture_output=True,
             text=True,
             check=True,
         ).stdout
         names = re.findall(r"__global__\s+void\s+(\w+)", on_host)
         exports = "".join(f"\nEXPORT({name})" for name in names)
-        flags = ["-shared", "-Wl,-Bsymbolic", "-include", _header(), "-x", "c++", "-"]
-        _compile(library, *flags, text=on_host + exports)
+        link(library, precompiled(HEADER), on_host + exports)
     return ctypes.CDLL(str(library))
 
 
+def with_shared(source):
+    return re.sub(r"extern __shared__ (.+?) (\w+)\[\];", r"auto \2 = (\1*)dynamic_shared;", source)
+
+
+def link(library, header, source, *flags):
+    flags = [*flags, "-shared", "-Wl,-Bsymbolic", "-include", header, "-x", "c++", "-"]
+    compile_for_host(library, *flags, text=source)
+
+
 @cache
-def _header():
-    """Return a precompiled copy of `HEADER`. Its standard headers take longer than a kernel."""
-    header = BUILDS / f"{hashlib.sha256(HEADER.read_bytes()).hexdigest()[:24]}.h"
-    if not (compiled := header.with_suffix(".h.gch")).exists():
-        _compile(compiled, "-x", "c++-header", HEADER)
-    return header
+def precompiled(header, *flags):
+    """Return a precompiled copy of a header. Its standard headers take longer than a kernel."""
+    digest = hashlib.sha256(HEADER.read_bytes() + header.read_bytes() + repr(flags).encode())
+    copy = BUILDS / f"{digest.hexdigest()[:24]}.h"
+    if not (compiled := copy.with_suffix(".h.gch")).exists():
+        compile_for_host(compiled, *flags, "-x", "c++-header", header)
+    return copy
 
 
-def _compile(output, *arguments, text=""):
+def compile_for_host(output, *arguments, text=""):
     BUILDS.mkdir(exist_ok=True)
     unfinished = output.with_suffix(f".{os.getpid()}")  # other test processes build it too
     command = ["g++", *FLAGS, *arguments, "-o", unfinished]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ...preprocessing import masks
 from ...preprocessing.angles import checked_angles
 from ...preprocessing.data_kind import DATA_KINDS
 from ...threads import get_num_threads
@@ -15,7 +16,7 @@ from .. import options
 from ..backend import Array, is_same_view
 from ..base import Deringer, Outcome
 from ..prepared import kind_and_level
-from . import findings, masks, tiles
+from . import findings, tiles
 from .batches import Settings, StackCorrector, blank_maps
 from .known_defects import KnownDefectsCorrector, read_defects
 from .operations import Operations

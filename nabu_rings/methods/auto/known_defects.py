@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from ...errors import OptionError
+from ...preprocessing import masks
 from .. import options
 from ..backend import Array
-from . import fit, masks, wide_defects
+from . import fit, wide_defects
 from .batches import FittedTile, StackCorrector
 from .inspection import Inspection
 from .survey import Survey

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import OptionError
-from .. import options
+from .. import validation
+from ..errors import OptionError, one_line
 
 FORMS = 'columns (a list, a slice or text such as "0:20,315"), a mask, or a TIFF or .npy file'
 _COLUMNS = re.compile(r"[-\d\s:,;()\[\]]*")
@@ -22,20 +22,20 @@ def read_mask(name: str, given: Any, n_x: int) -> np.ndarray:
     if given is None:
         return np.zeros(n_x, bool)
     if path := as_path(given):
-        given = _read_image(name, path)
+        given = read_mask_file(name, path)
         if given.ndim != 1 or given.dtype.kind not in "iu" or len(given) == n_x:
-            return _as_mask(name, np.squeeze(given))  # or else it is a saved list of columns
+            return _as_mask(name, given)  # or else it is a saved list of columns
     if isinstance(given, str):
         parts = re.findall(r"[-\d:]+", re.sub(r"\s*:\s*", ":", given))
         return _mask_of_columns(name, [_column_or_slice(name, part) for part in parts], n_x)
-    if isinstance(given, slice | range) or options.is_number(given):
+    if isinstance(given, slice | range) or validation.is_number(given):
         return _mask_of_columns(name, [given], n_x)
     if isinstance(given, list | tuple) and any(isinstance(p, slice | range) for p in given):
         return _mask_of_columns(name, list(given), n_x)
     try:
         values = np.asarray(given.get() if hasattr(given, "__cuda_array_interface__") else given)
     except ValueError:  # rows of unequal length
-        options.refuse(name, FORMS, given)
+        validation.refuse(name, FORMS, given)
     # A whole row of zeros and ones is a mask too: nobody lists the columns 0 and 1 that often.
     is_mask = values.dtype == bool or (values.size == n_x and np.isin(values, (0, 1)).all())
     if values.ndim == 1 and not is_mask:
@@ -68,20 +68,25 @@ def _as_mask(name: str, values: np.ndarray) -> np.ndarray:
     return values != 0
 
 
-def _read_image(name: str, path: Path) -> np.ndarray:
+def read_mask_file(name: str, path: Path) -> np.ndarray:
+    """Return the values in a TIFF or .npy file, of any shape. Every value but zero marks a pixel.
+
+    `name` is the option, for the message of an `OptionError`.
+    """
     import tifffile
 
     if path.suffix.lower() not in (".npy", ".tif", ".tiff"):
-        options.refuse(name, FORMS, str(path))
+        raise OptionError(f"{name}: the mask {path} must be a TIFF or .npy file")
     try:
-        return np.load(path) if path.suffix.lower() == ".npy" else tifffile.imread(path)
+        values = np.load(path) if path.suffix.lower() == ".npy" else tifffile.imread(path)
     except (OSError, ValueError, EOFError) as error:
-        raise OptionError(f"{name}: cannot read the mask {path}: {error}") from error
+        raise OptionError(f"{name}: cannot read the mask {path}: {one_line(error)}") from error
+    return np.atleast_1d(np.squeeze(values))
 
 
 def _column_or_slice(name: str, text: str) -> int | slice:
     if not re.fullmatch(r"-?\d+|(-?\d+)?:(-?\d+)?", text):
-        options.refuse(name, FORMS, text)
+        validation.refuse(name, FORMS, text)
     ends = [int(end) if end else None for end in text.split(":")]
     return slice(*ends) if ":" in text else int(text)
 
@@ -95,7 +100,7 @@ def _mask_of_columns(name: str, parts: list[Any], n_x: int) -> np.ndarray:
             if part.start > part.stop and part.step > 0:
                 raise OptionError(f"{name}: the columns {text} end before they start")
         columns += part if isinstance(part, range) else [part]
-    columns = [options.whole(f"a column of {name}", x, -(2**20), 2**20) for x in columns]
+    columns = [validation.whole(f"a column of {name}", x, -(2**20), 2**20) for x in columns]
     mask = np.zeros(max([n_x, *(max(x + 1, -x) for x in columns)]), bool)
     mask[columns] = True
     return mask

@@ -11,7 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 DEMO := .venv-demo$(GPU)
 DEV := .venv-dev$(GPU)
 
-.PHONY: demo dev test lint docs bench quality gpu-check kernels clean
+.PHONY: demo dev test real-cupy lint docs bench quality gpu-check kernels clean
 
 demo: $(DEMO)/installed
 	$(DEMO)/bin/nabu-rings demo
@@ -20,6 +20,10 @@ dev: $(DEV)/installed
 
 test: $(DEV)/installed
 	$(DEV)/bin/pytest -n auto --maxprocesses 8 --dist worksteal
+
+# CuPy is kept beside the environment, where the other tests do not find it. It needs no GPU.
+real-cupy: $(DEV)/cupy/installed
+	PYTHONPATH=$(DEV)/cupy $(DEV)/bin/pytest -p tests.cuda_host.real_cupy tests/test_real_cupy.py
 
 lint: $(DEV)/installed
 	$(DEV)/bin/ruff check .
@@ -59,10 +63,15 @@ $(DEMO)/installed: EXTRAS := $(GPU)
 $(DEV)/installed: EXTRAS := test,lint,docs,$(or $(GPU),nvrtc)
 .venv-devnvrtc12/installed: EXTRAS := nvrtc12
 
-INSTALL = $(if $(UV),uv pip install --python $*,pip install --no-compile)
+# $(call install,ENVIRONMENT)
+install = $1/bin/$(if $(UV),uv pip install --python $1,pip install --no-compile) --quiet
+
+$(DEV)/cupy/installed: $(DEV)/installed
+	$(call install,$(DEV)) --upgrade --no-deps --target $(@D) 'cupy-cuda13x==14.3.*' cuda-core nvmath-python
+	touch $@
 
 %/installed: pyproject.toml setup.py
 	$(PYTHON) -m venv $*
 	$(if $(UV),$*/bin/pip install --quiet uv)
-	$*/bin/$(INSTALL) --quiet --editable ".$(if $(EXTRAS),[$(EXTRAS)])"
+	$(call install,$*) --editable ".$(if $(EXTRAS),[$(EXTRAS)])"
 	touch $@

@@ -5,10 +5,11 @@ import platform
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import import_module, metadata
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from . import __version__
-from .errors import BackendError, RingsError
+from . import __version__, caches
+from .errors import BackendError, RingsError, one_line
 from .pipeline import backends, table
 from .threads import get_num_threads
 
@@ -36,6 +37,10 @@ OPTIONAL = {
 OLDEST_CUDA = 12
 # CUDA 13 compiles for nothing older than this compute capability. A V100 has 70.
 OLDEST_FOR_CUDA_13 = 75
+
+# Each window of a median is compiled separately. These are the defaults of `vo` and of tomopy's
+# functions, some of which choose by the detector's width.
+MEDIAN_WINDOWS = (1, 5, 21, 31, 51, 61)
 
 TEST_SHAPE = (2, 96, 128)
 STRIPED_COLUMN, STRIPE = 50, 0.05
@@ -76,13 +81,8 @@ def examine(warm: bool = False) -> Iterator[Finding]:
         if device.is_fault:
             continue
         place = "cuda" if len(devices) == 1 else f"cuda {number}"
-        yield _guarded(f"flat-field on {place}", partial(_check_flat_field, number))
-        for name in loaded:
-            yield _guarded(f"{name} on {place}", partial(_check_cuda, name, number))
-        slices = partial(_self_check, backends.check_of(table.SLICES), number)
-        yield _guarded(f"slices on {place}", slices)
-        if "vkfft" in _cuda_ffts():
-            yield _guarded(f"vkfft on {place}", partial(_check_vkfft, number))
+        for name, check in _cuda_checks(loaded).items():
+            yield _guarded(f"{name} on {place}", partial(_self_check, check, number))
 
 
 def _guarded(topic: str, check: Callable[[], tuple[Any, ...]]) -> Finding:
@@ -96,9 +96,8 @@ def _guarded(topic: str, check: Callable[[], tuple[Any, ...]]) -> Finding:
 def _advice_on(error: Exception, topic: str) -> str:
     if isinstance(error, RingsError):
         return "fix what the message names"
-    if "cuda" not in topic.lower():
-        return "reinstall in a new virtual environment"
-    return _gpu_advice(str(error))
+    is_on_gpu = "cuda" in topic.lower()
+    return _gpu_advice(str(error)) if is_on_gpu else "reinstall in a new virtual environment"
 
 
 def _gpu_advice(failure: str) -> str:
@@ -108,7 +107,7 @@ def _gpu_advice(failure: str) -> str:
 
 
 def _gist(error: Exception) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+    return f"{type(error).__name__}: {one_line(error)[:300]}"
 
 
 def _version(name: str) -> str | None:
@@ -128,24 +127,38 @@ def _required(name: str, module: str) -> Finding:
 
 def _cpu() -> tuple[str]:
     from llvmlite import binding
+    from rich.filesize import decimal
 
-    from .pipeline.memory import format_bytes, free_memory
+    from .pipeline.memory import free_memory
 
     return (
         f"{binding.get_host_cpu_name()}, using {get_num_threads()} of {os.cpu_count()} cores,"
-        f" {format_bytes(free_memory())} of memory free",
+        f" {decimal(free_memory())} of memory free",
     )
 
 
-def _compiled_code() -> tuple[Any, ...]:
-    from .caches import ENVIRONMENT_VARIABLE, user_folder
-    from .warming import compile_everything
+def compile_everything() -> list[Path | None]:
+    """Compile every function for this processor. Return the folder of each, if it was saved."""
+    from .cpu import jit, median
 
+    package = Path(__file__).parent
+    for path in package.rglob("*.py"):
+        if "\n@compiled" in path.read_text("utf-8"):
+            import_module(".".join(path.relative_to(package.parent).with_suffix("").parts))
+    for window in MEDIAN_WINDOWS:
+        median.network_median(window)
+    functions = list(jit.FUNCTIONS)
+    for function in functions:
+        function.build()
+    return [function.saved_in() for function in functions]
+
+
+def _compiled_code() -> tuple[Any, ...]:
     folders = compile_everything()
     if None in folders:
-        return "it cannot be saved", f"set {ENVIRONMENT_VARIABLE} to a folder for it", True
+        return "it cannot be saved", f"set {caches.ENVIRONMENT_VARIABLE} to a folder for it", True
     text = f"{len(folders)} functions in {' and '.join(sorted(set(map(str, folders))))}"
-    if user_folder() in folders:
+    if caches.user_folder() in folders:
         return text, "for other users too, run this as the owner of the installation"
     return (text,)
 
@@ -194,14 +207,15 @@ def _cuda() -> tuple[Any, ...]:
 
 
 def _gpus() -> Iterator[Finding]:
+    from rich.filesize import decimal
+
     from .cuda.runtime import cp, refuse_cuda, why_no_cuda
-    from .pipeline.memory import format_bytes
 
     def describe(number: int) -> tuple[str]:
         refuse_cuda(why_no_cuda(number))
         properties = cp.cuda.runtime.getDeviceProperties(number)
         return (
-            f"{properties['name'].decode()}, {format_bytes(properties['totalGlobalMem'])},"
+            f"{properties['name'].decode()}, {decimal(properties['totalGlobalMem'])},"
             f" compute capability {properties['major']}.{properties['minor']}",
         )
 
@@ -246,32 +260,26 @@ def _check_cpu(name: str) -> tuple[str]:
     return (text,)
 
 
-def _check_cuda(name: str, device_id: int) -> tuple[Any, ...]:
-    method = table.find_method(name)
-    if method.cuda is None:
-        return ("it has no CUDA class, so it runs on the CPU",)
-    return _self_check(backends.check_of(method), device_id)
-
-
-def _check_flat_field(device_id: int) -> tuple[Any, ...]:
+def _cuda_checks(methods: list[str]) -> dict[str, Callable[[], Any]]:
+    """Return what makes each self-check, by name. Making one fails if a plug-in is broken."""
+    from .cuda.classic import VKFFT_CHECK_OPTIONS
     from .pipeline.files.flatfield_check import FLAT_FIELD_CHECK
 
-    return _self_check(FLAT_FIELD_CHECK, device_id)
+    checks: dict[str, Callable[[], Any]] = {"flat-field": lambda: FLAT_FIELD_CHECK}
+    for method in [*map(table.find_method, methods), table.SLICES]:
+        checks[method.name] = partial(backends.check_of, method) if method.cuda else lambda: None
+    if "vkfft" in _cuda_ffts():
+        checks["vkfft"] = partial(backends.check_of, table.METHODS["munch"], VKFFT_CHECK_OPTIONS)
+    return checks
 
 
-def _check_vkfft(device_id: int) -> tuple[Any, ...]:
-    from .cuda.classic import VKFFT_CHECK_OPTIONS
-    from .cuda.self_check import method_check
-
-    munch = table.find_method("munch")
-    check = method_check(munch.load("cpu"), munch.load("cuda"), cases=VKFFT_CHECK_OPTIONS)
-    return _self_check(check, device_id)
-
-
-def _self_check(check: Any, device_id: int) -> tuple[Any, ...]:
+def _self_check(make_check: Callable[[], Any], device_id: int) -> tuple[Any, ...]:
     """Run a self-check again, and replace what is stored of it."""
     from .cuda.self_check import DOCTOR_HINT, verdict
 
+    if (check := make_check()) is None:
+        return ("it has no CUDA class, so it runs on the CPU",)
     difference, failure = verdict(check, device_id, afresh=True)
-    text = f"differs from the CPU by {difference:.0e}"
-    return (failure.removesuffix(DOCTOR_HINT), _gpu_advice(failure), True) if failure else (text,)
+    if failure:
+        return failure.removesuffix(DOCTOR_HINT), _gpu_advice(failure), True
+    return (f"differs from the CPU by {difference:.0e}",)

@@ -14,7 +14,7 @@ import nabu_rings
 PACKAGE = Path(nabu_rings.__file__).parent
 # A module may import from its own part, and from those on earlier lines.
 LAYERS = [
-    {"errors", "lazy", "caches"},
+    {"errors", "caches"},
     {"validation", "threads", "locks"},
     {"preprocessing"},
     {"cpu", "io"},
@@ -24,7 +24,6 @@ LAYERS = [
     {"report", "tomopy"},
     {"batch"},
     {"api"},
-    {"warming"},
     {"demo", "diagnosis"},
     {"cli"},
 ]

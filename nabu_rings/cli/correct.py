@@ -57,11 +57,11 @@ def hinting_at_resume(output: str) -> Iterator[None]:
 
 
 def say_what_was_written(output: str, done: "Correction", report: str | None) -> None:
-    from ..pipeline.memory import format_bytes
+    from rich.filesize import decimal
 
     say(
-        f"wrote {output} ({done.format}): {format_bytes(done.n_bytes)} in {done.seconds:.1f} s,"
-        f" {format_bytes(done.throughput)}/s"
+        f"wrote {output} ({done.format}): {decimal(int(done.n_bytes))} in {done.seconds:.1f} s,"
+        f" {decimal(int(done.throughput))}/s"
     )
     if report is not None:
         say(f"wrote {report}")

@@ -43,7 +43,7 @@ def inspect(
 
 
 def _lines(summary: dict[str, Any]) -> list[tuple[str, str]]:
-    from ..pipeline.memory import format_bytes
+    from rich.filesize import decimal
 
     n_angles, n_z, n_x = summary["shape"]
     plan, angles = summary["correct"], summary["angles"]
@@ -66,14 +66,14 @@ def _lines(summary: dict[str, Any]) -> list[tuple[str, str]]:
     options = "".join(f", {name}={value!r}" for name, value in plan["options"].items())
     slabs = f"{plan['n_slabs']} of up to {plan['rows_per_slab']} rows"
     memory = (
-        f"{format_bytes(plan['memory_bytes'])} of memory (limit {format_bytes(plan['max_memory'])})"
+        f"{decimal(int(plan['memory_bytes']))} of memory (limit {decimal(int(plan['max_memory']))})"
     )
     stored = f"{plan['format']}, {plan['dtype']}, compression {plan['compression']}"
     return [
         *lines,
         ("method", f"{plan['method']} on the {plan['backend']} back end{options}"),
         ("slabs", f"{slabs}, in {memory}" + (", after unpacking to disk" * plan["unpacks"])),
-        ("output", f"{stored}, needs up to {format_bytes(plan['disk_bytes'])} of disk"),
+        ("output", f"{stored}, needs up to {decimal(int(plan['disk_bytes']))} of disk"),
         *(("note", note) for note in summary["notes"]),
         *(("warning", warning) for warning in summary["warnings"]),
     ]

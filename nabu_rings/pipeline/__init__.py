@@ -1,15 +1,6 @@
 """Running the methods on arrays, files and clusters, and inside other programs' pipelines."""
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from ..lazy import lazy_exports
-
-if TYPE_CHECKING:
-    from .nabu.adapter import use_in_nabu
-    from .stage import RingsStage
-
-__all__ = ["RingsStage", "use_in_nabu"]
-
-# Imported on first use, so that the command line starts without NumPy or Numba.
-_MODULE_OF = {"RingsStage": ".stage", "use_in_nabu": ".nabu.adapter"}
-__getattr__, __dir__ = lazy_exports(__name__, _MODULE_OF)
+# The names in __init__.pyi are imported on first use, so the command line starts without NumPy.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

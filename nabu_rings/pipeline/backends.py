@@ -1,6 +1,7 @@
 """The choice between the CPU and CUDA. Importing this module is cheap."""
 
 import warnings
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import validation
@@ -94,7 +95,8 @@ def why_not_on(device_id: int, method: Any, for_files: bool = False) -> str | No
     return next(filter(None, failures), None)
 
 
-def check_of(method: Any) -> "Check":
+def check_of(method: Any, cases: Sequence[dict[str, Any]] = ()) -> "Check":
     from ..cuda.self_check import method_check
 
-    return method_check(method.load("cpu"), method.load("cuda"), method.defaults | method.fixed)
+    options = method.defaults | method.fixed
+    return method_check(method.load("cpu"), method.load("cuda"), options, cases)

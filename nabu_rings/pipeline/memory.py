@@ -54,8 +54,3 @@ def _file_cache(folder: Path) -> int:
     stat = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
     names = ("active_file", "inactive_file")
     return sum(int(stat.get(f"total_{name}", stat.get(name, 0))) for name in names)
-
-
-def format_bytes(n_bytes: float) -> str:
-    power = sum(n_bytes >= 999.5 * 1000**i for i in range(4))
-    return f"{n_bytes / 1000**power:.3g} {['B', 'kB', 'MB', 'GB', 'TB'][power]}"

@@ -10,4 +10,6 @@
 
 `counting` counts launches, waits, transfers and peak memory, and `traffic` the bytes that `auto`'s
 filters move.
+
+`real_cupy` runs the real package instead, to catch wrong uses of CuPy itself.
 """

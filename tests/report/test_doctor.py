@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from nabu_rings import diagnosis, warming
+from nabu_rings import diagnosis
 from nabu_rings.cuda import driver, runtime
 from nabu_rings.pipeline import table
 
@@ -36,11 +36,11 @@ def test_warming_saves_every_compiled_function(cli, one_method):
     n_defined = sum(
         len(re.findall("^@compiled", path.read_text("utf-8"), re.M)) for path in sources
     )
-    assert int(count) >= n_defined + len(warming.MEDIAN_WINDOWS)
+    assert int(count) >= n_defined + len(diagnosis.MEDIAN_WINDOWS)
 
 
 def test_warming_with_nowhere_to_save_is_a_fault(cli, one_method, monkeypatch):
-    monkeypatch.setattr(warming, "compile_everything", lambda: [Path("cache"), None])
+    monkeypatch.setattr(diagnosis, "compile_everything", lambda: [Path("cache"), None])
     assert "set NABU_RINGS_CACHE_DIR" in cli("doctor", "--warm", status=1)
 
 

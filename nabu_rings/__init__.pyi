@@ -1,0 +1,35 @@
+from .api.batch import correct_files as correct_files
+from .api.compare import compare as compare
+from .api.correct import correct_file as correct_file
+from .api.slices import correct_slices as correct_slices
+from .batch.results import ScanResult as ScanResult
+from .errors import BackendError as BackendError
+from .errors import BackendWarning as BackendWarning
+from .errors import DataKindWarning as DataKindWarning
+from .errors import InputError as InputError
+from .errors import NonFiniteWarning as NonFiniteWarning
+from .errors import NoRingsWarning as NoRingsWarning
+from .errors import OptionError as OptionError
+from .errors import OutputError as OutputError
+from .errors import RingsError as RingsError
+from .io.opening import open_scan as open_scan
+from .io.scan import Scan as Scan
+from .methods.auto import AutoDeringer as AutoDeringer
+from .methods.base import Deringer as Deringer
+from .methods.mean import SinoMeanDeringer as SinoMeanDeringer
+from .methods.munch import MunchDeringer as MunchDeringer
+from .methods.raven import RavenDeringer as RavenDeringer
+from .methods.titarenko import TitarenkoDeringer as TitarenkoDeringer
+from .methods.vo import VoDeringer as VoDeringer
+from .methods.vsnr import VSNRDeringer as VSNRDeringer
+from .methods.wavelets_median import WaveletsMedianDeringer as WaveletsMedianDeringer
+from .pipeline.arrays import remove_rings as remove_rings
+from .pipeline.files.run import Correction as Correction
+from .pipeline.slices import remove_rings_from_slices as remove_rings_from_slices
+from .pipeline.table import Method as Method
+from .pipeline.table import register_method as register_method
+from .report.comparison import Comparison as Comparison
+from .threads import get_num_threads as get_num_threads
+from .threads import set_num_threads as set_num_threads
+
+__version__: str

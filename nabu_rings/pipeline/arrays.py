@@ -10,7 +10,7 @@ from ..errors import InputError, OptionError
 from ..methods.backend import Array, is_on_device
 from ..methods.base import Deringer
 from ..validation import LAYOUTS, stack_shape
-from .backends import BACKENDS, choose_backend
+from .backends import BACKENDS, choose_backend, with_device
 from .plans import kept_plan
 from .table import DEFAULT_METHOD, Method, find_method, options_for
 from .wrong_kind import warn_if_wrong_kind
@@ -92,14 +92,6 @@ def plan_for_array(
     shape = stack_shape(data.shape, layout)
     chosen = choose_backend(backend, method, options)
     return data, kept_plan(method, shape, options_for(method, options, backend, chosen), chosen)
-
-
-def with_device(options: dict[str, Any], device_id: int | None) -> dict[str, Any]:
-    """Return `options` with this device in ``cuda_options``, unless they name one."""
-    given = options.get("cuda_options") or {}
-    if not isinstance(given, dict):  # the back end raises the error
-        return options
-    return options | {"cuda_options": {"device_id": device_id} | given}
 
 
 def as_array(data: Any) -> Array:

@@ -80,6 +80,14 @@ def find_backend(
     return Choice("cpu", f"{FALLBACK}: {reason}") if reason else Choice("cuda")
 
 
+def with_device(options: dict[str, Any], device_id: int | None) -> dict[str, Any]:
+    """Return `options` with this device in ``cuda_options``, unless they name one."""
+    given = options.get("cuda_options") or {}
+    if not isinstance(given, dict):  # the back end raises the error
+        return options
+    return options | {"cuda_options": {"device_id": device_id} | given}
+
+
 def why_not_on(device_id: int, method: Any, for_files: bool = False) -> str | None:
     """Return why the method cannot run on this device, or None if it passes every check."""
     from ..cuda import runtime, self_check

@@ -14,8 +14,7 @@ from ..methods.backend import Array, is_on_device
 from ..methods.base import Deringer
 from ..validation import LAYOUTS, stack_shape
 from . import table
-from .arrays import with_device
-from .backends import BACKENDS, choose_backend
+from .backends import BACKENDS, choose_backend, with_device
 from .nabu import config as nabu_config
 from .wrong_kind import warn_if_wrong_kind
 

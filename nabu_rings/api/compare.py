@@ -1,25 +1,36 @@
 """`compare`: one detector row, corrected by several methods."""
 
+import itertools
 import logging
 import os
+import time
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from .. import validation
+from ..errors import OptionError
 from ..io.opening import Source
-from ..io.scan import Scan
-from ..pipeline.files.run import Progress
-from ..report.comparison import Comparison, compare_row, plan_trials
+from ..pipeline.files.runner import Progress
+from ..pipeline.files.step import Step
+from ..report.comparison import Comparison, Result
 from ..report.saving import FIGURE_SUFFIXES, checked_place, writing
-from .correct import as_scan
+from ..report.scores import score
+from ..report.views import Row
+from .subject import Subject, open_subject
+
+MAX_TRIALS = 24
 
 log = logging.getLogger("nabu_rings")
 
 
 def compare(
-    input: str | os.PathLike[str] | Scan,
+    input: Any,
     figure: str | os.PathLike[str] | None = None,
     methods: str | Sequence[str] | None = None,
     *,
+    slices: bool = False,
     row: int | None = None,
     axis: float | None = None,
     span: float | None = None,
@@ -35,16 +46,20 @@ def compare(
     progress: Progress | None = None,
     **options: Any,
 ) -> Comparison:
-    """Correct one detector row with each method, exactly as `correct_file` would.
+    """Correct one detector row with each method, as `correct_file` would.
 
     Parameters
     ----------
     input
-        A path that `open_scan` takes, or a `Scan`.
+        A path that `open_scan` or `correct_slices` takes, a `Scan`, or an array as for
+        `remove_rings`.
     figure
         A ``.png``, ``.pdf`` or ``.svg`` file to draw the results in.
     methods
         Their names. By default, all.
+    slices
+        Whether it is a reconstructed volume, for when that cannot be seen. A volume has one method,
+        with the options of `correct_slices`.
     row
         The detector row. By default the middle one.
     axis, span
@@ -60,7 +75,7 @@ def compare(
     Returns
     -------
     Comparison
-        The sinogram before, and after each method.
+        The sinogram before, and after each method. In a notebook it shows its figure.
 
     Examples
     --------
@@ -68,55 +83,93 @@ def compare(
     >>> [(result.options, result.seconds) for result in seen.results]  # doctest: +SKIP
     """
     reading: dict[str, Any] = {"dataset": dataset, "layout": layout, "pixel_size": pixel_size}
-    reading |= {"flats": flats, "darks": darks, "angles": angles}
-    scan = as_scan(input, **reading)
-    return compare_scan(
-        scan,
+    reading |= {"flats": flats, "darks": darks, "angles": angles, "data_kind": data_kind}
+    return compare_subject(
+        open_subject(input, slices, backend, **reading),
         figure,
         [methods] if isinstance(methods, str) else methods or [],
         {name: value if isinstance(value, list) else [value] for name, value in options.items()},
-        correct_command(scan, input, reading | {"data_kind": data_kind}),
         overwrite,
-        row=row,
-        axis=axis,
-        span=span,
-        backend=backend,
-        data_kind=data_kind,
-        progress=progress or (lambda *_: None),
+        row,
+        axis,
+        span,
+        progress or (lambda *_: None),
     )
 
 
-def compare_scan(
-    scan: Scan,
+def compare_subject(
+    subject: Subject,
     figure: str | os.PathLike[str] | None,
     methods: Sequence[str],
     values: dict[str, list[Any]],
-    command: list[str],
     overwrite: bool,
-    **choices: Any,
+    row: int | None,
+    axis: float | None,
+    span: float | None,
+    progress: Progress,
 ) -> Comparison:
-    """Compare the methods and save the figure. `choices` are the arguments of `compare_row`."""
-    path = None if figure is None else checked_place(figure, FIGURE_SUFFIXES, scan, overwrite)
-    comparison = compare_row(scan, plan_trials(methods, values), command, **choices)
-    for note in comparison.notes:
-        log.info("%s", note)
-    for warning in comparison.warnings:
-        log.warning("%s", warning)
+    """Compare the methods, each with every combination of `values`, and save the figure."""
+    path = figure and checked_place(figure, FIGURE_SUFFIXES, subject.source, overwrite)
+    n_z = subject.shape[1]
+    row = n_z // 2 if row is None else validation.whole("row", row, 0, n_z - 1)
+    trials = plan_trials(subject, methods, values)
+    subject.survey()
+    steps = [subject.step(*trial) for trial in trials]
+    before = steps[0].attenuation(range(row, row + 1))[:, 0]
+    runs = []
+    for step in steps:
+        progress("comparing", len(runs), len(steps))
+        runs.append(_timed(step, row))
+    progress("comparing", len(runs), len(steps))
+
+    versions = [before, *(after for after, _ in runs)]
+    if subject.is_volume:
+        shown = Row(row, versions, centre=steps[0].options["axis"].centre(row))
+    else:
+        shown = Row(row, versions, subject.geometry(before, axis, span))
+    geometry = shown.geometry
+    results = [
+        Result(*trial, *run, geometry and score(before, run[0], geometry), subject.command(*trial))
+        for trial, run in zip(trials, runs, strict=True)
+    ]
+    facts = [*(geometry.notes if geometry else ())]
+    notes = [*steps[0].notes, *facts]
+    warnings = [*dict.fromkeys(warning for step in steps for warning in step.warnings)]
+    warnings += geometry.warnings if geometry else ()
+    for level, texts in [(logging.INFO, notes), (logging.WARNING, warnings)]:
+        for text in texts:
+            log.log(level, "%s", text)
+    title = f"{subject.name}, {'slice' if subject.is_volume else 'row'} {row}"
+    facts = [subject.size, *facts]
+    comparison = Comparison(title, shown, results, steps[0].backend, notes, warnings, facts)
     if path:
         with writing(path) as unfinished:
             unfinished.write_bytes(comparison.figure(path.suffix[1:].lower()))
     return comparison
 
 
-def correct_command(scan: Scan, input: Any, arguments: dict[str, Any]) -> list[str]:
-    """Return the words of the ``correct`` command that reads the scan in the same way."""
-    name = os.fspath(scan.path if isinstance(input, Scan) else input)
-    suffix = scan.path.suffix if scan.path.is_file() else ""
-    command = ["nabu-rings", "correct", "./" * name.startswith("-") + name, f"corrected{suffix}"]
-    for key, given in arguments.items():
-        is_repeated = key in ("flats", "darks") and isinstance(given, list | tuple)
-        for value in given if is_repeated else [] if given is None else [given]:
-            is_typable = isinstance(value, str | os.PathLike | int | float)
-            unit = "m" if key == "pixel_size" and not isinstance(value, str) else ""
-            command += [f"--{key.replace('_', '-')}", f"{value}{unit}" if is_typable else "FILE"]
-    return command
+def plan_trials(
+    subject: Subject, methods: Sequence[str], values: dict[str, list[Any]]
+) -> list[tuple[str, dict[str, Any]]]:
+    """List each method with every combination of the values of the options that it has."""
+    accepted = {method: subject.defaults(method) for method in methods or subject.methods()}
+    everything = dict.fromkeys(name for names in accepted.values() for name in names)
+    validation.known_names(f"a comparison of {', '.join(accepted)}", values, everything)
+    trials = []
+    for method, its_options in accepted.items():
+        names = [name for name in values if name in its_options]
+        for chosen in itertools.product(*(values[name] for name in names)):
+            trials.append((method, dict(zip(names, chosen, strict=True))))
+            if len(trials) > MAX_TRIALS:
+                raise OptionError(
+                    f"a figure holds {MAX_TRIALS} results at most: ask for fewer methods or values"
+                )
+    return trials
+
+
+def _timed(step: Step, row: int) -> tuple[np.ndarray, float]:
+    """Return a corrected row, and the time of a second run on it: the first one compiles."""
+    before, after = step.correct_rows(range(row, row + 1))
+    deringer, started = step.make_deringer().for_rows(row, row + 1), time.perf_counter()
+    deringer.apply(np.ascontiguousarray(before.swapaxes(0, 1)))
+    return after[:, 0], time.perf_counter() - started

@@ -45,6 +45,7 @@ def _values_of_options(context: Any, parameter: Any, pairs: tuple[str, ...]) -> 
     metavar="DEGREES",
     help="Reconstruct with even steps over this angle, such as 360, not with the scan's angles.",
 )
+@click.option("--slices", is_flag=True, help="INPUT is a reconstructed volume.")
 @flags.backend
 @flags.data_kind
 @flags.threads
@@ -62,17 +63,17 @@ def compare(
 
     FIGURE is a .png, .pdf or .svg file. It has the sinogram, the slice, the slice's centre and
     what was removed, with each method's time and the command that applies it to the whole scan.
+    For a reconstructed volume, it shows what the command slices does.
     """
-    from ..api.compare import compare_scan, correct_command
-    from ..io.opening import open_scan
+    from ..api.compare import compare_subject
+    from ..api.subject import READING, open_subject
     from ..report.words import duration
 
-    reading = flags.take_scan_flags(given)
-    scan = open_scan(input, **reading)
-    command = correct_command(scan, input, reading | {"data_kind": given["data_kind"]})
+    opening = {name: given.pop(name, None) for name in (*READING, "slices", "backend")}
+    subject = open_subject(input, **opening)
     with showing_log(), progress_bar(quiet=not sys.stderr.isatty()) as progress:
-        comparison = compare_scan(
-            scan, figure, methods, values, command, overwrite, progress=progress, **given
+        comparison = compare_subject(
+            subject, figure, methods, values, overwrite, progress=progress, **given
         )
     for result in comparison.results:
         click.echo(printable(f"{duration(result.seconds):>9} a sinogram:  {result.command}"))

@@ -10,7 +10,7 @@ from ..api.compare import compare
 from ..api.correct import correct_scan
 from ..errors import InputError
 from ..io.opening import open_scan
-from ..pipeline.files.run import Progress
+from ..pipeline.files.runner import Progress
 from ..report.drawing import Sheet, plain_style
 from ..report.geometry import Geometry
 from ..report.greys import stretched

@@ -13,7 +13,8 @@ from scipy import fft, ndimage
 
 from .. import validation
 from ..errors import flag
-from .fan import to_parallel
+from ..pipeline.files.processing import Processing
+from .fan import source_distance_of, to_parallel
 from .geometry import Geometry, covers
 
 # A match counts if it is close (1 is perfect) or, in noisy data, far above the other positions'.
@@ -34,6 +35,14 @@ class Match(NamedTuple):
     @property
     def is_found(self) -> bool:
         return self.score >= FAIR_SCORE or self.prominence >= MIN_PROMINENCE
+
+
+def geometry_of(
+    step: Processing, sinogram: np.ndarray, axis: float | None = None, span: float | None = None
+) -> Geometry:
+    """Find the geometry of a scan from one of its sinograms."""
+    angles = step.normalization.angles
+    return find_geometry(sinogram, angles, axis, span, source_distance_of(step.source))
 
 
 def find_geometry(

@@ -1,18 +1,10 @@
-"""What a correction took from each detector pixel, measured from its input and its output."""
+"""The picture of what a correction took from each detector pixel."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ..io.scan import Scan
-from ..pipeline.files.flatfield import read_attenuation
-from ..pipeline.files.normalization import Normalization
 from .drawing import Sheet, plain_style
-
-# The sample and its noise cancel in input minus output, so a few frames are enough.
-SAMPLED_FRAMES = 32
-BLOCK_BYTES = 2**28
 
 WIDTH, TALLEST, SHORTEST = 1100, 760, 90  # of the map, in the picture's pixels
 MARKS = {
@@ -20,26 +12,6 @@ MARKS = {
     "repaired": ("replaced by the method", "#00b33c", "o"),
 }
 MAX_MARKS = 20_000
-
-
-def mean_attenuation(
-    scan: Scan, normalization: Normalization, rows: range, limit: int
-) -> np.ndarray:
-    """Average frames spread over the scan, to ``(n_rows, n_x)``."""
-    n_angles, _, n_x = scan.shape
-    picks = np.unique(((np.arange(SAMPLED_FRAMES) + 0.5) * n_angles / SAMPLED_FRAMES).astype(int))
-    if scan.layout == "projections":  # sinograms can only be read whole
-        frames = np.sort(normalization.order[picks])
-        scan = replace(scan, projections=scan.projections[frames])
-        normalization, picks = normalization.of_frames(frames), np.arange(len(frames))
-    row_bytes = 8 * n_x * sum(map(len, scan.all_frames))
-    step = max(1, min(limit // 2, BLOCK_BYTES) // row_bytes)
-    means = np.empty((len(rows), n_x), np.float32)
-    for start in range(0, len(rows), step):
-        block = rows[start : start + step]
-        attenuation = read_attenuation(scan, normalization, block)
-        means[start : start + step] = attenuation[picks].mean(axis=0)
-    return means
 
 
 @plain_style()

@@ -10,17 +10,21 @@ from rich.filesize import decimal
 
 from .. import __version__
 from ..errors import without_python_names
+from ..io.volumes.volume import Volume
 from ..pipeline.files.job import Job
-from ..pipeline.files.run import Correction, Progress
+from ..pipeline.files.run import Correction
+from ..pipeline.files.runner import Progress
 from ..pipeline.memory import memory_limit
 from ..threads import parallel_map
-from .preview import as_jpeg, open_output, scores_of, written_rows
+from .preview import as_jpeg, scores_of, written_rows
 from .saving import writing
 from .views import Row
 from .words import describe_shape, duration, printable
 
 ROW_PLACES = (0.5, 0.25, 0.75)  # shares of the height. The page opens at the first
 IMAGE_SIZE = 720
+# The sample and its noise cancel in input minus output, so a few frames are enough for the map.
+SAMPLED_FRAMES, BLOCK_BYTES = 32, 2**28
 COUNTED_MAPS = {
     "dead_pixels": "dead pixel(s) in the flats, filled",
     "repaired": "faulty pixel(s) replaced by the method",
@@ -35,16 +39,17 @@ def save_report(
     progress: Progress = lambda *_: None,
 ) -> None:
     progress("reporting", 0, 2)
-    rows = written_rows(job, ROW_PLACES)
+    is_volume = isinstance(job.step.source, Volume)
+    rows = written_rows(job, ROW_PLACES, done.middle_row)
     progress("reporting", 1, 2)
     parts = [
-        lambda: None if job.is_volume else _detector_map(job, done, memory_limit(max_memory)),
+        lambda: None if is_volume else _detector_map(job, done, memory_limit(max_memory)),
         *(lambda row=row: _section(row) for row in rows),
     ]
     detector_map, *sections = parallel_map(lambda part: part(), parts)
     text = template("page.html").render(
-        name=job.scan.path.name,
-        is_volume=job.is_volume,
+        name=job.step.source.path.name,
+        is_volume=is_volume,
         counts=_counts(job, done, rows, [each["scores"] for each in sections if each["scores"]]),
         warnings=[*done.warnings, *(line for section in sections for line in section["left"])],
         notes=done.notes,
@@ -59,11 +64,18 @@ def save_report(
 
 
 def _detector_map(job: Job, done: Correction, limit: int) -> str:
-    from .detector_map import maps_png, mean_attenuation  # Matplotlib is slow to import
+    """Draw the mean of input minus output."""
+    from .detector_map import maps_png  # Matplotlib is slow to import
 
-    before = mean_attenuation(job.scan, job.normalization, done.rows, limit)
-    after = mean_attenuation(*open_output(job), range(len(done.rows)), limit)
-    return data_uri(maps_png(done.maps | {"offsets": before - after}, done.rows.start))
+    step, written, rows, removed = job.step, job.written(), done.rows, []
+    stride = max(len(written.order) // SAMPLED_FRAMES, 1)
+    frames = slice(stride // 2, None, stride)
+    row_bytes = 8 * step.frames.shape[2] * sum(map(len, step.all_frames))
+    height = max(min(limit // 2, BLOCK_BYTES) // row_bytes, 1)
+    for block in (rows[start : start + height] for start in range(0, len(rows), height)):
+        after = written.attenuation(job.output.own_rows(block), frames)
+        removed.append((step.attenuation(block, frames) - after).mean(axis=0))
+    return data_uri(maps_png(done.maps | {"offsets": np.concatenate(removed)}, rows.start))
 
 
 def _section(row: Row) -> dict[str, Any]:
@@ -93,10 +105,13 @@ def _counts(job: Job, done: Correction, rows: list[Row], scores: list) -> list[t
         (done.method, f"on the {done.backend.upper()} back end"),
         (f"{decimal(int(done.throughput))}/s", size),
     ]
-    if job.is_volume:
+    if isinstance(job.step.source, Volume):
         y, x = rows[0].centre
         centre = f"{y:.1f}, {x:.1f}", "the centre of the rings (Y, X) in the middle slice"
-        return [*counts, centre if job.options["axis"].is_found else ("no", "rings were found")]
+        return [
+            *counts,
+            centre if job.step.options["axis"].is_found else ("no", "rings were found"),
+        ]
     for name, pairs in zip(("fine stripes", "wide rings"), zip(*scores, strict=True), strict=False):
         if known := [pair for pair in pairs if pair]:
             before, after = np.max(known, axis=0)
@@ -111,14 +126,15 @@ def _counts(job: Job, done: Correction, rows: list[Row], scores: list) -> list[t
 
 
 def _facts(job: Job, done: Correction) -> dict[str, str]:
-    scan = job.scan
-    shown = {"strength": done.options["strength"]} if job.is_volume else done.options
-    kind = "" if job.is_volume else f" {job.output.data_kind}"
+    scan = job.step.source
+    is_volume = isinstance(scan, Volume)
+    shown = {"strength": done.options["strength"]} if is_volume else done.options
+    kind = "" if is_volume else f" {job.output.data_kind}"
     return {
         "Input": f"{scan.path} ({', '.join(filter(None, [scan.format, scan.dataset]))})",
-        "Size": f"{describe_shape(scan.shape, job.is_volume)}, {scan.dtype.name}",
+        "Size": f"{describe_shape(job.step.frames.shape, is_volume)}, {scan.dtype.name}",
         "Output": f"{done.output} ({done.format}, {job.output.dtype}{kind})",
-        "Slices" if job.is_volume else "Rows": f"{done.rows[0]} to {done.rows[-1]}",
+        "Slices" if is_volume else "Rows": f"{done.rows[0]} to {done.rows[-1]}",
         "Method": done.method,
         "Options": ", ".join(f"{name}={value!r}" for name, value in shown.items()) or "none",
         "Date": job.date,

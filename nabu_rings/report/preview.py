@@ -3,20 +3,15 @@
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from ..io.opening import open_scan
-from ..io.scan import Scan
-from ..pipeline.files.flatfield import read_attenuation
+from ..io.volumes.opening import open_volume
 from ..pipeline.files.job import Job
-from ..pipeline.files.normalization import Normalization
-from ..pipeline.files.timing import Timing
-from ..pipeline.files.volumes import open_volume, read_slice
-from .axis import find_geometry
-from .fan import source_distance_of
+from ..pipeline.files.processing import Processing
+from ..pipeline.files.volumes import read_slice
+from .axis import geometry_of
 from .scores import Scores, score
 from .views import SMALLEST_SIDE, Panel, Row
 
@@ -32,8 +27,8 @@ class Preview:
         return self.scores.warnings("the middle row") if self.scores else []
 
 
-def preview(job: Job, size: int = 176) -> Preview:
-    for row in written_rows(job, [0.5]):
+def preview(job: Job, size: int = 176, middle_row: Sequence[np.ndarray] = ()) -> Preview:
+    for row in written_rows(job, [0.5], middle_row):
         panels = row.panels(size)
         pictures = {
             f"{name} {when}": picture
@@ -55,37 +50,28 @@ def as_jpeg(panel: Panel) -> list[bytes]:
     return [file.getvalue() for file in files]
 
 
-def written_rows(job: Job, places: Sequence[float]) -> list[Row]:
-    """Read the rows at these shares of the output's height. A tiny scan has none to show."""
-    scan, rows = job.scan, job.output.rows
-    indices = dict.fromkeys(rows[int(place * len(rows))] for place in places)
-    if job.is_volume:
-        both, axis = (scan, open_volume(job.output.path, job.output.dataset)), job.options["axis"]
-        return [
-            Row(z, [read_slice(each, z) for each in both], None, axis.centre(z)) for z in indices
-        ]
-    if min(scan.shape[0], scan.shape[2]) < SMALLEST_SIDE:
-        return []
-    shown = []
-    for z in indices:
-        before = read_attenuation(scan, job.normalization, range(z, z + 1))[:, 0]
-        after = read_attenuation(*open_output(job), job.output.own_rows(range(z, z + 1)))[:, 0]
-        fan = source_distance_of(scan)
-        geometry = find_geometry(after, job.normalization.angles, source_distance=fan)
-        shown.append(Row(z, [before, after], geometry))
+def written_rows(job: Job, places: Sequence[float], middle_row: Sequence[np.ndarray]) -> list[Row]:
+    """Read the rows at these shares of the output's height. A tiny scan has none to show.
+
+    `middle_row` is that of `Correction`, which saves unpacking a compressed scan for one row.
+    """
+    step, rows, shown = job.step, job.output.rows, []
+    for z in dict.fromkeys(rows[int(place * len(rows))] for place in places):
+        row = range(z, z + 1)
+        if not isinstance(step, Processing):
+            both = step.source, open_volume(job.output.path, job.output.dataset)
+            shown.append(
+                Row(z, [read_slice(v, z) for v in both], None, step.options["axis"].centre(z))
+            )
+        elif min(len(step.order), step.frames.shape[2]) >= SMALLEST_SIDE:
+            pair = (z == rows[len(rows) // 2] and middle_row) or [
+                step.attenuation(row)[:, 0],
+                job.written().attenuation(job.output.own_rows(row))[:, 0],
+            ]
+            shown.append(Row(z, pair, geometry_of(step, pair[1])))
     # A row of air has no axis of its own.
-    doubts = [len(row.geometry.warnings) for row in shown if row.geometry]
-    best = shown[np.argmin(doubts)].geometry
-    return [replace(row, geometry=best) if n else row for row, n in zip(shown, doubts, strict=True)]
-
-
-def open_output(job: Job) -> tuple[Scan, Normalization]:
-    """Open the output, and return how to turn it back into the attenuation that the method gave."""
-    output = job.output
-    written = open_scan(output.path, dataset=output.dataset, layout=output.layout, angles="none")
-    if output.writer.is_copy:  # it needs the flats and darks of the input
-        frames = replace(job.scan.projections, images=written.projections.images)
-        return replace(job.scan, projections=frames), job.normalization
-    timing, level = Timing.without_references(job.scan.shape[0]), output.air_level or 1.0
-    changes: dict[str, Any] = {"data_kind": output.data_kind, "timing": timing, "beam_level": level}
-    return written, replace(job.normalization, **changes)
+    found = [row.geometry for row in shown if row.geometry and not row.geometry.warnings]
+    return [
+        replace(row, geometry=found[0]) if found and row.geometry not in found else row
+        for row in shown
+    ]

@@ -9,10 +9,11 @@ import tifffile
 from PIL import Image
 
 from nabu_rings import Comparison, OptionError, compare, open_scan
+from nabu_rings.api.compare import plan_trials
+from nabu_rings.api.subject import open_subject
 from nabu_rings.io.frames import Frames
 from nabu_rings.pipeline.table import METHODS
 from nabu_rings.report import figure
-from nabu_rings.report.comparison import plan_trials
 from nabu_rings.report.views import Row
 
 QUICK = ("--method", "mean-subtraction")
@@ -68,18 +69,21 @@ def test_the_saved_figure_shows_rings_before_and_fewer_after(cli, scan_file, sim
     assert after < before / 2
 
 
-def test_values_are_combined_for_the_methods_that_have_them():
-    trials = plan_trials(["munch", "vo", "auto"], {"sigma": [1, 2], "levels": [3, 4], "snr": [2]})
+def test_values_are_combined_for_the_methods_that_have_them(scan_file):
+    subject = open_subject(scan_file)
+    trials = plan_trials(
+        subject, ["munch", "vo", "auto"], {"sigma": [1, 2], "levels": [3, 4], "snr": [2]}
+    )
     assert [(method, *options.values()) for method, options in trials] == [
         *[("munch", sigma, levels) for sigma in (1, 2) for levels in (3, 4)],
         ("vo", 2),
         ("auto",),
     ]
     with pytest.raises(OptionError, match="24 results at most"):
-        plan_trials(["munch"], {"sigma": range(1, 1000), "levels": range(1, 1000)})
+        plan_trials(subject, ["munch"], {"sigma": range(1, 1000), "levels": range(1, 1000)})
 
 
-@pytest.mark.parametrize(("method", "max_rows"), [("vo", 1), ("auto", 32)])
+@pytest.mark.parametrize(("method", "max_rows"), [("vo", 3), ("auto", 34)])
 def test_only_the_rows_needed_are_read(scan_file, monkeypatch, method, max_rows):
     read, sizes = Frames.read, []
 

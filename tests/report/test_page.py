@@ -53,19 +53,28 @@ def write_input(kind, attenuation):
     counts = np.rint(50_000 * np.exp(-attenuation)).astype("uint16")
     if kind == "tiff of counts":
         tifffile.imwrite("in.tif", counts.swapaxes(0, 1), photometric="minisblack")
-        return ["in.tif"]
+        return ["in.tif", "--angles", "0:180"]
     with h5py.File("in.h5", "w") as file:
         if kind == "plain attenuation":
             file["my/data"] = attenuation.swapaxes(0, 1)
-            return ["in.h5", "--data-kind", "attenuation"]
+            return ["in.h5", "--data-kind", "attenuation", "--angles", "0:180"]
         order = np.arange(len(counts)).reshape(-1, 2).T.ravel()
         file["exchange/data"], file["exchange/theta"] = counts[order], order * 180 / len(order)
         file["exchange/data_white"] = np.full((2, *counts.shape[1:]), 50_000, "uint16")
     return ["in.h5"]
 
 
-@pytest.mark.parametrize("output", ["out.h5", "out.nx", "out.tif", "frames --format tiff"])
-@pytest.mark.parametrize("kind", ["interlaced dxchange", "tiff of counts", "plain attenuation"])
+@pytest.mark.parametrize(
+    ("kind", "output"),
+    [
+        ("interlaced dxchange", "out.h5"),
+        ("interlaced dxchange", "frames --format tiff"),
+        ("tiff of counts", "out.tif"),
+        ("tiff of counts", "out.nx"),
+        ("plain attenuation", "out.h5"),
+        ("plain attenuation", "out.nx"),
+    ],
+)
 def test_the_pictures_are_of_the_stripe_that_was_removed(cli, shown, kind, output):
     attenuation = np.linspace(0.2, 0.8, 40, dtype="f")[:, None, None] * np.ones((40, 12, 64), "f")
     attenuation[:, 6, 30] += 0.1

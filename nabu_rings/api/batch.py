@@ -1,27 +1,24 @@
 """`correct_files`: every scan of a beamtime, with one page that sums them up."""
 
-import glob
 import inspect
 import os
 import threading
 from collections.abc import Callable, Iterable
-from pathlib import Path
+from contextlib import suppress
 from typing import Any
 
 from .. import validation
+from ..batch.ledger import Ledger, ScanResult
 from ..batch.one_scan import Work
-from ..batch.results import Ledger, ScanResult
 from ..batch.run import Batch
 from ..batch.search import Search
-from ..batch.task import Task
-from ..batch.volume_task import VolumeTask, volume_choices
 from ..errors import OptionError, flag
 from ..io import formats
 from ..io.opening import open_scan
 from ..io.output import absolute
 from ..pipeline import memory, table
 from ..pipeline.backends import BACKENDS
-from ..pipeline.files.run import Progress
+from ..pipeline.files.runner import Progress
 from .correct import correct_file
 
 SETTLE_SECONDS = 30.0
@@ -33,6 +30,7 @@ def correct_files(
     method: str | None = None,
     *,
     slices: bool = False,
+    shard: str | tuple[int, int] | None = None,
     dry_run: bool = False,
     watch: bool = False,
     settle: float = SETTLE_SECONDS,
@@ -61,6 +59,9 @@ def correct_files(
         As for `correct_file`, and the same for all scans.
     slices
         The inputs are reconstructed volumes: do to each what `correct_slices` does.
+    shard
+        ``(i, n)`` or ``"i/n"``: take only every `n`-th scan, so that `n` jobs can share the work
+        and the output folder. `i` counts from 1.
     dry_run
         Only return the plan. Nothing is written.
     watch, settle, stop
@@ -69,11 +70,11 @@ def correct_files(
     report
         Also write each scan's own report, beside its output.
     overwrite
-        Correct finished scans again, and replace outputs that were not made from the same scan.
+        Correct finished scans again, and replace outputs that have changed or would lose frames.
     resume
         With `overwrite`, still skip and resume. Without it, that is done anyway.
     scheduler
-        A running Dask cluster, as for `correct_file`. Each worker takes whole scans.
+        A running Dask cluster, as for `correct_file`.
     progress
         Called as ``progress("correcting", done, total)``, in hundredths of a scan.
     on_result
@@ -95,6 +96,7 @@ def correct_files(
         inputs,
         output_dir,
         slices=slices,
+        shard=shard,
         report=report,
         overwrite=overwrite,
         resume=resume,
@@ -105,8 +107,7 @@ def correct_files(
         **arguments,
     )
     batch.progress, batch.on_result = progress or batch.progress, on_result or batch.on_result
-    run_batch(batch, dry_run, watch, settle, stop)
-    return sorted(batch.results.values(), key=lambda result: result.name)
+    return run_batch(batch, dry_run, watch, settle, stop)
 
 
 def make_batch(
@@ -114,6 +115,7 @@ def make_batch(
     output_dir: str | os.PathLike[str],
     *,
     slices: bool = False,
+    shard: str | tuple[int, int] | None = None,
     report: bool = False,
     overwrite: bool = False,
     resume: bool = False,
@@ -130,32 +132,23 @@ def make_batch(
         raise OptionError("in a batch, report is True or False: each is named after its output")
     memory.memory_limit(max_memory)
     backend = validation.one_of("backend", backend, BACKENDS)
-    if choices.get("format") is not None:
-        choices["format"] = validation.one_of("format", choices["format"], formats.WRITERS)
-    if slices:
-        choices = volume_choices(choices)
-    else:
-        choices["method"] = method = table.find_method(
-            choices.get("method") or table.DEFAULT_METHOD
-        )
-        if backend != "cuda":  # a misspelt option would make every scan fail
-            table.full_options(method, table.cpu_options(method, choices.get("options") or {}))
+    choices = {name: v for name, v in choices.items() if v is not None and v is not False}
+    choices["options"] = dict(choices.get("options", {}))
+    reading, choices = _for_volumes(choices) if slices else _for_scans(choices, backend)
 
-    names = inspect.signature(open_scan).parameters
-    reading = {name: choices.pop(name) for name in list(choices) if name in names}
-    sources = {name: _absolute(reading.get(name)) for name in ("flats", "darks", "angles")}
-    task = (VolumeTask if slices else Task)(reading | sources, choices)
-    folder = absolute(output_dir)
-    work = Work(task, Ledger(folder), backend, overwrite, overwrite and not resume, bool(report))
-    not_scans = {folder, *_paths_in([*sources.values(), *choices.get("options", {}).values()])}
+    ledger = Ledger(absolute(output_dir))
+    starts_over = overwrite and not resume
+    work = Work(ledger, reading, choices, backend, slices, overwrite, starts_over, bool(report))
     texts = [os.fspath(each) for each in given]
-    search = Search(texts, reading.get("dataset"), not_scans, task.skips_slices)
-    return Batch(search, work, max_memory, scheduler)
+    shared = _names_in([reading.get(name) for name in ("flats", "darks", "angles")])
+    shared += _names_in([*choices["options"].values()])
+    search = Search(texts, reading.get("dataset"), shared, slices, "like_input" in choices)
+    return Batch(search, work, _shard(shard), max_memory, scheduler)
 
 
 def run_batch(
     batch: Batch, dry_run: bool, watch: bool, settle: float, stop: threading.Event | None = None
-) -> None:
+) -> list[ScanResult]:
     if dry_run and watch:
         raise OptionError(f"give {flag('dry_run', True)} or {flag('watch', True)}, but not both")
     if dry_run:
@@ -164,22 +157,47 @@ def run_batch(
         batch.watch(validation.positive("settle", settle), stop or threading.Event())
     else:
         batch.run()
+    return sorted(batch.results.values(), key=lambda result: result.name)
 
 
-def _paths_in(source: Any) -> list[Path]:
-    """List the files and folders that flats, darks, angles or masks are read from."""
+def _for_scans(given: dict[str, Any], backend: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Split the arguments into those of `open_scan` and those of `make_job`."""
+    if "format" in given:
+        given["format"] = validation.one_of("format", given["format"], formats.WRITERS)
+    method = table.find_method(given.setdefault("method", table.DEFAULT_METHOD))
+    options = {name: value for name, value in given["options"].items() if name != "defects_from"}
+    if backend != "cuda":  # a misspelt option would make every scan fail
+        table.full_options(method, table.cpu_options(method, options))
+    names = inspect.signature(open_scan).parameters
+    return {name: given.pop(name) for name in list(given) if name in names}, given
+
+
+def _for_volumes(given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Split the arguments into those of `open_volume` and `make_job`, and refuse a scan's."""
+    options = given.pop("options")
+    validation.known_names("slices", options, ("centre", "strength", "protect", "shape", "dtype"))
+    reading = {name: options.pop(name) for name in ("shape", "dtype") if name in options}
+    for name, value in given.items():
+        if name == "dataset" or (name == "dtype" and "shape" in reading):
+            reading[name] = value
+        elif name != "like_input" and (name != "method" or value != table.DEFAULT_METHOD):
+            raise OptionError(
+                f"{flag(name)} is for scans: leave it out with {flag('slices', True)}"
+            )
+    return reading, {"options": options}
+
+
+def _shard(given: Any) -> tuple[int, int]:
+    parts = given.split("/") if isinstance(given, str) else (1, 1) if given is None else given
+    with suppress(ValueError, TypeError):
+        number, count = (int(str(part)) for part in parts)
+        if 1 <= number <= count:
+            return number, count
+    validation.refuse("shard", "I/N with 1 <= I <= N, such as 3/16", given)
+
+
+def _names_in(source: Any) -> list[str]:
+    """List the paths and patterns that flats, darks, angles or masks are read from."""
     if isinstance(source, list | tuple):
-        return [path for each in source for path in _paths_in(each)]
-    if not isinstance(source, str | os.PathLike):
-        return []
-    name = os.fspath(source).partition("::")[0]
-    return [Path(name)] if os.path.exists(name) else list(map(Path, glob.glob(name)))
-
-
-def _absolute(source: Any) -> Any:
-    """Give paths in full, since the workers of a cluster have other working folders."""
-    if isinstance(source, list | tuple):
-        return list(map(_absolute, source))
-    if isinstance(source, str | os.PathLike) and _paths_in(name := os.path.expanduser(source)):
-        return os.path.join(os.getcwd(), name)
-    return source
+        return [name for each in source for name in _names_in(each)]
+    return [os.fspath(source)] if isinstance(source, str | os.PathLike) else []

@@ -3,25 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 import numpy as np
 
-from ..pipeline.files.run import Correction
-from ..report.drawing import ALERT, FAINT, Sheet
-from .results import Entry, Ledger
+from .ledger import Entry, Ledger
 
 # A pixel is bad again and again if it is bad in this many scans, and in this share of the scans
 # since its first. So a new fault counts at once, and chance does not count in a long beamtime.
 MIN_SCANS, MIN_SHARE = 2, 0.25
 WIDTH, TALLEST, SHORTEST = 620, 420, 160  # of the map, in the picture's pixels
 MAX_MARKS = 20_000
-
-
-def bad_pixels_of(done: Correction) -> np.ndarray:
-    """List the detector's (row, column) of the pixels that were dead or replaced."""
-    maps = [done.maps[name] != 0 for name in ("dead_pixels", "repaired") if name in done.maps]
-    places = np.argwhere(np.any(maps, axis=0)) if maps else np.zeros((0, 2))
-    return (places + np.array([done.rows.start, 0])).astype(np.int32)
 
 
 @dataclass
@@ -53,7 +45,7 @@ def find_detectors(ledger: Ledger, entries: list[Entry]) -> Iterator[Detector]:
     """Count the bad pixels, for each size of frame that several finished scans have."""
     by_shape: dict[tuple[int, int], list[Entry]] = {}
     for entry in sorted(entries, key=lambda entry: (entry.taken, entry.result.name)):
-        if entry.n_bytes is not None and entry.result.shape:
+        if entry.is_finished and entry.result.shape and not entry.result.is_volume:
             by_shape.setdefault(entry.result.shape[1:], []).append(entry)
     for shape, own in sorted(by_shape.items()):
         if len(own) < MIN_SCANS:
@@ -70,8 +62,10 @@ def find_detectors(ledger: Ledger, entries: list[Entry]) -> Iterator[Detector]:
         yield Detector(shape, own, pixels[order], counts[order], first[order])
 
 
-def draw_detector(detector: Detector) -> Sheet:
+def draw_detector(detector: Detector) -> Any:
     """Draw where those pixels are, and how the number of bad pixels went through the beamtime."""
+    from ..report.drawing import ALERT, FAINT, Sheet
+
     (n_z, n_x), n_scans = detector.shape, len(detector.entries)
     height = int(np.clip(WIDTH * n_z / n_x, SHORTEST, TALLEST))
     sheet = Sheet(1260, height + 90)

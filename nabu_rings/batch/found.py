@@ -45,6 +45,16 @@ class Found:
     error: str | None = None
     is_described: bool = False
 
+    output_format: str | None = None
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return self.watched
+
+    @property
+    def first(self) -> Path:
+        return self.path
+
     @property
     def source(self) -> str:
         return f"{self.path}::{self.dataset}" if self.dataset else str(self.path)

@@ -39,6 +39,15 @@ class Findings:
     warnings: list[str] = field(default_factory=list)
     unread: list[Path] = field(default_factory=list)
     files: list[ScanFile] = field(default_factory=list)
+    explained: set[Path] = field(default_factory=set)
+
+    @property
+    def left_out(self) -> dict[Path, str]:
+        return dict(self.passed_over)
+
+    @property
+    def only_frames(self) -> set[Path]:
+        return {file.path for file in self.files if not file.is_whole}
 
 
 class Search:
@@ -55,10 +64,11 @@ class Search:
     """
 
     def __init__(
-        self, inputs: list[str], dataset: str | None, not_scans: set[Path], skips_slices: bool
+        self, inputs: list[str], dataset: str | None, shared: list[str], slices: bool, joins: bool
     ) -> None:
-        self.inputs, self.dataset, self.skips_slices = inputs, dataset, skips_slices
-        self.not_scans = {path.resolve() for path in not_scans}
+        self.inputs, self.dataset, self.skips_slices = inputs, dataset, not slices
+        self.known: dict[str, Any] = {}
+        self.not_scans = {Path(path).resolve() for name in shared for path in glob.glob(name)}
         readers = formats.readers()
         self.image_readers = {
             suffix: reader

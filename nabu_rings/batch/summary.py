@@ -2,41 +2,106 @@
 
 import base64
 import csv
+import glob
+import hashlib
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from .. import __version__
 from ..errors import without_python_names
-from ..report.drawing import plain_style
-from ..report.page import data_uri, template
 from ..report.saving import writing
 from ..report.words import counted, describe_shape, duration, printable
 from .bad_pixels import Detector, draw_detector, find_detectors
-from .one_scan import PICTURE_PREFIX, report_path
-from .results import PAGE_NAME, PIXELS_NAME, TABLE_NAME, Entry, Ledger, ScanResult
-from .task import drawing
+from .ledger import PICTURE_PREFIX, Entry, Ledger, ScanResult
+from .one_scan import report_path
 
+FILE_NAMES = PAGE_NAME, TABLE_NAME, PIXELS_NAME = "index.html", "summary.csv", "bad_pixels.csv"
 MAX_LISTED_PIXELS = 10
 # Spreadsheets take a cell that starts with one of these for a formula.
 FORMULA_STARTS = ("=", "+", "-", "@")
-STATES = ("failed", "unfinished", "doubtful", "corrected")  # in the order of the page
+STATES = ("failed", "unfinished", "doubtful", "corrected", "waiting")  # in the order of the page
 
 
 def save_summary(
-    ledger: Ledger, failures: Iterable[ScanResult], passed_over: list[tuple[Path, str]]
-) -> None:
-    """Write the page and the tables. `failures` are those of this run."""
-    by_name = {entry.result.name: entry for entry in ledger.entries() if _still_counts(entry)}
+    ledger: Ledger,
+    found: list[ScanResult],
+    failures: list[ScanResult],
+    left_out: dict[Path, str],
+    overwrite: bool,
+) -> list[Path]:
+    """Bring the page and the tables up to date. Return those that stay, since they were edited.
+
+    `found` has every scan of the search, and `failures` those that failed in this run.
+    """
+    paths, marks = [ledger.output_dir / name for name in FILE_NAMES], ledger.folder / "summaries"
+    # Each version that we write leaves a mark, named by its content, that says what it shows.
+    is_marked = marks.exists()
+    marks.mkdir(exist_ok=True)
+    while True:  # until it holds what other shards have finished in the meantime
+        entries = _entries(ledger, found, failures)
+        shown = ascii([__version__, [(each.result, each.report) for each in entries], left_out])
+        state = hashlib.sha256(shown.encode()).hexdigest()
+        states = {path: _read(marks / _hash(path)) if path.exists() else "" for path in paths}
+        edited = [path for path in paths if states[path] is None and is_marked and not overwrite]
+        due = [path for path in paths if states[path] != state and path not in edited]
+        if not due:
+            return edited
+        detectors = list(find_detectors(ledger, entries))
+        savers = {
+            PAGE_NAME: partial(_save_page, ledger, entries, detectors, left_out),
+            TABLE_NAME: partial(_save_table, _scan_rows(entries)),
+            PIXELS_NAME: partial(_save_table, _pixel_rows(detectors)),
+        }
+        for path in due:
+            with writing(path) as unfinished:
+                savers[path.name](unfinished)
+                (marks / _hash(unfinished)).write_text(state)
+        if _entries(ledger, found, failures) == entries:
+            return edited
+
+
+def _hash(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()[:32]
+
+
+def _read(path: Path) -> str | None:
+    return path.read_text() if path.exists() else None
+
+
+def _entries(ledger: Ledger, found: list[ScanResult], failures: list[ScanResult]) -> list[Entry]:
+    """List what the summary shows. An output or a failed scan that was deleted is not among it."""
+    by_name = {result.name: Entry(result) for result in found}
+    for entry in ledger.entries():
+        result = entry.result
+        is_there = result.name in by_name or _exists(result.source)
+        if entry.error and is_there:
+            by_name[result.name] = Entry(replace(result, status="failed", error=entry.error))
+        elif result.output.exists() if entry.is_finished else is_there:
+            by_name[result.name] = entry
     by_name |= {result.name: Entry(result) for result in failures}
-    entries = sorted(by_name.values(), key=_place_on_page)
-    detectors = list(find_detectors(ledger, entries))
-    _save_table(ledger.output_dir / TABLE_NAME, _scan_rows(entries))
-    _save_table(ledger.output_dir / PIXELS_NAME, _pixel_rows(detectors))
+    return sorted(by_name.values(), key=_place_on_page)
+
+
+def _exists(source: str) -> bool:
+    return any(map(os.path.exists, (source, source.partition("::")[0]))) or bool(glob.glob(source))
+
+
+def _save_page(
+    ledger: Ledger,
+    entries: list[Entry],
+    detectors: list[Detector],
+    left_out: dict[Path, str],
+    path: Path,
+) -> None:
+    from ..report.page import template
+
     counts = Counter(_state(entry.result) for entry in entries)
     pieces = template("batch.html").generate(
         name=ledger.output_dir.name,
@@ -44,22 +109,14 @@ def save_summary(
         time=duration(sum(entry.result.seconds for entry in entries)),
         scans=(_scan_section(ledger, entry) for entry in entries),  # one scan's pictures at a time
         detectors=map(_detector_section, detectors),
-        passed_over=passed_over,
+        left_out=left_out,
         table_name=TABLE_NAME,
         pixels_name=PIXELS_NAME,
         date=f"{datetime.now():%Y-%m-%d %H:%M}",
         version=__version__,
     )
-    with writing(ledger.output_dir / PAGE_NAME) as path, open(path, "w", encoding="utf-8") as page:
+    with open(path, "w", encoding="utf-8") as page:
         page.writelines(pieces)
-
-
-def _still_counts(entry: Entry) -> bool:
-    """Return False for an output that was deleted, or for the failure of a scan that was."""
-    result = entry.result
-    if entry.n_bytes is not None:
-        return result.output.exists()
-    return os.path.exists(result.source) or os.path.exists(result.source.partition("::")[0])
 
 
 def _state(result: ScanResult) -> str:
@@ -79,7 +136,7 @@ def _scan_rows(entries: list[Entry]) -> Iterator[list[Any]]:
     yield [
         *("name", "status", "angles", "rows", "columns"),
         *("stripes_before_percent", "stripes_after_percent", "repaired_pixels", "seconds"),
-        *("warnings", "error", "input"),
+        *("warnings", "error", "input", "wide_rings_before_percent", "wide_rings_after_percent"),
     ]
     for result in (entry.result for entry in entries):
         yield [
@@ -90,7 +147,7 @@ def _scan_rows(entries: list[Entry]) -> Iterator[list[Any]]:
                 without_python_names(text)
                 for text in (" | ".join(result.warnings), result.error or "")
             ),
-            result.source,
+            *(result.source, _percent(result.rings_before), _percent(result.rings_after)),
         ]
 
 
@@ -101,12 +158,9 @@ def _pixel_rows(detectors: list[Detector]) -> Iterator[list[Any]]:
             yield [*detector.shape, z, x, count, len(detector.entries), name]
 
 
-def _save_table(path: Path, rows: Iterable[list[Any]]) -> None:
+def _save_table(rows: Iterable[list[Any]], path: Path) -> None:
     # Without the byte order mark, Excel does not read UTF-8.
-    with (
-        writing(path) as unfinished,
-        open(unfinished, "w", encoding="utf-8-sig", newline="") as file,
-    ):
+    with open(path, "w", encoding="utf-8-sig", newline="") as file:
         # Quotes keep a name whole in a spreadsheet that splits at semicolons too.
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
         writer.writerows([_cell(value) for value in row] for row in rows)
@@ -121,7 +175,7 @@ def _cell(value: Any) -> Any:
 
 def _scan_section(ledger: Ledger, entry: Entry) -> dict[str, Any]:
     result, jpegs = entry.result, {}
-    if entry.n_bytes is not None:
+    if entry.is_finished:
         jpegs = ledger.arrays(result.name, PICTURE_PREFIX)
     pictures = {
         name.removeprefix(PICTURE_PREFIX): "data:image/jpeg;base64,"
@@ -129,9 +183,11 @@ def _scan_section(ledger: Ledger, entry: Entry) -> dict[str, Any]:
         for name, jpeg in jpegs.items()
     }
     facts = {"Size": describe_shape(result.shape, result.is_volume)} if result.shape else {}
-    if result.stripes_before is not None and result.stripes_after is not None:
+    if result.stripes_before is not None:
         facts["Stripes"] = f"{result.stripes_before:.2%} before, {result.stripes_after:.2%} after"
-    if entry.n_bytes is not None:
+    if result.rings_before is not None:
+        facts["Wide rings"] = f"{result.rings_before:.1%} before, {result.rings_after:.1%} after"
+    if entry.is_finished:
         facts |= {"Repaired": counted(result.n_repaired, "pixel"), "Time": duration(result.seconds)}
     report = "./" + quote(os.fsencode(report_path(Path(result.name)).as_posix()))
     return {
@@ -143,14 +199,17 @@ def _scan_section(ledger: Ledger, entry: Entry) -> dict[str, Any]:
         "warnings": [*map(without_python_names, result.warnings)],
         "notes": [*map(without_python_names, result.notes)],
         "pictures": pictures,
-        "report": report if entry.has_report else None,
+        "report": report if entry.report or entry.has_report else None,
     }
 
 
 def _detector_section(detector: Detector) -> dict[str, Any]:
     picture = None
     if any(entry.result.n_repaired for entry in detector.entries):
-        with drawing, plain_style():
+        from ..report.drawing import plain_style  # Matplotlib is slow to import
+        from ..report.page import data_uri
+
+        with plain_style():
             picture = data_uri(draw_detector(detector).as_bytes())
     return {
         "title": f"Frames of {detector.shape[0]} \N{MULTIPLICATION SIGN} {detector.shape[1]}",

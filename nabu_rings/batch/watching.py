@@ -2,16 +2,19 @@
 
 import logging
 import os
+from collections.abc import Callable
 from pathlib import Path
 from time import monotonic
+from typing import Any
 
 import numpy as np
 import psutil
 
 from ..io.hdf5.in_use import is_in_use
-from .found import Found, state_of
+from ..io.scan import Scan
+from ..io.stamps import stamps_of
+from .found import Found
 from .search import Findings, Search
-from .task import Task
 
 log = logging.getLogger("nabu_rings")
 
@@ -24,51 +27,48 @@ class Watcher:
     there. The seconds are counted here, since the file server's clock may be wrong.
     """
 
-    def __init__(self, search: Search, task: Task, settle: float) -> None:
-        self.search, self.task, self.settle = search, task, settle
-        self._states: dict[Path, str] = {}
-        self._changed: dict[Path, float] = {}
+    def __init__(self, search: Search, open_found: Callable[[Found], Any], settle: float) -> None:
+        self.search, self.open_found, self.settle = search, open_found, settle
+        # The state of each file, and since when it has had that.
+        self._states: dict[Path, tuple[int, float]] = {}
         self._first_seen: dict[Path, float] = {}
-        self._handled: dict[str, list[str]] = {}
+        self._handled: dict[str, int] = {}
 
-    def poll(self) -> tuple[Findings, dict[str, list[str]]]:
-        """Search again. Return the findings, and by source the state of each scan that is due."""
+    def poll(self) -> tuple[Findings, set[str]]:
+        """Search again. Return the findings, and the sources of the scans that are due."""
         self._now = monotonic()
-        self._looked: dict[Path, bool] = {}
         self._open_files: set[str] | None = None
-        findings = self.search.run(self._is_ready)
-        bare = {file.path for file in findings.files if not file.is_whole}
-        due = {}
+        findings, due = self.search.run(self._is_ready), set()
         for found in findings.scans:
-            if not found.watched:  # an input that is not there yet
+            # One with no files is an input that is not there yet.
+            if not found.files or not all([self._is_quiet(file) for file in found.files]):
                 continue
-            is_quiet = all([self._is_quiet(place) for place in found.watched])
-            if not is_quiet or (found.path in bare and self._may_be_part(found.path, findings)):
+            state = hash(tuple(self._states[file][0] for file in found.files))
+            if state == self._handled.get(found.source) or self._may_be_part(found, findings):
                 continue
-            state = [self._states[place] for place in found.watched]
-            if state == self._handled.get(found.source) or any(map(self._is_open, found.watched)):
+            if any(map(self._is_open, found.files)):
                 continue
             self._handled[found.source] = state
             if self._has_last_frame(found):
-                due[found.source] = state
+                due.add(found.source)
             else:
-                log.warning(
-                    "%s waits for its last projection, which is missing or blank", found.source
-                )
+                log.warning("%s waits for its last frame, which is missing or blank", found.source)
         return findings, due
+
+    def is_unchanged(self, found: Found) -> bool:
+        """Return whether a scan that is due has stayed as it was while it waited for its turn."""
+        return hash(tuple(map(_state_of, found.files))) == self._handled[found.source]
 
     def _is_ready(self, path: Path) -> bool:
         """Return whether a file may be opened. Our lock could make its writer fail."""
+        self._first_seen.setdefault(path, self._now)
         return self._is_quiet(path) and not self._is_open(path)
 
-    def _is_quiet(self, place: Path) -> bool:
-        if place not in self._looked:
-            state = state_of(place)
-            self._first_seen.setdefault(place, self._now)
-            if state != self._states.get(place):
-                self._states[place], self._changed[place] = state, monotonic()
-            self._looked[place] = self._now - self._changed[place] >= self.settle
-        return self._looked[place]
+    def _is_quiet(self, path: Path) -> bool:
+        state = _state_of(path)
+        if state != self._states.get(path, (None,))[0]:
+            self._states[path] = state, monotonic()
+        return self._now - self._states[path][1] >= self.settle
 
     def _is_open(self, place: Path) -> bool:
         """Return whether a program has the file, or one in the folder, open for writing."""
@@ -76,23 +76,29 @@ class Watcher:
             self._open_files = _files_open_for_writing()
         return os.path.realpath(place) in self._open_files or is_in_use(place)
 
-    def _may_be_part(self, path: Path, findings: Findings) -> bool:
+    def _may_be_part(self, found: Found, findings: Findings) -> bool:
         """Return whether an older file that is still open may turn out to be this one's master."""
-        return any(
-            path.is_relative_to(other.parent) and self._first_seen[other] <= self._first_seen[path]
+        return found.path in findings.only_frames and any(
+            found.path.is_relative_to(other.parent)
+            and self._first_seen[other] <= self._first_seen[found.path]
             for other in findings.unread
         )
 
     def _has_last_frame(self, found: Found) -> bool:
         """Return False if the last projection is missing, or blank because it is not written."""
         try:
-            scan = self.task.open(found)
+            if not isinstance(scan := self.open_found(found), Scan):
+                return True  # the last slice of a volume can be empty
             frames, (n_frames, n_z, _) = scan.projections, scan.shape
             lines = (frames[n_frames - 1 :].read(range(z, z + 1)) for z in (n_z // 2, n_z - 1))
             is_written = any(np.isfinite(line).any() and np.ptp(line) != 0 for line in lines)
             return scan.is_complete and is_written
         except Exception:  # it fails again when its turn comes, and is reported then
             return True
+
+
+def _state_of(path: Path) -> int:
+    return hash(str(stamps_of([path], path)))
 
 
 def _files_open_for_writing() -> set[str]:

@@ -1,8 +1,10 @@
 """``nabu-rings batch``."""
 
+import json
 import os
 import sys
 from collections import Counter
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -12,7 +14,7 @@ from . import flags
 from .printing import progress_bar, say, showing_log
 
 if TYPE_CHECKING:
-    from ..batch.results import ScanResult
+    from ..batch.ledger import ScanResult
 
 PLANS = {"planned": "correct", "skipped": "skip", "failed": "fail"}
 
@@ -37,20 +39,26 @@ PLANS = {"planned": "correct", "skipped": "skip", "failed": "fail"}
     is_flag=True,
     help="The inputs are reconstructed volumes: do to each what the command slices does.",
 )
+@click.option(
+    "--shard",
+    metavar="I/N",
+    help="Take only this share of the scans, as job I of N that have one output folder.",
+)
 @flags.job
 @flags.scan
 @click.option(
     "--scheduler",
     metavar="ADDRESS",
-    help="Spread the scans over a running Dask cluster: its address, or its scheduler file.",
+    help="Send the work to a running Dask cluster: its address, or its scheduler file.",
 )
 @click.option("--report", is_flag=True, help="Also write each scan's report, beside its output.")
 @click.option(
     "--overwrite",
     is_flag=True,
-    help="Correct finished scans again, and replace outputs that were made from other scans.",
+    help="Correct finished scans again, and replace outputs that have changed or would lose frames.",
 )
 @click.option("--resume", is_flag=True, help="Skip and resume even with --overwrite.")
+@click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
 @click.option("--quiet", "-q", is_flag=True, help="Print warnings and errors only.")
 def batch(
     inputs: tuple[str, ...],
@@ -58,6 +66,7 @@ def batch(
     dry_run: bool,
     watch: bool,
     settle: float,
+    as_json: bool,
     quiet: bool,
     **given: Any,
 ) -> None:
@@ -69,7 +78,8 @@ def batch(
     from ..api.batch import make_batch, run_batch
 
     run = make_batch(inputs, output_dir, **given)
-    run.on_result = _print_plan if dry_run else (lambda _: None) if quiet else _print_result
+    if not (as_json if dry_run else quiet):
+        run.on_result = _print_plan if dry_run else _print_result
     try:
         with showing_log(quiet), progress_bar(quiet) as run.progress:
             run_batch(run, dry_run, watch, settle)
@@ -78,11 +88,17 @@ def batch(
             again = " with --resume" * (given["overwrite"] and not given["resume"])
             raise KeyboardInterrupt(f"the same command{again} will finish the job") from None
     counts = Counter(result.status for result in run.results.values())
+    if as_json:
+        scans = [asdict(result) for _, result in sorted(run.results.items())]
+        left_out = [{"path": path, "reason": reason} for path, reason in run.left_out.items()]
+        summary = None if dry_run else run.ledger.output_dir / "index.html"
+        content = {"counts": counts, "summary": summary, "scans": scans, "left_out": left_out}
+        click.echo(json.dumps(content, indent=2, default=str))
     if counts["failed"] or not quiet:
         words = {status: f"to {plan}" for status, plan in PLANS.items()} if dry_run else {}
         parts = [f"{count} {words.get(status, status)}" for status, count in sorted(counts.items())]
         page = f": see {os.path.join(output_dir, 'index.html')}" if parts and not dry_run else ""
-        say((", ".join(parts) or "no scan was completed") + page)
+        say((", ".join(parts) or "no scan to do") + page)
     sys.exit(1 if counts["failed"] else 0)
 
 
@@ -93,7 +109,9 @@ def _print_plan(result: "ScanResult") -> None:
 
 def _print_result(result: "ScanResult") -> None:
     if result.status == "skipped":
-        say(f"{result.name}: finished before")
+        from ..batch.one_scan import KEPT
+
+        say(f"{result.name}: {KEPT if KEPT in result.notes else 'finished before'}")
     elif result.status == "corrected":
         before, after = result.stripes_before, result.stripes_after
         stripes = "" if before is None else f"stripes {before:.2%} -> {after:.2%}, "

@@ -34,9 +34,9 @@ def upgraded(entry: Entry, file: Path, job: Job, choices: dict[str, Any]) -> Ent
         own = record.read(output)
     old, made = (own.source if own else {}), job.description()["source"]
     size = sum(size for size, _ in stamps_of([output], output).values())
-    is_same_scan = all(old.get(key) == made[key] for key in ("shape", "dataset")) and (
-        entry.taken == max(path.stat().st_mtime for path in job.output.frames.images.files)
-    )
+    taken = max(path.stat().st_mtime for path in job.output.frames.images.files)
+    is_same_scan = abs(taken - entry.taken) < 1e-5
+    is_same_scan &= all(old.get(key) == made[key] for key in ("shape", "dataset"))
     receipt = Receipt(
         now.files if size == entry.n_bytes and is_older(now.files) else {},
         now.sources if is_same_scan or old.get("path") == made["path"] else [result.source],
@@ -75,6 +75,5 @@ def _has_settings(old: dict[str, str], job: Job, given: dict[str, Any]) -> bool:
     before, after = (json.loads(each.get("the options", "{}")) for each in (old, new))
     of_the_data = {"axis"} if job.step.method == "slices" else set()
     names = {name for name, value in before.items() if value} - of_the_data | set(given)
-    return all(
-        old.get(key) == new.get(key) for key in SETTINGS if key in new or key != SETTINGS[3]
-    ) and all(before.get(name) == after.get(name) for name in names)
+    has_options = all(before.get(name) == after.get(name) for name in names)
+    return has_options and all(old.get(key) == new.get(key) for key in SETTINGS)

@@ -55,7 +55,7 @@ PLANS = {"planned": "correct", "skipped": "skip", "failed": "fail"}
 @click.option(
     "--overwrite",
     is_flag=True,
-    help="Correct finished scans again, and replace outputs that have changed or would lose frames.",
+    help="Correct finished scans again, and replace outputs that have changed or hold more.",
 )
 @click.option("--resume", is_flag=True, help="Skip and resume even with --overwrite.")
 @click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")

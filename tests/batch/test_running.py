@@ -111,7 +111,9 @@ def test_wide_rings_mark_a_scan(tmp_path, monkeypatch):
     disc = np.sqrt(np.maximum(0.64 - (x - sway) ** 2, 0)) * np.ones((2, 1))
     for name, height in {"clean": 0, "ringed": 0.05}.items():
         light = np.exp(-disc - height * np.exp(-(((x - 0.35) / 0.07) ** 2))).astype("f4")
-        scans.write_dxchange(f"in/{name}.h5", scans.Raw(light, np.ones_like(light[:1]), None, angles))
+        scans.write_dxchange(
+            f"in/{name}.h5", scans.Raw(light, np.ones_like(light[:1]), None, angles)
+        )
     batch(sigma=0.01, levels=1)
     ringed, clean = table("out/summary.csv")
     assert (ringed["name"], ringed["status"]) == ("ringed.h5", "doubtful")

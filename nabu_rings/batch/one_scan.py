@@ -161,7 +161,7 @@ class Work:
         entry.begun, entry.taken = [], max(map(os.path.getmtime, job.output.frames.images.files))
         self.ledger.save(entry, arrays := {"bad_pixels": bad_pixels})
 
-        shown = preview(job)
+        shown = preview(job, middle_row=done.middle_row)
         result.warnings += shown.warnings()
         if shown.scores:
             result.stripes_before, result.stripes_after = shown.scores.stripes

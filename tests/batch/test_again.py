@@ -197,7 +197,8 @@ def test_raw_flats_do_not_stay_beside_transmission(tmp_path, raw, monkeypatch, i
     scans.write_nxtomo(tmp_path / "in/a.nx", raw.projections, np.zeros(48, int), raw.angles)
     scans.write_hdf5(tmp_path / "in/a_flats.hdf5", entry0000__flats__0=raw.flats[0])
     run(like_input=True)
-    assert (flats := tmp_path / "out/a_flats.hdf5").exists()
+    flats = tmp_path / "out/a_flats.hdf5"
+    assert flats.exists()
     run()
     assert not flats.exists()
     # As nabu leaves them when it reconstructs the output, they change nothing.

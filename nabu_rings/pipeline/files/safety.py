@@ -143,12 +143,6 @@ def stale_files(output: Output, overwrite: Permission = False) -> list[Path]:
     return stale
 
 
-def side_files_to_copy(output: Output) -> dict[Path, Path]:
-    """Return the writer's side files, without those that are in their place already."""
-    pairs = output.writer.side_files(output).items()
-    return {source: target for source, target in pairs if not _is_copy(target, source)}
-
-
 def check_disk(folder: Path, n_bytes: int) -> None:
     free = shutil.disk_usage(folder).free
     if n_bytes > free:

@@ -24,13 +24,21 @@ def read_flat_field(normalization: Normalization, rows: range, n_x: int) -> Flat
         for i, series in enumerate(timing.flats):
             flats, dark = series.frames.read(rows), dark_at(darks, timing.flat_dark_index[i])
             median_frame(flats, beams[i])
-            beams[i] = (beams[i] - dark) / timing.flat_doses[i]
+            beams[i] -= dark
             own, first = slice(first, first + len(flats)), first + len(flats)
             for z in range(len(rows) if motion else 0):  # by row, for the same sums in any slab
                 assert motion
-                changes = np.log((flats[:, z] - dark[z]) / beams[0, z]) - motion.levels[own, None]
+                changes = np.log((flats[:, z] - dark[z]) / beams[i, z]) - motion.levels[own, None]
                 changes = np.nan_to_num(changes).clip(-motion.limit, motion.limit)
-                eigen_flats[:, z] += motion.mixing[:, own] @ changes
+                # The median of a moving beam is no state of that beam, but the mean is.
+                beams[i, z] *= np.exp(mean := changes.mean(axis=0))
+                eigen_flats[:, z] += motion.mixing[:, own] @ (changes - mean)
+            beams[i] /= timing.flat_doses[i]
+    if motion and motion.gains is not None:
+        from scipy import fft  # it is slow to import
+
+        for z in range(len(rows)):
+            eigen_flats[:, z] = fft.idct(fft.dct(eigen_flats[:, z]) * motion.gains)
     is_dead = ~np.all((beams > 0) & np.isfinite(beams), axis=0) | ~np.isfinite(darks).all(axis=0)
     beams[:, is_dead] = np.nan
     eigen_flats = eigen_flats.astype(np.float16).astype(np.float32)  # as a model stores them

@@ -5,15 +5,16 @@ slopes of its attenuation, where the sample is quiet. The sample also leaks into
 repeated with the eigen flats in the wrong place, and only what stands out from that is applied.
 """
 
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
-from scipy import fft
 
 from ...io.frames import Frames
 from ...methods.flatfield import FlatField
 from .flatfield import attenuation_of, dark_at, read_flat_field
 from .normalization import Motion, Normalization
+from .timing import Timing
 
 MIN_FLATS, MAX_EIGEN_FLATS = 5, 8
 # The beam is watched in a few bands of rows, binned to about this many columns.
@@ -25,7 +26,7 @@ DECOY_SHIFTS = 0.23, 0.5, 0.71  # shares of the width
 
 
 def find_motion(frames: Frames, normalization: Normalization) -> Motion | None:
-    """Fit the beam's motion in each frame. Return None if it is still, or cannot be followed."""
+    """Fit the beam's motion in each frame. Return None if the flats show none."""
     n_frames, n_z, n_x = frames.shape
     if sum(len(series.frames) for series in normalization.timing.flats) < MIN_FLATS or n_x < 32:
         return None
@@ -33,70 +34,97 @@ def find_motion(frames: Frames, normalization: Normalization) -> Motion | None:
     if n_z > N_BANDS * BAND_ROWS:
         starts = ((2 * i + 1) * n_z // (2 * N_BANDS) - BAND_ROWS // 2 for i in range(N_BANDS))
         bands = [range(start, start + BAND_ROWS) for start in starts]
-    fields = [read_flat_field(normalization, rows, n_x) for rows in bands]
-    if (found := _eigen_flats(normalization, bands, fields)) is None:
+
+    def fields_with(motion: Motion | None) -> list[FlatField]:
+        return [read_flat_field(replace(normalization, motion=motion), r, n_x) for r in bands]
+
+    fields = fields_with(None)
+    beam = np.nan_to_num([field.beams[0] for field in fields])
+    is_lit = beam > np.percentile(beam, 99) / 5
+    is_lit_bin = _binned(is_lit.astype(np.float32)) == 1
+    changes = [_changes(normalization.timing, *band) for band in zip(bands, fields, strict=True)]
+    bin_size = beam.size / is_lit_bin.size
+    motion = _ways_to_move(np.stack(changes, axis=1), is_lit_bin, bin_size, normalization.timing)
+    if motion is None:
         return None
-    motion, eigen_flats, is_lit = found
+    noisy = [field.eigen_flats for field in fields_with(_still(motion, n_frames))]
+    gains = _noise_filter(np.stack(noisy, axis=1) * is_lit)
+    motion = motion._replace(mixing=motion.mixing[:-1], gains=gains)
+    fields = fields_with(_still(motion, n_frames))
 
     def slopes_of(which: np.ndarray) -> np.ndarray:
         parts = [attenuation_of(frames, which, *band) for band in zip(bands, fields, strict=True)]
-        return _slopes(np.stack([_binned(part) for part in parts], axis=1) * is_lit, is_lit)
+        return _slopes(np.stack([*map(_binned, parts)], axis=1), is_lit_bin)
 
+    patterns = np.stack([_binned(field.eigen_flats) for field in fields], axis=1)
+    shifts = (int(share * patterns.shape[3]) for share in DECOY_SHIFTS)
+    decoys = [np.roll((patterns * is_lit_bin)[:, ::-1, ::-1], shift, axis=3) for shift in shifts]
     used = np.sort(normalization.order)
-    decoys = [
-        np.roll(eigen_flats[:, ::-1, ::-1], int(share * eigen_flats.shape[3]), axis=3)
-        for share in DECOY_SHIFTS
-    ]
-    patterns = np.stack([_slopes(each, is_lit) for each in [eigen_flats, *decoys]])
-    fit = _Fit(patterns, slopes_of(used[:: max(1, len(used) // (2 * FRAMES_AT_ONCE))]))
+    fit = _Fit(
+        np.stack([_slopes(each, is_lit_bin) for each in [patterns, *decoys]]),
+        slopes_of(used[:: max(1, len(used) // FRAMES_AT_ONCE)]),
+    )
     batches = np.array_split(used, max(1, len(used) // FRAMES_AT_ONCE))
-    weights = np.zeros((n_frames, len(eigen_flats)), np.float32)
+    weights = np.zeros((n_frames, len(patterns)), np.float32)
     weights[used] = _above_decoys(np.concatenate([fit(slopes_of(b)) for b in batches], axis=1))
-    if not (is_used := weights.any(axis=0)).any():
-        return None
-    return motion._replace(mixing=motion.mixing[is_used], weights=weights[:, is_used])
+    kept = weights.any(axis=0)
+    return motion._replace(mixing=motion.mixing[kept], gains=gains[kept], weights=weights[:, kept])
 
 
-def _eigen_flats(
-    normalization: Normalization, bands: list[range], fields: list[FlatField]
-) -> tuple[Motion, np.ndarray, np.ndarray] | None:
-    """Find the eigen flats. Also return them binned, as (n, band, z, x), and where the beam is."""
-    timing, parts = normalization.timing, []
-    for rows, field in zip(bands, fields, strict=True):
-        flats = [
-            series.frames.read(rows) - dark_at(field.darks, index)
-            for series, index in zip(timing.flats, timing.flat_dark_index, strict=True)
-        ]
+def _still(motion: Motion, n_frames: int) -> Motion:
+    return motion._replace(weights=np.zeros((n_frames, len(motion.mixing)), np.float32))
+
+
+def _changes(timing: Timing, rows: range, field: FlatField) -> np.ndarray:
+    """Return the logarithm of each flat over the median of its series, binned."""
+    changes = []
+    for i, series in enumerate(timing.flats):
+        flats = series.frames.read(rows) - dark_at(field.darks, timing.flat_dark_index[i])
         with np.errstate(all="ignore"):
-            changes = np.log(np.concatenate(flats) / field.beams[0])
-        parts.append(_binned(np.nan_to_num(changes, posinf=0, neginf=0).clip(-10, 10)))
-    beam = np.stack([_binned(np.nan_to_num(field.beams[:1]))[0] for field in fields])
-    is_lit = beam > np.percentile(beam, 99) / 5
-    if is_lit.sum() < 4 * len(parts[0]):
+            logs = np.log(flats / (field.beams[i] * timing.flat_doses[i]))
+        changes.append(_binned(np.nan_to_num(logs, posinf=0, neginf=0)))
+    return np.concatenate(changes)
+
+
+def _ways_to_move(
+    changes: np.ndarray, is_lit: np.ndarray, bin_size: float, timing: Timing
+) -> Motion | None:
+    """Find the principal components of the flats. The last of `mixing` holds only their noise."""
+    if (changes := changes[:, is_lit].astype(np.float64)).shape[1] < 4 * len(changes):
         return None
-    changes = np.stack(parts, axis=1)
-    levels = np.median(changes[:, is_lit], axis=1)
-    changes -= levels[:, None, None, None]
+    levels = np.median(changes, axis=1)
+    changes -= levels[:, None]
     # A flat that the shutter or the sample has spoiled is not a state of the beam.
-    sizes = np.std(changes[:, is_lit], axis=1)
-    is_sound = (sizes < 5 * np.median(sizes)) & (np.abs(levels - np.median(levels)) < 1)
-    if is_sound.sum() < MIN_FLATS:
+    sizes = np.std(changes, axis=1)
+    is_sound = (sizes < 5 * np.median(sizes)) & (np.abs(levels) < 1)
+    if (n_free := is_sound.sum() - len(timing.flats)) + 1 < MIN_FLATS:
         return None
-    limit = 6 * float(np.percentile(sizes, 75)) * np.sqrt(_pixels_in_a_bin(fields[0].beams[0]))
-    changes = changes[is_sound].clip(-limit, limit)
-    changes -= changes.mean(axis=0)
-    lit = changes[:, is_lit].astype(np.float64)
-    powers, vectors = np.linalg.eigh(lit @ lit.T / lit.size)
-    powers, vectors = powers[:0:-1], vectors[:, :0:-1]  # one is zero, as the mean is taken out
-    noise = np.percentile(powers, 25) * (1 + np.sqrt(len(lit) / lit.shape[1])) ** 4
+    limit = 6 * float(np.percentile(sizes, 75)) * np.sqrt(bin_size)
+    levels[~is_sound], changes[~is_sound] = np.nan, 0
+    changes = changes.clip(-limit, limit)
+    for series in np.split(changes, np.cumsum([len(s.frames) for s in timing.flats])[:-1]):
+        series -= series.mean(axis=0)
+    powers, vectors = np.linalg.eigh(changes @ changes.T / changes.size)
+    powers, vectors = powers[::-1][:n_free], vectors[:, ::-1]
+    noise = np.percentile(powers, 25) * (1 + np.sqrt(len(changes) / changes.shape[1])) ** 4
     count = np.count_nonzero(powers > max(MIN_POWER_OVER_NOISE * noise, MIN_RMS**2))
     if not (count := min(count, MAX_EIGEN_FLATS)):
         return None
     # Scaled so that their weights have a variance of 1 among the flats.
-    mixing = np.zeros((count, len(levels)), np.float32)
-    mixing[:, is_sound] = vectors[:, :count].T / np.sqrt(len(lit))
-    eigen_flats = np.tensordot(mixing[:, is_sound], changes, 1) * is_lit
-    return Motion(levels, limit, mixing, np.zeros(0)), eigen_flats, is_lit
+    mixing = vectors[:, [*range(count), n_free - 1]].T / np.sqrt(len(changes))
+    return Motion(levels.astype(np.float32), limit, mixing.astype(np.float32), None, np.zeros(0))
+
+
+def _noise_filter(eigen_flats: np.ndarray) -> np.ndarray:
+    """Return the Wiener filter along x for each of (n, band, z, x) but the last, which is noise."""
+    from scipy import fft
+
+    powers = np.mean(fft.dct(eigen_flats) ** 2, axis=(1, 2))
+    edges = np.unique(np.rint(np.geomspace(1, powers.shape[1] + 1, 24)).astype(int) - 1)
+    powers = np.add.reduceat(powers, edges[:-1], axis=1)
+    gains = np.maximum(1 - 1.5 * powers[-1] / np.maximum(powers[:-1], 1e-30), 0)
+    middles, all_columns = (edges[1:] + edges[:-1] - 1) / 2, np.arange(edges[-1])
+    return np.array([np.interp(all_columns, middles, each) for each in gains], np.float32)
 
 
 class _Fit:
@@ -112,7 +140,7 @@ class _Fit:
             normal = weighted @ patterns.swapaxes(1, 2) + np.eye(patterns.shape[1])
             self.projectors = -np.linalg.inv(normal).astype(np.float32) @ weighted
             left = slopes + self(slopes)[0] @ patterns[0]
-        self.reach = np.sqrt(power)
+        self.reach = 2 * np.sqrt(power)
 
     def __call__(self, slopes: np.ndarray) -> np.ndarray:
         """Return ``(set, frame, pattern)``. Edges that pass by are clipped, in a second round."""
@@ -125,17 +153,15 @@ class _Fit:
 
 def _above_decoys(weights: np.ndarray) -> np.ndarray:
     """Keep of the first set, in each octave of frequency in time, what the others lack."""
+    from scipy import fft
+
     spectra = fft.dct(weights, axis=1, norm="ortho")
     edges = [0, *(2**i for i in range(2, weights.shape[1].bit_length() - 1)), weights.shape[1]]
     for start, stop in pairwise(edges):
         powers = np.mean(spectra[:, start:stop] ** 2, axis=1)
-        gains = 1 - 2 * powers[1:].mean(axis=0) / np.maximum(powers[0], 1e-20)
-        spectra[0, start:stop] *= np.where(gains > 0, (1 + gains) / 2, 0)
+        leak = powers[1:].mean(axis=0) / np.maximum(powers[0], 1e-20)
+        spectra[0, start:stop] *= np.where(leak < 0.5, 1 - leak, 0)
     return fft.idct(spectra[0], axis=0, norm="ortho")
-
-
-def _pixels_in_a_bin(image: np.ndarray) -> int:
-    return max(2, image.shape[-1] // BINNED_COLUMNS) * min(2, image.shape[-2])
 
 
 def _binned(images: np.ndarray) -> np.ndarray:

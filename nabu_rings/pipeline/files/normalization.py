@@ -37,10 +37,12 @@ class Motion(NamedTuple):
     Attributes
     ----------
     levels, limit
-        A flat's change is its logarithm, less that of the first beam and its own level. It is
-        clipped at `limit`, so that a zinger in one flat marks no projection.
+        A flat's change is its logarithm, less that of its series' median and its own level. It
+        is clipped at `limit`, so that a zinger marks no projection. A spoiled flat's level is NaN.
     mixing
         ``(n, n_flats)``: each eigen flat as a sum of those changes.
+    gains
+        ``(n, n_x)``: the filter that takes the flats' noise out of each, by cosine along x.
     weights
         ``(n_frames, n)``: the share of each eigen flat in each projection.
     """
@@ -48,6 +50,7 @@ class Motion(NamedTuple):
     levels: np.ndarray
     limit: float
     mixing: np.ndarray
+    gains: np.ndarray | None
     weights: np.ndarray
 
 

@@ -7,6 +7,7 @@ from ..errors import InputError, OptionError
 from ..io.opening import Source, open_scan
 from ..io.output import absolute
 from ..io.scan import Scan
+from ..io.volumes.volume import Volume
 from ..methods.base import Outcome
 from ..pipeline.files.job import make_job
 from ..pipeline.files.run import Correction, Progress, run_job
@@ -80,7 +81,7 @@ def correct_file(
     overwrite
         Replace an earlier output or report. A scan that nabu_rings did not write is never replaced.
     resume
-        Finish an interrupted run, if there is one.
+        Finish an interrupted run, if there is one. If that run is finished, do nothing.
     progress
         Called as ``progress(stage, done, total)``. The stage ``"correcting"`` counts rows. Before
         it can come ``"unpacking"``, in bytes, and after it ``"writing"`` and ``"reporting"``.
@@ -97,6 +98,7 @@ def correct_file(
     """
     scan = as_scan(
         input,
+        like_input,
         dataset=dataset,
         layout=layout,
         flats=flats,
@@ -127,7 +129,7 @@ def correct_file(
     return done
 
 
-def as_scan(input: str | os.PathLike[str] | Scan, **reading: Any) -> Scan:
+def as_scan(input: str | os.PathLike[str] | Scan, like_input: bool = False, **reading: Any) -> Scan:
     """Open `input` with these arguments of `open_scan`, unless it is open already."""
     if not isinstance(input, Scan):
         return open_scan(input, **reading)
@@ -137,7 +139,7 @@ def as_scan(input: str | os.PathLike[str] | Scan, **reading: Any) -> Scan:
 
 
 def correct_scan(
-    scan: Scan,
+    scan: Scan | Volume,
     output: str | os.PathLike[str],
     *,
     report: str | os.PathLike[str] | None = None,
@@ -149,14 +151,15 @@ def correct_scan(
     **choices: Any,
 ) -> Correction:
     """Run one job and write its report. `choices` are the arguments of `make_job`."""
-    page = None if report is None else checked_place(report, REPORT_SUFFIXES, scan, overwrite)
+    page = None if report is None else checked_place(report, REPORT_SUFFIXES, scan, True)
     if page and absolute(output).resolve() in (page.resolve(), page.parent.resolve()):
         raise InputError(f"the report {page} would be the output, or in it: choose another name")
     with open_runner(max_memory, scheduler) as runner:
-        done = run_job(
-            make_job(scan, output, runner, **choices), runner, overwrite, resume, progress
-        )
-    if page:
+        job = make_job(scan, output, runner, **choices)
+        if page and not (resume and job.output.path.exists()):  # else it may be this job's own
+            checked_place(page, REPORT_SUFFIXES, scan, overwrite)
+        done = run_job(job, runner, overwrite, resume, progress)
+    if page and (done.n_bytes or not page.exists()):
         from ..report.page import save_report
 
         save_report(done.job, done, page, max_memory, progress or (lambda *_: None))

@@ -4,6 +4,7 @@ Each command is a module with a Click command of the same name, which imports wh
 when it runs. To add one, list it in `COMMANDS`.
 """
 
+import io
 import logging
 import os
 import signal
@@ -68,6 +69,8 @@ class _Commands(click.Group):
 
         for library in ("tifffile", "fabio"):
             logging.getLogger(library).setLevel(logging.CRITICAL)  # our error names the damage
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack a name's letters
+            sys.stdout.reconfigure(errors="backslashreplace")
         interrupts = _Interrupts()
         try:
             with interrupts.installed():

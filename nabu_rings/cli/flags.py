@@ -153,11 +153,11 @@ job = _together(
     ),
     click.option(
         "--defects-from",
-        metavar="OUTPUT",
+        metavar="MODEL|OUTPUT",
         is_eager=True,
         expose_value=False,
         callback=_as_option,
-        help="Apply the static corrections that auto found for an earlier output, and fit none.",
+        help="Apply a model from `fit`, or what auto found for an earlier output, and fit none.",
     ),
     backend,
     data_kind,
@@ -184,19 +184,24 @@ job = _together(
     threads,
 )
 
+scheduler = click.option(
+    "--scheduler",
+    metavar="ADDRESS",
+    help="Send the work to a running Dask cluster: its address, or its scheduler file.",
+)
+quiet = click.option("--quiet", "-q", is_flag=True, help="Print warnings and errors only.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
 # How one job is run.
 run = _together(
-    click.option(
-        "--scheduler",
-        metavar="ADDRESS",
-        help="Send the work to a running Dask cluster: its address, or its scheduler file.",
-    ),
+    scheduler,
     click.option(
         "--report", metavar="FILE.html", help="Also write a page that shows what was corrected."
     ),
     click.option("--overwrite", is_flag=True, help="Replace an earlier output or report."),
     click.option("--resume", is_flag=True, help="Finish an interrupted run, if there is one."),
-    click.option("--quiet", "-q", is_flag=True, help="Print warnings and errors only."),
+    quiet,
+    as_json,
 )
 
 

@@ -5,8 +5,7 @@ from typing import Any
 import click
 
 from . import flags
-from .correct import hinting_at_resume, say_what_was_written
-from .printing import progress_bar, showing_log
+from .correct import run_and_tell
 
 
 @click.command()
@@ -32,7 +31,7 @@ from .printing import progress_bar, showing_log
 @flags.max_memory
 @flags.threads
 @flags.run
-def slices(input: str, output: str, quiet: bool, **given: Any) -> None:
+def slices(input: str, output: str, **given: Any) -> None:
     """Remove the rings from reconstructed slices. If you have the projections, use correct.
 
     INPUT is a folder of TIFF, BMP, PNG, JPEG or DICOM slices, a pattern in quotes, or a volume in
@@ -41,7 +40,4 @@ def slices(input: str, output: str, quiet: bool, **given: Any) -> None:
     """
     from ..api.slices import correct_slices
 
-    with hinting_at_resume(output), showing_log(quiet), progress_bar(quiet) as progress:
-        done = correct_slices(input, output, progress=progress, **given)
-    if not quiet:
-        say_what_was_written(output, done, given["report"])
+    run_and_tell(correct_slices, input, output, **given)

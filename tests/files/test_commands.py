@@ -1,6 +1,7 @@
 """`correct` and `inspect` as typed, on made-up scans and on real ones."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -120,3 +121,24 @@ def test_masters_without_frames_name_the_missing_file(data_dir, tmp_path, name):
 def test_a_master_with_several_detectors_names_their_missing_files(data_dir, tmp_path):
     result = run("inspect", shutil.copy(data_dir / "k11_diad/k11-18014.nxs", tmp_path))
     assert result.exit_code == 2 and "k11-18014-imaging.h5" in result.output
+
+
+def test_resuming_a_finished_job_does_nothing_and_succeeds(scan_file, tmp_path):
+    words = "correct", scan_file, tmp_path / "out.h5", "--method", "munch", "--resume", "--json"
+    first = json.loads(run(*words).stdout)
+    written = (tmp_path / "out.h5").stat().st_mtime_ns
+    again = run(*words)
+    assert again.exit_code == 0 and (tmp_path / "out.h5").stat().st_mtime_ns == written
+    assert (first["n_bytes"], json.loads(again.stdout)["n_bytes"]) == (4 * 48 * 5 * 64, 0)
+    assert (first["output"], first["rows"]) == (str(tmp_path / "out.h5"), [0, 5])
+    other = run(*words, "--option", "sigma=3")
+    assert other.exit_code == 2 and "--overwrite" in other.output
+
+
+def test_the_module_runs_in_a_terminal_that_lacks_the_letters_of_a_name(scan_file):
+    path = scan_file.rename(scan_file.with_name("样品.h5"))
+    command = [sys.executable, "-m", "nabu_rings", "inspect", path, "--method", "munch"]
+    done = subprocess.run(
+        command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "cp1252"}
+    )
+    assert done.returncode == 0 and rb"\u6837\u54c1.h5" in done.stdout

@@ -19,7 +19,7 @@ import distributed
 from ... import __version__
 from ...errors import BackendError, OptionError, flag, one_line
 from ..table import Method
-from .worker import Shared, WorkerInfo, WorkerResources, describe, run_task
+from .worker import Shared, WorkerInfo, WorkerResources, check_gpus, describe, run_task
 
 log = logging.getLogger("nabu_rings")
 
@@ -205,8 +205,8 @@ class Cluster:
             for future in [*running, sent]:
                 future.release()
 
-    def _answer(self, future: distributed.Future) -> tuple[Any, BaseException | None] | None:
-        """Fetch what `run_task` returned. None if the task is not done, or its worker has died."""
+    def _answer(self, future: distributed.Future) -> Any:
+        """Fetch what a task returned. None if the task is not done, or its worker has died."""
         with self._translate_errors():
             if not future.done():
                 return None
@@ -221,10 +221,7 @@ class Cluster:
         with self._translate_errors():
             present = set(self.client.nthreads())
             new = sorted(present - self._infos.keys())
-            found = {}
-            if new:
-                arguments = self.paths, None if self.backend == "cpu" else self.method
-                found = self.client.run(describe, *arguments, workers=new, on_error="return")
+            found = self._describe(new) if new else {}
         self._polled = time.monotonic()
         for address in self._infos.keys() - present:
             log.warning("worker %s has gone: its rows go to the others", address)
@@ -235,6 +232,24 @@ class Cluster:
                 self._infos[address] = _checked(address, info)
         for address in sorted(self._infos.keys() - self.assigned.keys()):
             self._assign(address)
+
+    def _describe(self, addresses: list[str]) -> dict[str, Any]:
+        """Ask workers about themselves. The self-check of a GPU is long, so that is a task."""
+        found = self.client.run(describe, self.paths, workers=addresses, on_error="return")
+        for address, info in found.items():
+            if (
+                isinstance(info, WorkerInfo)
+                and info.version == __version__
+                and self.backend != "cpu"
+            ):
+                task = check_gpus, _Sealed(info), _Sealed(self.method)
+                future = self.client.submit(*task, workers=[address], pure=False)
+                while (
+                    answer := self._answer(future)
+                ) is None and address in self.client.nthreads():
+                    time.sleep(POLL_SECONDS / 10)
+                found[address] = answer or OSError()
+        return dict(found)
 
     def _assign(self, address: str) -> None:
         """Assign to the worker the first of its GPUs that no other worker uses."""

@@ -6,7 +6,7 @@ import pickle
 import socket
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,6 @@ from ...errors import BackendError
 from ...threads import ENVIRONMENT_VARIABLE, get_num_threads, using_threads
 from .. import memory
 from ..backends import why_not_on
-from ..table import Method
 
 
 @dataclass(frozen=True)
@@ -44,10 +43,10 @@ class WorkerInfo:
     n_threads: int
     own_memory: int
     host_memory: int
-    gpus: dict[int, str]
-    why_no_cuda: str | None
-    gpu_faults: list[str]
     unseen: list[Path]
+    gpus: dict[int, str] = field(default_factory=dict)
+    why_no_cuda: str | None = None
+    gpu_faults: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -68,17 +67,8 @@ class WorkerResources:
         return "cpu" if self.device is None else "cuda"
 
 
-def describe(paths: list[Path], method: Method | None, dask_worker: Any) -> WorkerInfo:
-    """Describe this worker. `method` is the one to check on its GPUs, or None to use no GPU."""
-    host = socket.gethostname()
-    why_no_cuda = runtime.why_no_gpu() if method else "it was not asked for"
-    gpus, gpu_faults = {}, []
-    for device in range(0 if why_no_cuda else runtime.cp.cuda.runtime.getDeviceCount()):
-        if why_no_cuda := why_not_on(device, method, for_files=True):
-            gpu_faults.append(f"on {host}, {why_no_cuda}")
-            continue
-        found = runtime.cp.cuda.runtime.getDeviceProperties(device)
-        gpus[device] = repr([host, *map(found.get, ("name", "uuid", "pciDomainID", "pciBusID"))])
+def describe(paths: list[Path], dask_worker: Any) -> WorkerInfo:
+    """Describe this worker. It runs in the worker's event loop, so it must be quick."""
     host_memory = own_memory = memory.memory_limit(None)
     if dask_limit := dask_worker.memory_manager.memory_limit:
         # Dask pauses a worker at 80% of its limit, and kills it at 95%.
@@ -86,9 +76,21 @@ def describe(paths: list[Path], method: Method | None, dask_worker: Any) -> Work
         own_memory = max(1, int(memory.DEFAULT_SHARE * unused))
     unseen = [path for path in paths if not os.path.exists(path)]
     n_threads = thread_count(dask_worker)
-    return WorkerInfo(
-        __version__, host, n_threads, own_memory, host_memory, gpus, why_no_cuda, gpu_faults, unseen
-    )
+    return WorkerInfo(__version__, socket.gethostname(), n_threads, own_memory, host_memory, unseen)
+
+
+def check_gpus(sealed_info: Any, sealed_method: Any) -> WorkerInfo:
+    """Add to a worker's description the GPUs on which a method passes its self-check."""
+    info, why_no_cuda = sealed_info.value, runtime.why_no_gpu()
+    gpus, faults = {}, []
+    for device in range(0 if why_no_cuda else runtime.cp.cuda.runtime.getDeviceCount()):
+        if why_no_cuda := why_not_on(device, sealed_method.value, for_files=True):
+            faults.append(f"on {info.host}, {why_no_cuda}")
+            continue
+        found = runtime.cp.cuda.runtime.getDeviceProperties(device)
+        names = map(found.get, ("name", "uuid", "pciDomainID", "pciBusID"))
+        gpus[device] = repr([info.host, *names])
+    return replace(info, gpus=gpus, why_no_cuda=why_no_cuda, gpu_faults=faults)
 
 
 def thread_count(worker: Any) -> int:

@@ -43,7 +43,7 @@ def read_flat_field(normalization: Normalization, rows: range, n_x: int) -> Flat
     beams[:, is_dead] = np.nan
     eigen_flats = eigen_flats.astype(np.float16).astype(np.float32)  # as a model stores them
     columns = [timing.flat_index, timing.dark_index, timing.doses]
-    per_frame = np.column_stack(columns + ([motion.weights] if motion else [])).astype(np.float32)
+    per_frame = np.column_stack(columns + ([motion.weights] if motion else [])).astype("f", "C")
     is_blank = np.ones(len(per_frame), bool)
     is_blank[normalization.order] = False
     settings = normalization.take_log, normalization.faint

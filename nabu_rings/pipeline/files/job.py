@@ -17,11 +17,13 @@ from ...io.volumes.volume import Volume
 from ...io.writer import Output
 from .processing import Processing, make_processing
 from .runner import Runner
-from .step import Step
+from .step import Step, digest
 from .timing import Timing
 from .volumes import make_volume_step
 
 VERSION_KEY = "the version of nabu_rings"
+# A finished output stays good if only these parts of the fingerprint change.
+INCIDENTAL = (VERSION_KEY, "the back end")
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +54,7 @@ class Job:
             "data_kind": output.data_kind,
             "air_level": output.air_level,
             "like_input": int(output.writer.is_copy),
+            "job": self.identity(),
         }
 
     def fingerprint(self) -> dict[str, str]:
@@ -69,6 +72,10 @@ class Job:
             "the compression": output.compression != "none" and output.compression,
         }
         return {name: str(value) for name, value in items.items() if value}
+
+    def identity(self) -> str:
+        """Return a hash that is the same for all runs whose finished outputs serve alike."""
+        return digest({k: v for k, v in sorted(self.fingerprint().items()) if k not in INCIDENTAL})
 
     def written(self) -> Processing:
         """Open the finished output of a scan, as a step whose `attenuation` is what was written.

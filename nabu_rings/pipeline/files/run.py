@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,13 +11,14 @@ import numpy as np
 from rich.filesize import decimal
 
 from ...errors import OutputError, flag, naming_failed_writes, output_error
+from ...io import record
 from . import decompression, safety
 from .fitting import made_ready
 from .job import Job
 from .planning import Plan
 from .runner import Progress, Runner
 from .slabs import Pass
-from .step import Step
+from .step import Step, to_jsonable
 from .workspace import Workspace
 
 log = logging.getLogger("nabu_rings")
@@ -71,6 +72,12 @@ class Correction:
     job: Job = field(repr=False)
     middle_row: list[np.ndarray] = field(repr=False)
 
+    def as_json(self) -> dict[str, Any]:
+        """Return what ``--json`` prints: everything but the maps."""
+        names = [field.name for field in fields(self) if field.repr and field.name != "maps"]
+        items = {name: getattr(self, name) for name in names}
+        return dict(to_jsonable(items | {"rows": [self.rows.start, self.rows.stop]}))
+
     @property
     def throughput(self) -> float:
         """Bytes of output a second."""
@@ -104,6 +111,10 @@ def run_job(
     """
     started, tell = time.perf_counter(), StepLog(logs)
     output, progress = job.output, progress or (lambda *_: None)
+    if resume is True and not overwrite and (earlier := _finished(job)):
+        job = replace(job, step=job.step.noting([f"{output.path} is finished already"]))
+        tell(job.step)
+        return _correction(job, *earlier, started, n_rows=0, middle_row=[])
     safety.check_destination(output, overwrite)
     tell(job.step)
 
@@ -128,7 +139,34 @@ def run_job(
         hint = f"; fix that, then give {flag('resume', True)}"
         raise output_error(f"{error}{hint}", error.errno) from error
 
-    n_bytes = 4 * math.prod(output.shape) // len(output.rows) * (len(output.rows) - n_resumed)
+    n_rows = len(output.rows) - n_resumed
+    return _correction(job, counts, maps, started, n_rows, workspace.middle_row)
+
+
+def _finished(job: Job) -> tuple[dict[str, int], dict[str, np.ndarray]] | None:
+    """Return the counts and maps of the output, if this very job has written it whole."""
+    path = job.output.path
+    if (
+        not path.exists()
+        or not (own := record.read(path))
+        or own.items.get("job") != job.identity()
+    ):
+        return None
+    if not all((path / name).exists() for name in own.files or []):
+        return None
+    counts = {name: int(own.items[name]) for name in ("n_filled", "n_clipped", "n_dead_pixels")}
+    return counts, record.read_maps(path)[0]
+
+
+def _correction(
+    job: Job,
+    counts: dict[str, int],
+    maps: dict[str, np.ndarray],
+    started: float,
+    n_rows: int,
+    middle_row: list[np.ndarray],
+) -> Correction:
+    step, output = job.step, job.output
     return Correction(
         output=output.path,
         format=output.format,
@@ -140,9 +178,9 @@ def run_job(
         notes=list(step.notes),
         warnings=list(step.warnings),
         seconds=time.perf_counter() - started,
-        n_bytes=n_bytes,
+        n_bytes=4 * len(step.frames) * n_rows * step.frames.shape[2],
         job=job,
-        middle_row=workspace.middle_row,
+        middle_row=middle_row,
         **counts,
     )
 

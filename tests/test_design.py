@@ -2,8 +2,10 @@
 
 import ast
 import pkgutil
+import re
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -12,6 +14,7 @@ import pytest
 import nabu_rings
 
 PACKAGE = Path(nabu_rings.__file__).parent
+ROOT = Path(__file__).parents[1]
 # A module may import from its own part, and from those on earlier lines.
 LAYERS = [
     {"errors", "caches"},
@@ -21,50 +24,81 @@ LAYERS = [
     {"methods"},
     {"cuda"},
     {"pipeline"},
-    {"report", "tomopy"},
+    {"report", "tomopy", "httomo"},
     {"batch"},
     {"api"},
-    {"demo", "diagnosis"},
+    {"demo", "diagnosis", "viewer"},
     {"cli"},
+    {"__main__"},
 ]
 LEVEL = {part: level for level, parts in enumerate(LAYERS) for part in parts}
+MODULES = {
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in PACKAGE.rglob("*.py")
+}
 
+# The names that the manual of a release has shown, besides those that today's shows.
 RELEASED = {
-    "": "AutoDeringer BackendError InputError MunchDeringer NonFiniteWarning OptionError RingsError"
-    " Scan SinoMeanDeringer VoDeringer WaveletsMedianDeringer correct_file get_num_threads"
-    " open_scan remove_rings set_num_threads",
-    ".cuda": "CudaAutoDeringer CudaMunchDeringer CudaSinoMeanDeringer CudaVoDeringer"
-    " CudaWaveletsMedianDeringer can_use_cuda_deringer",
+    "": "AutoDeringer BackendError BackendWarning Comparison Correction DataKindWarning Deringer"
+    " InputError Method MunchDeringer NoRingsWarning NonFiniteWarning OptionError OutputError"
+    " RavenDeringer RingsError Scan ScanResult SinoMeanDeringer TitarenkoDeringer VSNRDeringer"
+    " VoDeringer WaveletsMedianDeringer compare correct_file correct_files correct_slices"
+    " get_num_threads open_scan register_method remove_rings remove_rings_from_slices"
+    " set_num_threads",
+    ".cli.__main__": "main",
+    ".cuda": "CudaAutoDeringer CudaMunchDeringer CudaRavenDeringer CudaSinoMeanDeringer"
+    " CudaTitarenkoDeringer CudaVSNRDeringer CudaVoDeringer CudaWaveletsMedianDeringer"
+    " can_use_cuda_deringer",
     ".methods.base": "Deringer",
-    ".methods.options": "between is_number known_names one_of positive refuse whole",
+    ".methods.options": "between one_of positive refuse whole",
     ".pipeline": "RingsStage use_in_nabu",
-    ".pipeline.files": "Correction correct_file",
-    ".pipeline.stage": "RingsStage",
     ".pipeline.table": "METHODS",
     ".tomopy": "remove_all_stripe remove_dead_stripe remove_large_stripe"
     " remove_stripe_based_sorting remove_stripe_fw",
 }
 
 
-def imported_parts(path):
+def imported_modules(path):
+    """Those of the package that a file imports anywhere: late, or for type checking, too."""
     package = ".".join(path.relative_to(PACKAGE.parent).parts[:-1])
     for node in ast.walk(ast.parse(path.read_text("utf-8"))):
         if isinstance(node, ast.ImportFrom):
             module = resolve_name("." * node.level + (node.module or ""), package)
             names = [f"{module}.{alias.name}" for alias in node.names]
-        else:
-            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-        yield from (name.split(".")[1] for name in names if name.startswith("nabu_rings."))
+            yield from {name if name in MODULES else module for name in names} & MODULES.keys()
+        elif isinstance(node, ast.Import):
+            yield from {alias.name for alias in node.names} & MODULES.keys()
+
+
+IMPORTS = {name: set(imported_modules(path)) - {"nabu_rings"} for name, path in MODULES.items()}
 
 
 def test_imports_run_one_way():
-    wrong = []
-    for path in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}:
-        own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
-        for part in set(imported_parts(path)) - {own, "__version__"}:
-            if LEVEL.get(part, len(LAYERS)) >= LEVEL[own]:
-                wrong.append(f"{path.relative_to(PACKAGE)} imports {part}")
-    assert wrong == []
+    def part(name):
+        return name.split(".")[1]
+
+    pairs = [(name, other) for name, others in IMPORTS.items() for other in others]
+    assert len(pairs) > 300
+    crossing = [(name, other) for name, other in pairs if part(name) != part(other)]
+    assert [pair for pair in crossing if LEVEL[part(pair[1])] >= LEVEL[part(pair[0])]] == []
+
+
+def test_no_files_import_each_other_in_a_circle():
+    assert len(list(TopologicalSorter(IMPORTS).static_order())) == len(MODULES)
+
+
+def test_the_names_that_the_manual_imports_exist():
+    text = "".join(
+        page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    )
+    found = re.findall(r"^from (nabu_rings[\w.]*) import ([\w, ]+)", text, re.MULTILINE)
+    assert len(found) > 10
+    for module, names in found:
+        for name in names.split(","):
+            dotted = f"{module}.{name.split()[0]}"
+            assert pkgutil.resolve_name(
+                dotted if dotted in MODULES else f"{module}:{name.split()[0]}"
+            )
 
 
 def test_opening_a_scan_loads_no_compiler():

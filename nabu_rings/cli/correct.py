@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
-from rich.filesize import decimal
 
 from . import flags
 from .printing import progress_bar, say, showing_log
@@ -43,6 +42,8 @@ def run_and_tell(
     **given: Any,
 ) -> None:
     """Run `correct` or `slices`, with its log and progress, and say what it wrote."""
+    from rich.filesize import decimal
+
     try:
         with showing_log(quiet), progress_bar(quiet) as progress:
             done = run(input, output, progress=progress, **given)

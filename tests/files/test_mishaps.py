@@ -143,8 +143,11 @@ def test_the_flats_follow_a_moving_beam(tmp_path, slab_height, moves, most):
     # This method takes next to nothing from the smooth errors of a beam.
     given = {"method": "mean-subtraction", "filter_cutoff": (0, 0.01), "backend": "cpu"}
     done, result = corrected(tmp_path, *parts, **given)
-    truth = counts / light[30:]
-    assert np.std(result / truth) < most * np.std(counts / np.median(flats, axis=0) / truth)
+
+    def error(transmission):  # in each frame, since its overall level cannot be known
+        return np.std(transmission * light[30:] / counts, axis=(1, 2)).mean()
+
+    assert error(result) < most * error(counts / np.median(flats, axis=0))
     assert any("eigen flats" in note for note in done.notes)
     slab_height(3)
     np.testing.assert_array_equal(corrected(tmp_path, *parts, **given)[1], result)

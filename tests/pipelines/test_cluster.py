@@ -154,7 +154,7 @@ def test_the_workers_unpack_correct_and_write_and_the_client_does_not(
     result = scans.correct(source, tmp_path / "out.h5", scheduler=client, max_memory="200kB")
     scans.assert_close(result, RAW.expected())
     pids = client.run(os.getpid).values()
-    expected = {f"{name}-{pid}" for name in ("unpacked", "unfinished") for pid in pids}
+    expected = {f"{name}-{pid}" for name in ("unpacked", "out.h5") for pid in pids}
     assert {path.name for path in traces.iterdir()} == expected
 
 
@@ -237,13 +237,13 @@ def threaded():
 @pytest.mark.parametrize(("backend", "expected"), [("auto", "cpu+cuda"), ("cuda", "cuda")])
 def test_one_gpu_goes_to_one_worker(scan, tmp_path, threaded, cupy, monkeypatch, backend, expected):
     monkeypatch.setattr(cupy.cuda.runtime, "getDeviceCount", lambda: 1)
-    used, correct = set(), SlabWorker.correct
+    used, correct = set(), SlabWorker.compute
 
     def spy(self, *arguments):
         used.add((distributed.get_worker().address, self.deringer.backend.name))
         return correct(self, *arguments)
 
-    monkeypatch.setattr(SlabWorker, "correct", spy)
+    monkeypatch.setattr(SlabWorker, "compute", spy)
     done = correct_file(
         scan, tmp_path / "out.h5", "munch", backend=backend, rows="0:8", scheduler=threaded
     )
@@ -251,18 +251,23 @@ def test_one_gpu_goes_to_one_worker(scan, tmp_path, threaded, cupy, monkeypatch,
     scans.assert_close(scans.read(done.output), RAW.expected()[:, :8])
 
 
+def as_described(info, method):
+    return info.value
+
+
 @contextmanager
 def workers_saying(monkeypatch, threaded, change, backend="auto"):
     describe = cluster_worker.describe
 
-    def changed(paths, method, dask_worker):
-        return replace(describe(paths, None, dask_worker), **change(dask_worker.name))
+    def changed(paths, dask_worker):
+        return replace(describe(paths, dask_worker), **change(dask_worker.name))
 
     with distributed.Client(threaded, set_as_default=False) as client:
         # Dask would send a copy of `changed`, so it is called here for each worker.
         workers = {worker.address: worker for worker in threaded.workers.values()}
         run = lambda _, *given, **__: {a: changed(*given, w) for a, w in workers.items()}  # noqa: E731
         monkeypatch.setattr(client, "run", run)
+        monkeypatch.setattr(cluster, "check_gpus", as_described)
         yield cluster.Cluster(client, backend, [], None, table.METHODS["munch"])
 
 
@@ -318,14 +323,14 @@ def test_a_full_disk_on_a_worker_is_reported_as_such(scan, tmp_path, threaded, m
 
 
 def test_a_worker_short_of_memory_gets_smaller_slabs(scan, tmp_path, threaded, monkeypatch):
-    correct = SlabWorker.correct
+    correct = SlabWorker.compute
 
     def cramped(self, slab, *arguments):
         if len(slab.rows) > 2:
             raise MemoryError
         return correct(self, slab, *arguments)
 
-    monkeypatch.setattr(SlabWorker, "correct", cramped)
+    monkeypatch.setattr(SlabWorker, "compute", cramped)
     scans.assert_close(scans.correct(scan, tmp_path / "out.h5", scheduler=threaded), RAW.expected())
 
 

@@ -34,13 +34,6 @@ class Job:
     output: Output
     date: str
 
-    def __getattr__(self, name: str) -> Any:  # TEMPORARY, until report/ and batch/ use .step
-        if name in ("step", "__setstate__"):
-            raise AttributeError(name)
-        if name == "is_volume":
-            return isinstance(self.step.source, Volume)
-        return getattr(self.step, "source" if name == "scan" else name)
-
     def description(self) -> dict[str, Any]:
         """Return the items of the output's record that say how it was made."""
         items, output = self.step.description(), self.output

@@ -1,7 +1,9 @@
 """DICOM: a series of files with one slice each, or one file with many."""
 
+import re
 import struct
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, cast
@@ -44,7 +46,7 @@ class Slice:
 
 def read(path: Path) -> Volume:
     slices, facts = list[Slice](), {}
-    for file in filter(is_dicom, files_at(path)):
+    for file in _files(path):
         with naming_damage(file, "DICOM"):
             header = _header(file)
             if header is None:
@@ -70,13 +72,23 @@ def read(path: Path) -> Volume:
         tuple(each.place for each in slices),
         (len(slices), first.shape[0], first.shape[1]),
         first.dtype if is_uniform else np.dtype(np.float32),
-        _stored if is_uniform else _scaled,
+        _stored if is_uniform else partial(_scaled, {each.place: each.scale for each in slices}),
     )
     spacing = spacing_in_metres([*pixel[::-1], np.mean(steps) * is_even], "mm")
     scale = slices[0].scale if is_uniform else (1.0, 0.0)
     uneven = f"the slices are {min(steps):g} to {max(steps):g} mm apart: are some missing?"
     warnings = () if is_even else (uneven,)
     return Volume(path, "dicom", images, DicomWriter, None, spacing, scale, warnings=warnings)
+
+
+def _files(path: Path) -> list[Path]:
+    """List the DICOM files. One that is named like them, and is none, is a damaged slice."""
+    found = {file: is_dicom(file) for file in files_at(path)}
+    names = {file: re.sub(r"\d+", "#", file.name) for file in found}
+    usual = {names[file] for file in found if found[file]}
+    for file in (file for file in found if not found[file] and names[file] in usual):
+        raise InputError(f"{file} is truncated, or is not DICOM")
+    return [file for file in found if found[file]]
 
 
 def _header(path: Path) -> Any:
@@ -137,8 +149,8 @@ def _stored(path: Path, frame: int) -> np.ndarray:
     return pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
 
 
-def _scaled(path: Path, frame: int) -> np.ndarray:
-    slope, intercept = _scale(_header(path), frame)
+def _scaled(scales: dict[Any, tuple[float, float]], path: Path, frame: int) -> np.ndarray:
+    slope, intercept = scales[path, frame]
     return slope * _stored(path, frame) + intercept
 
 
@@ -194,7 +206,7 @@ class DicomWriter(FolderCopyWriter):
         header.SourceImageSequence, header.DerivationDescription = [original], self.derivation
         header.SeriesInstanceUID, header.SOPInstanceUID = self.series, pydicom.uid.generate_uid()
         header.SeriesDescription = (
-            f"{header.get('SeriesDescription', '')[:48]} rings removed".strip()
+            f"{(header.get('SeriesDescription') or '')[:48]} rings removed".strip()
         )
         kinds = header.get("ImageType") or []
         header.ImageType = ["DERIVED", "SECONDARY", *([] if isinstance(kinds, str) else kinds[2:])]

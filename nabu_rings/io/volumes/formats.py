@@ -8,7 +8,7 @@ from ..folders.numbering import name_pattern
 
 # The endings of a volume's file, and the module of this package whose `read` opens it.
 MODULES = {".nrrd": "nrrd", ".nhdr": "nrrd", ".mha": "metaimage", ".mhd": "metaimage"}
-MODULES |= {".nii": "nifti", ".nii.gz": "nifti", ".hdr": "nifti"}
+MODULES |= {".nii": "nifti", ".nii.gz": "nifti", ".hdr": "nifti", ".img": "nifti"}
 MODULES |= {".vgi": "raw", ".pcr": "raw", ".vol": "raw", ".raw": "raw"}
 PICTURES = {".bmp": "bmp", ".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg"}
 # Folders of these are opened by the readers of scans.

@@ -52,13 +52,15 @@ def open_volume(
         raise OptionError(f"a path was expected, not {path!r}")
     place = Path(path).expanduser().absolute()
     try:
-        if shape is not None or dtype is not None:
-            if place.suffix.lower() not in raw.DATA_SUFFIXES and formats.module_for(place):
+        module, own = formats.module_for(place), record.read(place)
+        is_bare = module is None and own is not None and own.source.get("format") == "raw"
+        if is_bare or shape is not None or dtype is not None:
+            if place.suffix.lower() not in raw.DATA_SUFFIXES and module:
                 raise OptionError(
                     f"{place} states its own shape and type: leave out {flag('shape')}"
                 )
             volume = raw.read_bare(place, shape, dtype)
-        elif (module := formats.module_for(place)) is None:
+        elif module is None:
             volume = _open_stack(place, dataset)
         elif dataset:
             raise OptionError(f"{place} has no datasets to choose from")
@@ -110,7 +112,9 @@ def _sign_of_a_scan(path: Path, dataset: str | None) -> str | None:
         files = [file for series in scan.flats for file in series.frames.images.files]
         if any(file.is_relative_to(scan.path) for file in files):
             return "has flats"
-        is_named = formats.SLICE_NAME.search(f"{scan.dataset} {scan.files[-1].stem}")
+        is_named = formats.SLICE_NAME.search(
+            f"{scan.dataset} {scan.projections.images.files[0].stem}"
+        )
         if scan.angles is not None and not is_named:
             return "has an angle for each image"
     return None

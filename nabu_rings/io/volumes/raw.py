@@ -44,10 +44,10 @@ def read(path: Path) -> Volume:
         lines = map(str.strip, headers[0].read_text("latin-1").removeprefix("ï»¿").splitlines())
         parser.read_file(s.lower() if s[0] == "[" else s for s in lines if re.match(r"\[|\w.*=", s))
         header = PARSERS[headers[0].suffix.lower()](parser)
-    # Folders are moved and files renamed, so a file named like the header comes first.
+    # Folders are moved, and files are renamed together with their headers.
     named = path.with_name(PureWindowsPath(header.name).name or f"{path.stem}.vol")
     found = [file for file in alike if file.suffix.lower() in DATA_SUFFIXES]
-    data = path if path in found else named if named in alike or not found else found[0]
+    data = path if path in found else named if named.is_file() or not found else found[0]
     block = _exactly(Block.of(data, header.offset, header.sizes, header.dtype), headers[0].name)
     return Volume(path, "raw", block, RawWriter, spacing=header.spacing, headers=tuple(headers))
 

@@ -6,14 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tifffile
 
-from ...errors import OptionError, flag, one_line
 from ...io.volumes.volume import Volume
 from ...io.writer import Output
 from ...methods.base import Deringer
 from ...methods.flatfield import round_for_type
 from ...methods.slices import find_axis
+from ...preprocessing.masks import read_mask_file
 from ..slices import NO_RINGS
 from ..table import SLICES
 from .slice_signs import refuse_projections
@@ -42,7 +41,7 @@ def make_volume_step(volume: Volume, options: dict[str, Any], backend: str) -> V
     options = dict(options)
     centre = options.pop("centre", None)
     if isinstance(options.get("protect"), str | os.PathLike):
-        options["protect"] = _read_mask(Path(options["protect"]).expanduser())
+        options["protect"] = read_mask_file("protect", Path(options["protect"]).expanduser()) != 0
     volume.read(-1)  # a compressed file shows only at its end that it is cut
     options["axis"] = axis = find_axis(lambda z: read_slice(volume, z), volume.shape, centre)
     if not axis.is_found:
@@ -53,14 +52,3 @@ def make_volume_step(volume: Volume, options: dict[str, Any], backend: str) -> V
     *method, warnings = choose_method(SLICES, options, backend)
     step = VolumeStep(volume, volume.frames, *method, volume.notes, volume.warnings, ())
     return step.noting(notes, warnings + ([] if axis.is_found else [NO_RINGS])).checked()
-
-
-def _read_mask(path: Path) -> np.ndarray:
-    try:
-        values = np.load(path) if path.suffix.lower() == ".npy" else tifffile.imread(path)
-    except (OSError, ValueError, EOFError) as error:
-        raise OptionError(
-            f"{flag('protect')} takes a TIFF or .npy mask, and cannot read {path}:"
-            f" {one_line(error)}"
-        ) from error
-    return np.squeeze(values) != 0

@@ -3,6 +3,7 @@
 import gzip
 import shutil
 
+import imagecodecs
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -162,12 +163,32 @@ def deflated(data):
     data.file_meta.TransferSyntaxUID = "1.2.840.10008.1.2.1.99"
 
 
+def lossless_jpeg(data, syntax="1.2.840.10008.1.2.4.70"):
+    from pydicom.encaps import encapsulate
+
+    pixels = data.pixel_array.view("u2") % 4096
+    packed = imagecodecs.jpeg8_encode(pixels, lossless=True, bitspersample=12)
+    data.PixelData = encapsulate([imagecodecs.jpegls_encode(pixels) if "80" in syntax else packed])
+    data.BitsStored, data.HighBit, data.file_meta.TransferSyntaxUID = 12, 11, syntax
+
+
+def jpeg_ls(data):
+    lossless_jpeg(data, "1.2.840.10008.1.2.4.80")
+
+
 def run_lengths(data):
     data.compress("1.2.840.10008.1.2.5", encoding_plugin="pydicom")
 
 
 @pytest.mark.parametrize(
-    ("dtype", "change"), [("i2", implicit), ("u2", run_lengths), ("u2", deflated)]
+    ("dtype", "change"),
+    [
+        ("i2", implicit),
+        ("u2", run_lengths),
+        ("u2", deflated),
+        ("i2", lossless_jpeg),
+        ("u2", jpeg_ls),
+    ],
 )
 def test_dicom_is_ordered_by_position_and_becomes_a_derived_series(tmp_path, dtype, change):
     pydicom, values = pytest.importorskip("pydicom"), levels(dtype)

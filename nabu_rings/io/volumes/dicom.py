@@ -8,6 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, cast
 
+import imagecodecs
 import numpy as np
 
 from ...errors import InputError
@@ -141,12 +142,24 @@ def _in_order(slices: list[Slice]) -> tuple[list[Slice], np.ndarray]:
 
 def _stored(path: Path, frame: int) -> np.ndarray:
     pydicom = require("pydicom", "dicom")
+    uid = pydicom.uid
     with naming_damage(path, "DICOM"):
-        is_deflated = pydicom.filereader.read_file_meta_info(path).TransferSyntaxUID.is_deflated
-        pixels = pydicom.pixels.pixel_array(
-            pydicom.dcmread(path) if is_deflated else path, index=frame
-        )
+        syntax = pydicom.filereader.read_file_meta_info(path).TransferSyntaxUID
+        if syntax in (uid.JPEGLossless, uid.JPEGLosslessSV1, *uid.JPEGLSTransferSyntaxes):
+            # Clinical archives use these, and pydicom has no decoder of its own for them.
+            data, is_ls = pydicom.dcmread(path), syntax in uid.JPEGLSTransferSyntaxes
+            count = int(data.get("NumberOfFrames") or 1)
+            packed = pydicom.encaps.get_frame(data.PixelData, frame, number_of_frames=count)
+            pixels = (imagecodecs.jpegls_decode if is_ls else imagecodecs.jpeg_decode)(packed)
+            unused = data.BitsAllocated - data.BitsStored  # the shifts carry the sign over them
+            return (pixels.astype(_stored_type(data)) << unused) >> unused
+        source = pydicom.dcmread(path) if syntax.is_deflated else path
+        pixels = pydicom.pixels.pixel_array(source, index=frame)
     return pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
+
+
+def _stored_type(header: Any) -> np.dtype:
+    return np.dtype(f"<{'ui'[header.PixelRepresentation]}{header.BitsAllocated // 8}")
 
 
 def _scaled(scales: dict[Any, tuple[float, float]], path: Path, frame: int) -> np.ndarray:
@@ -179,9 +192,8 @@ class DicomWriter(FolderCopyWriter):
         pydicom, places = require("pydicom", "dicom"), cast(SliceFiles, output.frames.images).places
         header = pydicom.dcmread(source, stop_before_pixels=True)
         self._mark_as_derived(header, pydicom)
-        is_signed, bits = header.PixelRepresentation, header.BitsStored
-        dtype = np.dtype(f"<{'i' if is_signed else 'u'}{header.BitsAllocated // 8}")
-        lowest = -(2 ** (bits - 1)) * is_signed
+        dtype, bits = _stored_type(header), header.BitsStored
+        lowest = -(2 ** (bits - 1)) if dtype.kind == "i" else 0
         frames = sorted((places[z][1], z) for z in images if places[z][0] == source)
         size = len(frames) * header.Rows * header.Columns * dtype.itemsize
         if size >= 2**32 - 1:

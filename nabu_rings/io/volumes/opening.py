@@ -52,6 +52,8 @@ def open_volume(
         raise OptionError(f"a path was expected, not {path!r}")
     place = Path(path).expanduser().absolute()
     try:
+        if place.is_file() and not place.stat().st_size:
+            raise InputError(f"{place} is empty")
         module, own = formats.module_for(place), record.read(place)
         is_bare = module is None and own is not None and own.source.get("format") == "raw"
         if is_bare or shape is not None or dtype is not None:

@@ -84,6 +84,7 @@ class PictureWriter(FolderCopyWriter):
     suffixes = tuple(PICTURES)
 
     def check_name(self, source: Any, path: Path) -> None:
+        super().check_name(source, path)
         wanted = ".bmp" if self.name == "bmp" else ".png"
         if source.path.is_file() and path.suffix.lower() != wanted:
             raise OptionError(f"a copy of {source.path.name} must end in {wanted}")

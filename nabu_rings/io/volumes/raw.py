@@ -79,7 +79,8 @@ def read_bare(path: Path, shape: Any, dtype: Any) -> Volume:
         shape, dtype = own.items["shape"].strip("[]"), own.items["dtype"]
     if shape is None or dtype is None:
         raise InputError(
-            f"{path} has no .vgi or .pcr beside it: give {flag('shape')} and {flag('dtype')}"
+            f"{path} has no .vgi or .pcr beside it: name its header, such as an .mhd, or give"
+            f" {flag('shape')} and {flag('dtype')}"
         )
     try:
         parts = re.split(r"\s*[,x ]\s*", shape.strip().lower()) if isinstance(shape, str) else shape

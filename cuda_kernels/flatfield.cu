@@ -6,7 +6,7 @@
 #define RAW float
 #endif
 
-constexpr float SMALLEST = 1e-37f, LARGEST = 1e37f, LARGEST_EXPONENT = 85.0f, NO_PHOTON = 1e-6f;
+constexpr float SMALLEST = 1e-37f, LARGEST = 1e37f, LARGEST_EXPONENT = 60.0f, NO_PHOTON = 1e-6f;
 
 // NaN if the transmission has no logarithm.
 __device__ inline float attenuation_of(float transmission) {
@@ -17,7 +17,7 @@ __device__ inline float attenuation_of(float transmission) {
 // The result is positive and finite.
 __device__ inline float intensity_of(float attenuation, float level) {
     float exponent = fminf(fmaxf(-attenuation, -LARGEST_EXPONENT), LARGEST_EXPONENT);
-    return fminf(fmaxf(level * expf(exponent), SMALLEST), LARGEST);
+    return level * expf(exponent);
 }
 
 // One line of flats or darks, interpolated between two series. They are (series, z, x).

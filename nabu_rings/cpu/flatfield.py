@@ -8,18 +8,34 @@ import math
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import boolean, float32, int32, int64, types, uint16
+from numba.extending import intrinsic
 
 from ..preprocessing.attenuation import MAX_TRANSMISSION, MIN_TRANSMISSION, NO_PHOTON
 from .jit import compiled, helper
 
 F = np.float32
-LARGEST_EXPONENT = F(85.0)
+LARGEST_EXPONENT = F(60.0)
+# Added to a small number, this rounds it and leaves it in the lowest bits.
+ROUNDER = F(1.5 * 2**23)
 BITS_OF_ROOT_HALF = 0x3F3504F3
 # ln 2 in two parts. The first has few enough bits that its products with whole numbers are exact.
 LN2_HIGH, LN2_LOW = F(355 / 512), F(math.log(2) - 355 / 512)
 # The relative error of a count that went through -log and exp, and was not changed in between.
 ROUND_TRIP_ERROR = F(1e-6)
+
+
+@intrinsic
+def _multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """Return ``a * b + c``, in one instruction where the processor has it."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = values[0].type
+        call = ir.FunctionType(kind, [kind] * 3)
+        return builder.call(builder.module.declare_intrinsic("llvm.fmuladd", [kind], call), values)
+
+    return float32(float32, float32, float32), emit
 
 
 @helper
@@ -30,18 +46,22 @@ def _log(value: np.float32) -> np.float32:
     m = np.int32(bits - np.int32(exponent << 23)).view(np.float32)
     s = (m - F(1)) / (m + F(1))
     q = s * s
-    series = F(2) + q * (F(2 / 3) + q * (F(2 / 5) + q * (F(2 / 7) + q * F(2 / 9))))
-    return F(exponent) * F(math.log(2)) + s * series
+    series = _multiply_add(q, _multiply_add(q, F(2 / 9), F(2 / 7)), F(2 / 5))
+    series = _multiply_add(q, _multiply_add(q, series, F(2 / 3)), F(2))
+    return _multiply_add(F(exponent), F(math.log(2)), s * series)
 
 
 @helper
 def _exp(value: np.float32) -> np.float32:
     """Take the exponential of n ln 2 + r, with r small: 2**n times the Taylor series of r."""
-    n = np.rint(value * F(1 / math.log(2)))
-    r = value - n * LN2_HIGH - n * LN2_LOW
-    series = F(1 / 120) + r * (F(1 / 720) + r * F(1 / 5040))
-    series = F(1) + r * (F(1) + r * (F(1 / 2) + r * (F(1 / 6) + r * (F(1 / 24) + r * series))))
-    return series * np.int32((np.int32(n) + 127) << 23).view(np.float32)
+    shifted = _multiply_add(value, F(1 / math.log(2)), ROUNDER)
+    n = shifted - ROUNDER
+    r = _multiply_add(n, -LN2_LOW, _multiply_add(n, -LN2_HIGH, value))
+    q = r * r  # two short chains take less time than one long one
+    even = _multiply_add(q, _multiply_add(q, F(1 / 720), F(1 / 24)), F(1 / 2))
+    odd = _multiply_add(q, _multiply_add(q, F(1 / 5040), F(1 / 120)), F(1 / 6))
+    series = F(1) + _multiply_add(q, _multiply_add(r, odd, even), r)
+    return np.int32(F(series).view(np.int32) + np.int32(F(shifted).view(np.int32) << 23)).view(F)
 
 
 @helper
@@ -51,8 +71,8 @@ def _has_log(transmission: np.float32) -> Any:
 
 @helper
 def _intensity(attenuation: np.float32, level: np.float32) -> np.float32:
-    exponent = min(max(-attenuation, -LARGEST_EXPONENT), LARGEST_EXPONENT)
-    return min(max(level * _exp(exponent), MIN_TRANSMISSION), MAX_TRANSMISSION)
+    exponent = -attenuation if attenuation < LARGEST_EXPONENT else -LARGEST_EXPONENT
+    return level * _exp(exponent if exponent < LARGEST_EXPONENT else LARGEST_EXPONENT)
 
 
 def _to_attenuation(
@@ -88,8 +108,8 @@ def _to_attenuation(
                 beam0, beam1 = beams[i, z], beams[min(i + 1, n_flats - 1), z]
                 dark0, dark1 = darks[j, z], darks[min(j + 1, len(darks) - 1), z]
                 for x in range(n_x):
-                    beam = beam0[x] + beam_weight * (beam1[x] - beam0[x])
-                    dark = dark0[x] + dark_weight * (dark1[x] - dark0[x])
+                    beam = _multiply_add(beam_weight, beam1[x] - beam0[x], beam0[x])
+                    dark = _multiply_add(dark_weight, dark1[x] - dark0[x], dark0[x])
                     transmission = (F(source[x]) - dark) / (beam * dose)
                     is_valid = _has_log(transmission)
                     attenuation = -_log(transmission)
@@ -98,7 +118,7 @@ def _to_attenuation(
                 for k in range(len(eigen_flats)):
                     weight, pattern = per_frame[frame, 3 + k], eigen_flats[k, z]
                     for x in range(n_x):
-                        target[x] += weight * pattern[x]
+                        target[x] = _multiply_add(weight, pattern[x], target[x])
             else:
                 for x in range(n_x):
                     target[x] = F(source[x])
@@ -151,12 +171,12 @@ def _to_intensity(
             dark0, dark1 = darks[j, z], darks[min(j + 1, len(darks) - 1), z]
             n_lit, count = np.int32(0), np.int32(0)
             for x in range(n_x):
-                dark = dark0[x] + dark_weight * (dark1[x] - dark0[x])
+                dark = _multiply_add(dark_weight, dark1[x] - dark0[x], dark0[x])
                 n_lit = np.int32(n_lit + (not F(source[x]) <= dark))
             limit = faint if n_lit else F(np.inf)
             for x in range(n_x):
-                beam = beam0[x] + beam_weight * (beam1[x] - beam0[x])
-                dark = dark0[x] + dark_weight * (dark1[x] - dark0[x])
+                beam = _multiply_add(beam_weight, beam1[x] - beam0[x], beam0[x])
+                dark = _multiply_add(dark_weight, dark1[x] - dark0[x], dark0[x])
                 transmission, given = _intensity(target[x], F(1)), F(source[x])
                 is_kept = (given <= dark) & (transmission <= limit) & (beam > 0)
                 counts = transmission * (beam * dose) + dark if (beam > 0) & ~is_kept else given

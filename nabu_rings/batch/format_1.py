@@ -20,7 +20,7 @@ SETTINGS += ("the choice of a copy like the input", "the type", "the compression
 
 
 def upgraded(entry: Entry, file: Path, job: Job, choices: dict[str, Any]) -> Entry:
-    """Give a finished entry a receipt, and the fingerprint of `job` if that is the same work.
+    """Give a finished entry a receipt, and the identity of `job` if that is the same work.
 
     What has not changed since the entry's `file` was written is as that run saw it.
     """
@@ -57,7 +57,8 @@ def upgraded(entry: Entry, file: Path, job: Job, choices: dict[str, Any]) -> Ent
     report = stamps_of([f"{output}.html"], output.parent)
     return replace(
         entry,
-        fingerprint=job.fingerprint() if is_same else None,
+        job=job.identity() if is_same else "",
+        fingerprint=None,
         receipt=receipt,
         report=report if entry.has_report and is_older(report) else {},
         n_bytes=None,

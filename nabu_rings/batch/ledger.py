@@ -74,31 +74,29 @@ class Entry:
 
     Attributes
     ----------
-    fingerprint, receipt, report
-        The job's settings, and the output and its report as they were left.
+    job, receipt, report
+        The job's identity, and the output and its report as they were left.
     seen
         A hash of the options and of the stamps of the input's files. While it stays the same, the
         scan need not be opened. `unwatched` lists those files that the search does not know of.
     key, taken
         The scan's first file, from the root of the inputs; and when it was last changed.
-    begun
-        The hash `seen` and the date of a later run that has not finished.
     error
         Why the latest run failed, if it did.
-    n_bytes, has_report
-        What format 1 had in place of `receipt` and `report`.
+    fingerprint, n_bytes, has_report
+        What format 1 had in place of `job`, `receipt` and `report`.
     """
 
     result: ScanResult
-    fingerprint: dict[str, str] | None = None
+    job: str = ""
     receipt: Receipt | None = None
     report: Stamps = field(default_factory=dict)
     seen: str = ""
     unwatched: list[str] = field(default_factory=list)
     key: str = ""
     taken: float = 0.0
-    begun: list[str] = field(default_factory=list)
     error: str | None = None
+    fingerprint: dict[str, str] | None = None
     n_bytes: int | None = None
     has_report: bool = False
 

@@ -1,9 +1,6 @@
 """One scan's way through a batch: skipped, resumed or corrected, and noted in the ledger."""
 
-import hashlib
-import json
 import os
-import pickle
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,22 +12,21 @@ from ..errors import InputError, RingsError, naming_failed_writes, one_line
 from ..io import record
 from ..io.opening import open_scan
 from ..io.scan import Scan
-from ..io.stamps import Stamps, stamps_of
+from ..io.stamps import Stamps, hash_of, stamps_of
 from ..io.volumes.opening import open_volume
 from ..io.volumes.raw import DATA_SUFFIXES
 from ..io.volumes.volume import Volume
 from ..pipeline.files import safety
-from ..pipeline.files.job import VERSION_KEY, make_job
+from ..pipeline.files.job import make_job
 from ..pipeline.files.run import Correction, run_job
 from ..pipeline.files.runner import Progress, Runner
+from ..pipeline.files.safety import Receipt
 from ..report.saving import REPORT_SUFFIXES, checked_place
 from .format_1 import upgraded
 from .found import Found
 from .ledger import PICTURE_PREFIX, Entry, Ledger, ScanResult
 
-# A finished output stays good if only these parts of the fingerprint change.
-INCIDENTAL = (VERSION_KEY, "the back end")
-KEPT = "the output has changed since it was written, and is left as it is"
+KEPT = "finished before, and changed since by something else: it is left as it is"
 
 
 @dataclass(frozen=True)
@@ -88,8 +84,9 @@ class Work:
             result.status, result.error = "failed", kind + one_line(error)
         entry = self.ledger.entry(item.name) or Entry(result)
         entry = replace(entry, result=entry.result if entry.is_finished else result)
-        with suppress(OSError):  # the disk is full, which the error says already
-            self._save(replace(entry, error=result.error), runner)
+        with suppress(OSError, RingsError):  # the disk is full, which the error says already
+            if runner:
+                self.ledger.save(replace(entry, error=result.error))
         return result
 
     def _run(
@@ -97,50 +94,48 @@ class Work:
     ) -> ScanResult:
         found, stored = item.found, self.ledger.entry(item.name)
         entry = stored or Entry(result)
-        inputs = stamps_of([*found.files, *entry.unwatched], found.path.parent)
-        is_current = self._seen(inputs) == entry.seen and _is_same_place(entry.result, found)
+        seen = self._seen(found, entry.unwatched)
+        is_current = seen == entry.seen and _is_same_place(entry.result.source, found)
         if is_current and self._is_done(entry):
-            return self._skip(entry, stored, found, runner)
+            return self._skip(_moved(entry, found), stored, runner)
 
         source = self.open(found)
         job = make_job(source, result.output, runner, backend=self.backend, **self.choices)
         result.shape, result.is_volume = job.step.frames.shape, self.slices
         result.notes, result.warnings = list(job.step.notes), list(job.step.warnings)
-        unwatched = sorted(set(map(str, source.files)) - set(map(str, found.files)))
-        if unwatched != entry.unwatched:
-            inputs = stamps_of([*found.files, *unwatched], found.path.parent)
-        seen, there = self._seen(inputs), safety.Receipt.of(job.output)
         if entry.n_bytes is not None:
             entry = upgraded(entry, self.ledger.path_of(item.name), job, self.choices)
-        current = replace(entry, fingerprint=job.fingerprint(), seen=seen, unwatched=unwatched)
-        current.key = item.key
-        is_current = is_current or _essence(entry.fingerprint) == _essence(current.fingerprint)
+        unwatched = sorted(set(map(str, source.files)) - set(map(str, found.files)))
+        seen = seen if unwatched == entry.unwatched else self._seen(found, unwatched)
+        current = replace(entry, job=job.identity(), seen=seen, unwatched=unwatched, key=item.key)
+        is_current = is_current or entry.job == current.job
         if is_current and self._is_done(entry):
-            return self._skip(current, stored, found, runner)
-        # Nothing is new but the output: the user's work, or ours if a run was killed at its end.
-        is_changed = not (entry.receipt and there.files.items() <= entry.receipt.files.items())
-        date = self._date_if_whole(result.output) if is_changed and not self.overwrite else None
-        if date and (is_current or entry.begun == [seen, date]):
+            current.result = replace(entry.result, source=found.source)
+            return self._skip(current, stored, runner)
+
+        there = Receipt.of(job.output)
+        is_ours = entry.receipt and there.files.items() <= entry.receipt.files.items()
+        own = None if is_ours or self.overwrite else self._record_if_whole(result.output)
+        if own and (is_current or own.items.get("job") == current.job):
+            # Nothing is new but the output: the user's work, or that of a run that was killed.
             kept = entry.result if is_current else replace(result, status="corrected")
             current.result = replace(kept, notes=[*dict.fromkeys([*kept.notes, KEPT])])
             current.receipt = replace(there, files={})
-            return self._skip(current, stored, found, runner)
+            return self._skip(current, stored, runner)
 
-        permission = self._permission(entry, there, result.output)
         if runner:
             result.output.parent.mkdir(parents=True, exist_ok=True)
+        permission = self._permission(entry.receipt, there, result.output)
         if result.output.parent.is_dir():
             safety.check_destination(job.output, permission)
             if self.report:
-                is_ours = _report_stamps(result.output) == entry.report
-                page = report_path(result.output)
-                checked_place(page, REPORT_SUFFIXES, source, self.overwrite or is_ours)
+                may_replace = self.overwrite or _report_stamps(result.output) == entry.report
+                checked_place(report_path(result.output), REPORT_SUFFIXES, source, may_replace)
         if runner is None:
             return replace(result, status="planned")
-        entry.begun = [seen, job.date]
         begun = entry.result if entry.is_finished else replace(result, status="unfinished")
         self.ledger.save(replace(entry, result=begun, key=item.key, error=None))
-        resume = False if self.starts_over else "if possible"
+        resume: Any = False if self.starts_over else "if possible"
         done = run_job(job, runner, permission, resume, progress, logs=False)
         return self._finish(replace(current, result=result), done, runner, progress)
 
@@ -157,8 +152,8 @@ class Work:
             result.notes.append(f"{done.n_filled} values had no logarithm, and were filled")
         if entry.report and entry.report == _report_stamps(result.output):
             report_path(result.output).unlink()  # it shows the output that has been replaced
-        entry = replace(entry, receipt=safety.Receipt.of(job.output), report={}, error=None)
-        entry.begun, entry.taken = [], max(map(os.path.getmtime, job.output.frames.images.files))
+        entry = replace(entry, receipt=Receipt.of(job.output), report={}, error=None)
+        entry.taken = max(map(os.path.getmtime, job.output.frames.images.files))
         self.ledger.save(entry, arrays := {"bad_pixels": bad_pixels})
 
         shown = preview(job, middle_row=done.middle_row)
@@ -176,13 +171,9 @@ class Work:
         self.ledger.save(entry, arrays)
         return result
 
-    def _seen(self, inputs: Stamps) -> str:
-        def as_text(value: Any) -> str:
-            is_path = isinstance(value, os.PathLike)
-            return str(value) if is_path else hashlib.sha256(pickle.dumps(value)).hexdigest()
-
-        text = json.dumps([self.reading, self.choices, inputs], sort_keys=True, default=as_text)
-        return hashlib.sha256(text.encode()).hexdigest()
+    def _seen(self, found: Found, unwatched: list[str]) -> str:
+        inputs = stamps_of([*found.files, *unwatched], found.path.parent)
+        return hash_of([self.reading, self.choices, found.dataset, inputs])
 
     def _is_done(self, entry: Entry) -> bool:
         """Return whether all that this run would write is there, as an earlier one left it."""
@@ -193,34 +184,27 @@ class Work:
             return False
         return files == stamps_of((os.path.join(folder, name) for name in files), folder)
 
-    def _date_if_whole(self, path: Path) -> str | None:
-        """Return the date in an output's record, unless the output is absent or damaged."""
+    def _record_if_whole(self, path: Path) -> record.Record | None:
+        """Return the record of an output, unless the output is absent or damaged."""
         with suppress(RingsError):
             if (own := record.read(path)) and all((path / n).exists() for n in own.files or []):
                 (open_volume if self.slices else open_scan)(path, dataset=own.dataset or None)
-                return own.items.get("date")
+                return own
         return None
 
-    def _permission(self, entry: Entry, there: safety.Receipt, path: Path) -> safety.Permission:
-        if entry.receipt is None or not (self.overwrite and entry.receipt.objection(there)):
-            return entry.receipt or self.overwrite
+    def _permission(self, receipt: Receipt | None, there: Receipt, path: Path) -> safety.Permission:
+        if receipt is None or not (self.overwrite and receipt.objection(there)):
+            return receipt or self.overwrite
         try:
             record.find(path)
         except RingsError:  # it is too damaged to show that it is ours, but the ledger says so
             return there
         return True
 
-    def _skip(
-        self, entry: Entry, stored: Entry | None, found: Found, runner: Runner | None
-    ) -> ScanResult:
-        entry = replace(entry, result=replace(entry.result, source=found.source), error=None)
-        if entry != stored:
-            self._save(entry, runner)
-        return replace(entry.result, status="skipped")
-
-    def _save(self, entry: Entry, runner: Runner | None) -> None:
-        if runner:
+    def _skip(self, entry: Entry, stored: Entry | None, runner: Runner | None) -> ScanResult:
+        if runner and (entry := replace(entry, error=None)) != stored:
             self.ledger.save(entry)
+        return replace(entry.result, status="skipped")
 
 
 def report_path(output: Path) -> Path:
@@ -231,16 +215,21 @@ def _report_stamps(output: Path) -> Stamps:
     return stamps_of([report_path(output)], output.parent)
 
 
-def _essence(fingerprint: dict[str, str] | None) -> dict[str, str]:
-    return {key: value for key, value in (fingerprint or {}).items() if key not in INCIDENTAL}
-
-
-def _is_same_place(earlier: ScanResult, found: Found) -> bool:
+def _is_same_place(source: str, found: Found) -> bool:
     """Return whether a scan with the same stamps is the earlier one, perhaps after a move."""
-    path, _, dataset = earlier.source.partition("::")
-    if earlier.source == found.source or dataset != (found.dataset or ""):
-        return earlier.source == found.source
-    return not os.path.exists(path) or os.path.realpath(path) == os.path.realpath(found.path)
+    if source == found.source or not os.path.exists(path := source.partition("::")[0]):
+        return True
+    return os.path.realpath(path) == os.path.realpath(found.path)
+
+
+def _moved(entry: Entry, found: Found) -> Entry:
+    """Return the entry with the paths that its scan has now."""
+    if entry.result.source == found.source or entry.receipt is None:
+        return entry
+    old, new = (str(Path(s.partition("::")[0]).parent) for s in (entry.result.source, found.source))
+    sources = [source.replace(old, new, 1) for source in entry.receipt.sources]
+    result = replace(entry.result, source=found.source)
+    return replace(entry, result=result, receipt=replace(entry.receipt, sources=sources))
 
 
 def _bad_pixels(done: Correction) -> np.ndarray:

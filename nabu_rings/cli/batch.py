@@ -46,11 +46,7 @@ PLANS = {"planned": "correct", "skipped": "skip", "failed": "fail"}
 )
 @flags.job
 @flags.scan
-@click.option(
-    "--scheduler",
-    metavar="ADDRESS",
-    help="Send the work to a running Dask cluster: its address, or its scheduler file.",
-)
+@flags.scheduler
 @click.option("--report", is_flag=True, help="Also write each scan's report, beside its output.")
 @click.option(
     "--overwrite",
@@ -58,8 +54,8 @@ PLANS = {"planned": "correct", "skipped": "skip", "failed": "fail"}
     help="Correct finished scans again, and replace outputs that have changed or hold more.",
 )
 @click.option("--resume", is_flag=True, help="Skip and resume even with --overwrite.")
-@click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
-@click.option("--quiet", "-q", is_flag=True, help="Print warnings and errors only.")
+@flags.as_json
+@flags.quiet
 def batch(
     inputs: tuple[str, ...],
     output_dir: str,

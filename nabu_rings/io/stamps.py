@@ -1,11 +1,14 @@
 """Telling from sizes and times whether files have changed, without reading them."""
 
+import hashlib
+import json
 import os
+import pickle
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from stat import S_ISDIR
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 # The size and the time of change of each file, by its path. It is stored as JSON.
 Stamps: TypeAlias = dict[str, list[int]]
@@ -32,6 +35,17 @@ def stamps_of(places: Iterable[str | Path], base: Path) -> Stamps:
             else:
                 stamps[place.removeprefix(start)] = [stat.st_size, stat.st_mtime_ns]
     return stamps
+
+
+def hash_of(value: Any) -> str:
+    """Hash stamps and options. What JSON cannot hold counts by its pickled bytes."""
+
+    def as_text(item: Any) -> str:
+        return (
+            str(item) if isinstance(item, Path) else hashlib.sha256(pickle.dumps(item)).hexdigest()
+        )
+
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=as_text).encode()).hexdigest()
 
 
 def _files_below(top: str) -> Iterator[str]:

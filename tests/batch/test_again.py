@@ -48,7 +48,7 @@ def test_only_what_has_changed_is_done(raws, tmp_path):
 def test_finished_scans_are_not_even_opened(raws, tmp_path, monkeypatch):
     batch()
     page = os.stat("out/index.html")
-    monkeypatch.delattr(h5py, "File")
+    monkeypatch.setattr(h5py.File, "__init__", lambda *_, **__: pytest.fail("it was opened"))
     assert statuses() == ["skipped"] * 3
     assert os.stat("out/index.html").st_ino == page.st_ino
 
@@ -143,6 +143,7 @@ def test_fewer_frames_or_rows_do_not_replace_more(raws, tmp_path):
     batch()
     raw = raws["a.h5"]
     short = scans.Raw(raw.projections[:20], raw.flats, raw.darks, raw.angles[:20])
+    os.remove("in/a.h5")
     scans.write_dxchange(tmp_path / "in/a.h5", short)
     results = batch(rows="0:2")
     assert "has 48 frames" in results["a.h5"].error

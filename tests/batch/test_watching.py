@@ -95,7 +95,7 @@ def test_a_scan_that_grows_in_the_queue_waits(raws, tmp_path):
     stop = threading.Event()
 
     def on_result(result):
-        scans.write_dxchange(tmp_path / "in/b.h5", raws["a.h5"])
+        scans.write_hdf5(tmp_path / "in/b.h5", **{result.name: 1})
         stop.set()
 
     assert list(batch(watch=True, settle=0.05, stop=stop, on_result=on_result)) == [

@@ -66,6 +66,7 @@ def test_what_itk_writes_comes_back_with_its_geometry(tmp_path, ending, dtype, c
         file.unlink()
     found, kept = formats.read_with_itk(output)
     np.testing.assert_array_equal(found, expected(values), strict=True)
+    assert (open_volume(output).read() == found).all()  # this tests a stream's checksum
     assert kept == geometry
 
 
@@ -88,6 +89,8 @@ def test_nifti_keeps_its_scale_and_extensions(tmp_path):
     nibabel.save(image, tmp_path / "in.nii.gz")
     assert (open_volume(tmp_path / "in.nii.gz").read() == 0.5 * values - 7).all()
     written = nibabel.load(correct(tmp_path / "in.nii.gz", tmp_path / "out.nii.gz").output)
+    old, new = (gzip.decompress((tmp_path / f"{n}.nii.gz").read_bytes()) for n in ("in", "out"))
+    assert new[: -values.nbytes] == old[: -values.nbytes]
     assert (0.5 * expected(values) - 7 == written.get_fdata()[..., 0].T).all()
     assert written.header.extensions[0].content == b"pear"
 

@@ -5,10 +5,12 @@ import math
 import os
 import re
 import shutil
+import struct
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any, cast
 
@@ -166,13 +168,12 @@ class BlockWriter(Writer):
     def write(
         self, path: Path, output: Output, description: dict[str, Any], corrected: Corrected
     ) -> None:
-        block, numbers = _block(output), range(output.shape[0])
+        block = _block(output)
         with open(block.path, "rb") as old:
             header = old.read(block.offset)
-        images = corrected.map(corrected.image, numbers, output.n_bytes // len(numbers))
         with open(_targets(path, output)[block.path], "wb") as new:
             start = new.write(self.edit_header(header, 0))
-            new.writelines(_packed(block, images))
+            new.writelines(_packed(block, corrected))
             n_packed = new.tell() - start
             new.seek(0)
             new.write(self.edit_header(header, n_packed))
@@ -200,13 +201,34 @@ def _targets(path: Path, output: Output) -> dict[Path, Path]:
     return {old: path if t.name.lower() == path.name.lower() else t for old, t in targets.items()}
 
 
-def _packed(block: Block, images: Iterator[np.ndarray]) -> Iterator[bytes]:
+def _packed(block: Block, corrected: Corrected) -> Iterator[bytes]:
+    """Yield the corrected voxels, packed as those of `block` are."""
+    images = (corrected.image(z).astype(block.dtype) for z in range(block.shape[0]))
     if block.packing == "text":
         yield from (f"{' '.join(map(str, line))}\n".encode() for image in images for line in image)
-        return
-    packer: Any = bz2.BZ2Compressor()
-    if block.packing in WINDOW_BITS:
-        packer = zlib.compressobj(1, wbits=WINDOW_BITS[block.packing])
-        yield from map(packer.compress, block.unpack(0, block.skip))
-    yield from (packer.compress(image.astype(block.dtype, copy=False)) for image in images)
-    yield packer.flush()
+    elif block.packing == "bzip2":
+        yield from map((packer := bz2.BZ2Compressor()).compress, images)
+        yield packer.flush()
+    else:
+        yield from _deflated(block, corrected)
+
+
+def _deflated(block: Block, corrected: Corrected) -> Iterator[bytes]:
+    """Compress the slices in several threads, and join them into one stream, as pigz does."""
+
+    def deflate(data: bytes, bits: int = -15) -> tuple[bytes, bytes]:
+        packer = zlib.compressobj(1, wbits=bits)
+        return data, packer.compress(data) + packer.flush(zlib.Z_SYNC_FLUSH)
+
+    def deflate_slice(z: int) -> tuple[bytes, bytes]:
+        return deflate(corrected.image(z).astype(block.dtype, copy=False).tobytes())
+
+    is_gzip, size = block.packing == "gzip", math.prod(block.shape[1:]) * block.dtype.itemsize
+    add, checksum = (zlib.crc32, 0) if is_gzip else (zlib.adler32, 1)
+    first = deflate(b"".join(block.unpack(0, block.skip)), WINDOW_BITS[block.packing])
+    for data, packed in chain([first], corrected.map(deflate_slice, range(block.shape[0]), size)):
+        checksum = add(data, checksum)
+        yield packed
+    length = (block.skip + size * block.shape[0]) % 2**32
+    yield b"\x03\x00"  # an empty last block
+    yield struct.pack("<II", checksum, length) if is_gzip else struct.pack(">I", checksum)

@@ -118,7 +118,7 @@ class PictureWriter(FolderCopyWriter):
             for key, text in getattr(old, "text", {}).items():
                 texts.add_text(key, text)
             kept = {key: old.info[key] for key in ("dpi", "icc_profile", "exif") if key in old.info}
-            new.save(target, pnginfo=texts, compress_level=3, **kept)
+            new.save(target, pnginfo=texts, compress_level=1, **kept)
 
 
 def _in_mode_of(old: Any, values: np.ndarray) -> Any:

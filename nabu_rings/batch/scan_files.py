@@ -9,10 +9,9 @@ import numpy as np
 
 from ..errors import RingsError, one_line
 from ..io import record
-from ..io.array_scans import role_of_array
-from ..io.folders.roles import role_of, words_of
+from ..io.formats import find_reader
+from ..io.guesses import role_of, role_of_array, words_of
 from ..io.opening import open_scan
-from ..io.reader import find_reader
 from ..io.stacks import split_name
 from ..report.views import SMALLEST_SIDE
 from .found import Found, split_suffix

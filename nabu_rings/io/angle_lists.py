@@ -2,196 +2,245 @@
 
 import csv
 import re
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import InputError
-from ..preprocessing.angles import degrees_per_unit, in_degrees
-from . import angle_tables as tables
-from .angle_tables import BRACKETS, NUMBER, Table
+from ..validation import MAX_ANGLES
+from . import guesses
 from .scan import Scan
+from .side_files import IMAT_ROW, read_text
+from .units import DEGREES, factor
 
-MAX_LIST_BYTES = 2**27
 MAX_TITLE_LINES = 200
-ENCODER_NOISE = 1e-3
-
-# A number with a unit after it, as in "1.5 deg".
-_WITH_UNIT = re.compile(r"(?<=[\d.]) ?((?:m|milli|u|µ)?(?:deg(?:ree)?|rad(?:ian)?)s?)\b(?![.\w])")
+NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _DECIMAL_COMMA = re.compile(r"^([-+]?\d+),(\d+(?:[eE][-+]?\d+)?°?)$")
 # A file's name or a frame's number, and then a number.
-_KEY_AND_ANGLE = re.compile(rf"(\d+|[^,;\t]+\.[a-zA-Z]\w{{1,4}})([:,;\s]+)({NUMBER.pattern})")
+_KEY_AND_ANGLE = re.compile(rf"(\d+|[^,;\t]+\.[a-zA-Z]\w{{1,4}})[:,;\s]+({NUMBER.pattern})°?[,;]?")
 _COMMA_HINT = "if its commas are decimal marks, write points instead"
 
 Line = tuple[int, str]  # its number in the file, and its text
 
 
-def read_angle_list(path: Path, column: str | None, scan: Scan) -> np.ndarray:
+class Table(NamedTuple):
+    """The names of the columns, and the cells under them by the number of their line."""
+
+    names: list[str]
+    rows: dict[int, list[str]]
+
+    def column(self, index: int) -> list[str]:
+        return [cells[index] for cells in self.rows.values()]
+
+
+def read_angle_list(path: Path, column: str | None, scan: Scan, notes: list[str]) -> np.ndarray:
     """Read the angles of `scan` from a text file, in degrees. `column` names a table's column."""
-    if path.stat().st_size > MAX_LIST_BYTES:
-        raise InputError(f"{path} is too large for a list of angles")
-    text = path.read_text(encoding="utf-8-sig", errors="replace").replace("\N{MINUS SIGN}", "-")
+    text = read_text(path).replace("\N{MINUS SIGN}", "-")
     if "\0" in text:
         raise InputError(f"{path} is not UTF-8 text: save it as plain text or CSV")
+    if max(map(text.count, "\n\r,;\t")) > 2 * MAX_ANGLES:
+        raise InputError(f"{path} is too long for a list of angles")
     lines = [line for line in enumerate(text.splitlines(), 1) if re.search(r"\w", line[1])]
-    # The lengths that would fit the scan.
-    n_images, n_lines, _ = scan.projections.images.shape
-    counts = {scan.shape[0], n_images if scan.layout == "projections" else n_lines}
-    counts |= set() if scan.layout_is_known else {n_images}
+    counts = scan.lengths_that_fit()
 
-    if table := _find_table(path, lines, counts) or _keyed_list(lines, counts):
-        values, unit, first_line = _from_table(path, table, column, scan)
+    if table := _imat_log(lines) or _table(path, lines, counts) or _keyed_list(lines, counts):
+        index = _angle_column(path, table, column)
+        notes.append(f"the angles are the column {table.names[index]!r} of {path.name}")
+        order = _rows_in_frame_order(path, table, index, scan)
+        values = [_angle(path, line, table.rows[line][index]) for line in order]
+        unit = guesses.unit_in(table.names[index]) or _unit_beside(path, table, index)
+        first_line = min(table.rows) - 1
     else:
-        values, unit, first_line = _plain_list(path, lines, counts, scan)
-    titles = [text.strip("# \t") for number, text in lines if number < first_line]
-    unit = unit or next(filter(None, map(_unit_in_title, reversed(titles))), "")
-
-    if len(values) not in counts and len(moving := _without_rests(values)) in counts:
-        n_repeats = len(values) - len(moving)
-        scan.notes.append(f"{n_repeats} repeats at the ends of {path.name} are left out")
-        values = moving
+        values, first_line = _plain_list(path, lines, counts)
+        unit = ""
     if len(values) not in counts:
         raise InputError(
-            f"{path} has {len(values)} angles, but the scan has {min(counts)} projections"
+            f"{path} has {len(values)} angles, but the scan has {scan.shape[0]} projections"
         )
+    titles = [text.strip("# \t\"',;") for number, text in lines if number < first_line]
+    unit = unit or next(filter(None, map(_unit_in_title, reversed(titles))), "")
     if unit.startswith("rad") and len(values) > 2 and all(value.is_integer() for value in values):
         raise InputError(f"{path} says radians, but holds only whole numbers: correct its header")
-    if degrees_per_unit(unit) not in (None, 1):
-        scan.notes.append(f"the angles are in {unit}, as {path.name} says")
-    return in_degrees(np.array(values), unit, scan.notes, scan.warnings)
+    if factor(unit, DEGREES) not in (None, 1):
+        notes.append(f"the angles are in {unit}, as {path.name} says")
+    return guesses.in_degrees(np.array(values), unit, path, notes)
 
 
 def _unit_in_title(title: str) -> str:
     """Find the unit in a line such as "unit: mrad" or "angles in mrad"."""
-    words = tables.name_words(title)
-    is_about_angles = any(words & known for known in tables.ANGLE_WORDS)
-    is_about_unit = re.match(r"(?i)units?\b|(all )?(values )?(are )?in \w+$", title)
-    return tables.unit_in(title) if is_about_angles or is_about_unit else ""
+    is_about_unit = re.match(r"(?i)units?\b|.*\bin \w+$", title) or guesses.names_an_angle(title)
+    return guesses.unit_in(title) if is_about_unit else ""
 
 
-def _from_table(
-    path: Path, table: Table, column: str | None, scan: Scan
-) -> tuple[list[float], str, int]:
-    """Return the angles in the order of the frames, their unit, and the line of the header."""
-    index = tables.angle_column(path, table, column)
-    scan.notes.append(f"the angles are the column {table.names[index]!r} of {path.name}")
-    rows = tables.rows_in_frame_order(path, table, index, scan)
-    if rows != sorted(rows):
-        scan.notes.append(f"the rows of {path.name} are put in the order of the frames they name")
-    lines, unit = _without_units(path, [(number, cells[index]) for number, cells in rows])
-    unit = unit or tables.unit_in(table.names[index])
+def _unit_beside(path: Path, table: Table, index: int) -> str:
+    """Return the unit of the angles, if a column of its own states it."""
     for beside in {index - 1, index + 1} & set(range(len(table.names))):
-        # A unit before the angles can also be that of the column before it.
-        stated = set(table.column(beside))
-        is_own = beside > index or any(map(degrees_per_unit, stated))
-        if not unit and is_own and tables.name_words(table.names[beside]) & {"unit", "units"}:
-            unit = _only_unit(path, stated)
-    return [_angle(path, number, text.strip("°")) for number, text in lines], unit, table.line
+        units = {cell.lower() for cell in table.column(beside)}
+        if all(factor(unit, DEGREES) for unit in units):
+            if len(units) > 1:
+                raise InputError(f"{path} mixes the units {', '.join(sorted(units))}: use one")
+            return units.pop()
+    return ""
 
 
-def _without_units(path: Path, lines: list[Line]) -> tuple[list[Line], str]:
-    """Take the unit off values such as "1.5 deg", and return it too."""
-    units: set[str] = set()
-    bare = []
-    for number, text in lines:
-        if _is_numbers(rest := _WITH_UNIT.sub("", text)):
-            units.update(_WITH_UNIT.findall(text.partition("#")[0]))
-            text = rest
-        bare.append((number, text))
-    return bare, _only_unit(path, units)
+def _imat_log(lines: list[Line]) -> Table | None:
+    rows = {number: [*row.groups()] for number, text in lines if (row := IMAT_ROW.search(text))}
+    return Table(["projection", "angle (deg)"], rows) if rows else None
 
 
-def _only_unit(path: Path, units: set[str]) -> str:
-    if len({degrees_per_unit(unit) for unit in units}) > 1:
-        raise InputError(f"{path} mixes the units {', '.join(sorted(units))}: use one")
-    return min(units, default="").lower()
-
-
-def _find_table(path: Path, lines: list[Line], counts: set[int]) -> Table | None:
+def _table(path: Path, lines: list[Line], counts: set[int]) -> Table | None:
     """Return the file as a table, if it has a header above rows with as many cells."""
-    # pandas names a column "0" if it has no name.
-    if lines and (start := re.fullmatch(r'(""|index|Unnamed: 0|)([,;\t])"?0"?', lines[0][1])):
-        lines = [(lines[0][0], f"{start[2]}angle"), *lines[1:]]
     n_titles = next((i for i, (_, text) in enumerate(lines) if _is_numbers(text)), len(lines))
     for i in reversed(range(min(n_titles, MAX_TITLE_LINES))):
         header = lines[i][1].strip("# ")
         separator = next((mark for mark in "\t;|," if mark in header), None)
         names = _cells(header, separator)
-        if len(names) < 2 or any(NUMBER.fullmatch(_WITH_UNIT.sub("", n).strip("°")) for n in names):
+        if len(names) < 2 or any(NUMBER.fullmatch(name.strip("°")) for name in names):
             continue
         below = ((number, text.partition("#")[0]) for number, text in lines[i + 1 :])
-        rows = [(number, _cells(text, separator)) for number, text in below if text.strip()]
+        rows = {number: _cells(text, separator) for number, text in below if text.strip()}
         # Where spaces align the columns, a name can have single spaces in it.
         wide = re.split(r"\s{2,}", header)
-        if not separator and rows and len(wide) == len(rows[0][1]) > 1:
+        if not separator and len(wide) == len(next(iter(rows.values()), [])) > 1:
             names = wide
-        if all(len(cells) > len(names) and not any(cells[len(names) :]) for _, cells in rows):
-            # Each row ends in a separator.
-            rows = [(number, cells[: len(names)]) for number, cells in rows]
-        whole = [cells for _, cells in rows if len(cells) == len(names)]
-        if 2 * len(whole) <= len(rows) or len(rows) * len(names) == min(counts):
+        width = len(names)  # a row may end in a separator
+        ragged = [n for n, cells in rows.items() if len(cells) < width or any(cells[width:])]
+        if 2 * len(ragged) >= len(rows) or len(rows) * width == min(counts):
             return None  # it was a title, above a plain list
-        above = _cells(lines[i - 1][1].strip("# "), separator) if i else []
-        if len(above) == len(names) and any(map(tables.names_an_angle, above)):
-            if any(map(degrees_per_unit, names)):
-                names = [f"{name} ({unit})" for name, unit in zip(above, names, strict=True)]
-            elif not any(map(tables.names_an_angle, names)):
-                continue  # a faulty row, under the true header
-        for number, cells in rows:
-            if len(cells) != len(names):
-                raise InputError(f"{path}, line {number}: {len(cells)} values under {header!r}")
-        return Table(names, rows, lines[i][0])
+        if ragged:
+            raise InputError(f"{path}, line {ragged[0]}: not {width} values, as under {header!r}")
+        return Table(names, rows)
     return None
 
 
 def _keyed_list(lines: list[Line], counts: set[int]) -> Table | None:
     """Return the file as a table, if each line has a frame's name or number and then its angle."""
     matches = [(number, _KEY_AND_ANGLE.fullmatch(text.strip())) for number, text in lines]
-    rows = [(number, match) for number, match in matches if match]
-    if len(rows) not in counts or not all(match for _, match in matches[-len(rows) :]):
+    rows = {number: match for number, match in matches if match}
+    if not rows or 2 * len(rows) in counts or not all(match for _, match in matches[-len(rows) :]):
         return None
-    if all(match[1].isdecimal() for _, match in rows):
-        numbers = sorted(int(match[1]) for _, match in rows)
-        is_counter = numbers[0] < 2 and numbers == list(range(numbers[0], numbers[0] + len(rows)))
-        # "1,5" can be frame 1 at 5 degrees, or 1.5 degrees.
-        if not is_counter or all(re.fullmatch(r"\d+,\d+", match[0]) for _, match in rows):
-            return None
-    return Table(["frame", "angle"], [(number, [m[1], m[3]]) for number, m in rows], rows[0][0])
+    # "1,5" can be frame 1 at 5 degrees, or 1.5 degrees.
+    if all(re.fullmatch(r"\d+,\d+", match[0]) for match in rows.values()):
+        return None
+    return Table(["frame", "angle"], {number: [m[1], m[2]] for number, m in rows.items()})
 
 
-def _plain_list(
-    path: Path, lines: list[Line], counts: set[int], scan: Scan
-) -> tuple[list[float], str, int]:
-    """Return all the numbers, their unit, and the line of the last text above them."""
-    heading, heading_line, is_comment = "", 0, False
-    rows: list[list[float]] = []
-    # pandas names a single column "0".
-    if len(lines) - 1 in counts and lines[0][1] == "0" and all("." in t for _, t in lines[1:]):
-        lines = lines[1:]
-    lines, unit = _without_units(path, lines)
-    for number, text in lines:
-        if rows or _is_numbers(text):
-            rows += filter(None, [[_angle(path, number, word) for word in _words(text)]])
-        else:
-            heading, heading_line, is_comment = text.strip("# \t\"',;"), number, "#" in text
+def _plain_list(path: Path, lines: list[Line], counts: set[int]) -> tuple[list[float], int]:
+    """Return all the numbers, and the line on which they start."""
+    start = next((i for i, (_, text) in enumerate(lines) if _is_numbers(text)), len(lines))
+    heading = lines[start - 1][1].strip("# \t\"',;") if start else ""
+    rows = [[_angle(path, number, word) for word in _words(text)] for number, text in lines[start:]]
     values = [value for row in rows for value in row]
-    name = BRACKETS.sub("", heading).strip()
-    words = tables.name_words(name)
-    if words and words <= tables.COUNTER_WORDS | {"time", "temp", "temperature"}:
+    words = guesses.label_words(re.sub(r"[(\[].*", "", heading))
+    if values and words and words <= guesses.COUNTERS | guesses.OTHER_QUANTITIES:
         raise InputError(f"{path} has the column {heading!r}, and none of angles")
-    if name.isalpha() and not is_comment and not tables.names_an_angle(heading):
-        scan.warnings.append(f"the column {heading!r} of {path.name} is taken as the angles")
-    if len(rows) in counts and len(values) not in counts:
+    if sum(map(bool, rows)) in counts and len(values) not in counts:
         raise InputError(
             f"{path} has several numbers a line: name the columns in a header such as"
             f" 'frame,angle', or, {_COMMA_HINT}"
         )
     if not rows and len(lines) >= min(counts):
         raise InputError(
-            f"{path} has text on every line, as in {heading[:40]!r}: name the columns in a"
-            " header such as 'file,angle'"
+            f"{path} has text on every line, as in {heading[:40]!r}: write bare numbers, and name"
+            " the columns in a header such as 'file,angle (deg)'"
         )
-    return values, unit or tables.unit_in(heading), heading_line
+    return values, lines[start][0] if rows else 0
+
+
+def _angle_column(path: Path, table: Table, wanted: str | None) -> int:
+    """Find the column of the rotation angles, or the one that the user named as `wanted`."""
+
+    def degrees(index: int) -> np.ndarray:
+        numbers = [float(m[0]) if (m := NUMBER.match(cell)) else 0 for cell in table.column(index)]
+        return np.array(numbers) * (factor(guesses.unit_in(table.names[index]), DEGREES) or 1)
+
+    if wanted is None:
+        named = {n: degrees(i) for i, n in enumerate(table.names) if guesses.names_an_angle(n)}
+        best = [i for i, n in enumerate(table.names) if n in guesses.likeliest_rotations(named)]
+    else:
+        best = [i for i, name in enumerate(table.names) if name.lower() == wanted.strip().lower()]
+    if len(best) != 1:
+        raise InputError(
+            f"{path} has the columns {', '.join(map(repr, table.names))}: name the one with the"
+            f" angles, as {path.name}::COLUMN"
+        )
+    return best[0]
+
+
+def _rows_in_frame_order(path: Path, table: Table, angles: int, scan: Scan) -> list[int]:
+    """List the lines of the projections, by a column of file names or of frame numbers."""
+    others = [i for i in range(len(table.names)) if i != angles]
+    files = scan.projections.images.files
+    if len(files) == scan.projections.images.shape[0] > 1 and scan.layout == "projections":
+        names = [files[i].name for i in scan.projections.indices]
+        wanted = list(map(_file_key, names))
+        for index in others:
+            keys = [_file_key(cell) for cell in table.column(index)]
+            by_name = dict(zip(keys, table.rows, strict=True))
+            if not all(map(str.isdecimal, keys)) and by_name.keys() & set(wanted):
+                for name, key in zip(names, wanted, strict=True):
+                    if key not in by_name:
+                        raise InputError(f"{path} has no row for {name}")
+                return [by_name[key] for key in wanted]
+    for index in others:
+        if numbers := _frame_numbers(table, index):
+            return _by_number(path, dict(zip(numbers, table.rows, strict=True)), scan)
+    for index in others:
+        if _is_shuffled(table, index):
+            raise InputError(
+                f"the column {table.names[index]!r} of {path} is out of order: sort the rows as"
+                " the frames are, or add a column 'frame'"
+            )
+    return list(table.rows)
+
+
+def _by_number(path: Path, lines: dict[int, int], scan: Scan) -> list[int]:
+    """List the lines of the projections. `lines` has them by the numbers in the table."""
+    numbers = np.array(sorted(lines))
+    is_unbroken = np.ptp(numbers) < len(numbers)
+    has_gaps = scan.steps[-1] >= scan.shape[0]
+    # The table may count from 0 and the files from 1, or the reverse.
+    is_whole = len(numbers) in scan.lengths_that_fit() - ({scan.shape[0]} if has_gaps else set())
+    is_parallel = np.array_equal(numbers - numbers[0], scan.steps - scan.steps[0])
+    if not (is_parallel or (is_unbroken and is_whole)):
+        numbers = scan.positions
+        if scan.timeline.numbers is None:
+            numbers = numbers + (0 not in lines)
+        if absent := [number for number in numbers.tolist() if number not in lines]:
+            raise InputError(f"{path} has no row for frame {absent[0]:.12g}")
+    return [lines[number] for number in numbers.tolist()]
+
+
+def _frame_numbers(table: Table, index: int) -> list[int] | None:
+    """Return the frame's number for each row, or None if this column does not count the frames."""
+    name, cells = table.names[index], table.column(index)
+    # A number, also if a spreadsheet wrote it as 7.0, or the same name with a number at its end.
+    parts = [re.fullmatch(r"(|.*[^\d.])(\d{1,18})(\.0*)?", _file_key(cell)) for cell in cells]
+    prefixes = {part and part[1] for part in parts}
+    numbers = [int(part[2]) for part in parts if part]
+    if len(prefixes) > 1 or len(set(numbers)) < len(cells) or guesses.names_an_angle(name):
+        return None
+    is_first_and_complete = index == 0 and max(numbers) - min(numbers) < len(numbers)
+    is_named = guesses.label_words(name) <= guesses.COUNTERS
+    return numbers if is_named or is_first_and_complete else None
+
+
+def _is_shuffled(table: Table, index: int) -> bool:
+    """Return whether a column holds times or frame numbers that are out of order."""
+    name, cells = table.names[index], table.column(index)
+    if guesses.names_an_angle(name) or not all(map(NUMBER.fullmatch, cells)):
+        return False
+    values = np.array(cells, float)
+    is_time = guesses.label_words(name) & {"time", "timestamp"} and len(set(cells)) == len(cells)
+    is_order = is_time or np.all(np.diff(np.sort(values)) == 1)
+    return bool(is_order and np.any(np.diff(values) < 0))
+
+
+def _file_key(name: str) -> str:
+    """Reduce a file's name to what survives a conversion: no folder, suffix or leading zeros."""
+    stem = re.sub(r"\.[a-z][a-z\d]{1,4}$", "", PureWindowsPath(name).name.lower())
+    return re.sub(r"(?<![\d.])0+(?=\d)", "", stem)
 
 
 def _cells(text: str, separator: str | None) -> list[str]:
@@ -214,14 +263,8 @@ def _is_numbers(text: str) -> bool:
 
 
 def _angle(path: Path, line_number: int, word: str) -> float:
-    if not NUMBER.fullmatch(word):
+    if not NUMBER.fullmatch(word := word.strip("°")):
         fault = f"{word[:40]!r} is not an angle" if word else "the angle is missing"
         hint = f"; {_COMMA_HINT}" if "," in word else ""
         raise InputError(f"{path}, line {line_number}: {fault}{hint}")
     return float(word)
-
-
-def _without_rests(values: list[float]) -> list[float]:
-    """Drop repeats of the first and the last angle: the stage rests there for flats and darks."""
-    moves = np.flatnonzero(np.abs(np.diff(values)) > ENCODER_NOISE)
-    return values[moves[0] : moves[-1] + 2] if len(moves) else values

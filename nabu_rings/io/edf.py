@@ -11,11 +11,12 @@ import numpy as np
 
 from ..errors import InputError, RingsError, one_line
 from .extras import require
+from .folders.numbering import Numbering
 from .folders.planes import Plane, PlaneImages, PlaneReader, planes_of
-from .frames import Frames, Images
-from .reader import Reader, first_bytes
+from .frames import Frames, Images, Packing
+from .reader import Reader, Wanted, first_bytes
 from .scan import Scan, Series
-from .settings import Settings
+from .side_files import Settings, read_ini
 
 SUFFIXES = (".edf",)
 ROTATION_MOTORS = re.compile(r".*(rot|omega|theta).*", re.IGNORECASE)
@@ -27,27 +28,25 @@ class EdfReader(PlaneReader):
     suffixes = SUFFIXES
     copy_writer = "nabu_rings.io.folders.copy_writer:PlaneCopyWriter"
 
-    def accepts_file(self, path: Path) -> bool:
+    def accepts(self, path: Path) -> bool:
         start = first_bytes(path, 4096)
         return start.lstrip().startswith(b"{") and re.search(rb"(?i)\bDim_1\s*=", start) is not None
 
     def open_images(self, files: list[Path]) -> Images:
         return PlaneImages.of([plane for file in files for plane in _planes(file)], _decode)
 
-    def images_in(self, place: Path) -> list[Path]:
-        """List the files, without the flats and darks whose averages are there too."""
-        files = super().images_in(place)
+    def without_spares(self, files: list[Path]) -> list[Path]:
+        """Leave out the flats and darks whose averages are there too."""
         for average, single in AVERAGES:
             if any(re.fullmatch(average, file.stem, re.IGNORECASE) for file in files):
                 files = [file for file in files if not re.fullmatch(single, file.stem, re.I)]
         return files
 
-    def _open_projections(self, *arguments: Any) -> Scan:
-        scan = super()._open_projections(*arguments)
-        # The counter has four digits, and may follow a sample's name that ends in digits.
-        if scan.frame_numbers is not None and not np.ptp(scan.frame_numbers // 10_000):
-            scan.frame_numbers = scan.frame_numbers % 10_000
-        return scan
+    def numbers_of(self, numbering: Numbering) -> np.ndarray:
+        """The counter has four digits, and may follow a sample's name that ends in digits."""
+        numbers = numbering.numbers
+        is_joined = numbering.kind == "counter" and not np.ptp(numbers // 10_000)
+        return numbers % 10_000 if is_joined else numbers
 
     def read_references(
         self, path: Path, dataset: str | None, role: str, scan: Scan
@@ -57,13 +56,11 @@ class EdfReader(PlaneReader):
                 return Reader.read_references(self, path, dataset, role, scan)
         return super().read_references(path, dataset, role, scan)
 
-    def read_metadata(self, scan: Scan) -> None:
-        info = _find_info(scan)
-        if info:
-            _leave_out_return_frames(scan, info)
-        super().read_metadata(scan)
-        if info:
-            _apply_info(scan, info)
+    def with_metadata(self, scan: Scan, wanted: Wanted) -> Scan:
+        if (info := _find_info(scan)) is None:
+            return super().with_metadata(scan, wanted)
+        scan = _without_return_frames(scan.also_from(info.path), info)
+        return _with_info(super().with_metadata(scan, wanted), info)
 
 
 def _find_info(scan: Scan) -> Settings | None:
@@ -72,37 +69,37 @@ def _find_info(scan: Scan) -> Settings | None:
     names = [re.sub(r"\d{4}$", "", first.stem), first.parent.name]
     for name in [*names, names[0].rstrip("_")] if scan.layout == "projections" else []:
         if (path := first.with_name(f"{name}.info")).is_file():
-            scan.other_files.append(path)
-            return Settings.read(path, "info")
+            return read_ini(path)
     return None
 
 
-def _leave_out_return_frames(scan: Scan, info: Settings) -> None:
+def _without_return_frames(scan: Scan, info: Settings) -> Scan:
     """Leave out the few frames that were taken after the scan, on the way back to 0 degrees."""
-    if not (count := info.size("TOMO_N")):
-        return
-    is_own = scan.positions < count
-    if is_own.any() and not is_own.all():
-        scan.keep_projections(is_own)
-        scan.notes.append(f"{np.sum(~is_own)} frames after the {count:g} projections are left out")
-    if scan.path.is_dir():
-        scan.expect_projections(int(count), info.path)
+    count = int(info.size("TOMO_N") or 0)
+    if (is_own := scan.positions < count).any() and not is_own.all():
+        scan = scan.select(is_own)
+        scan = scan.noting(f"{np.sum(~is_own)} frames after the {count} projections are left out")
+    if not is_own.any() or not scan.path.is_dir():
+        return scan
+    n_missing = scan.positions - np.arange(scan.shape[0])
+    return replace(scan, timeline=replace(scan.timeline, n_missing=n_missing, n_planned=count))
 
 
-def _apply_info(scan: Scan, info: Settings) -> None:
-    scan.pixel_size, scan.energy = info.size("PixelSize", 1e-6), info.size("Energy")
-    scan.distance, scan.expects_intensity = info.size("Distance", 1e-3), True
+def _with_info(scan: Scan, info: Settings) -> Scan:
+    scan = replace(scan, pixel_size=info.size("PixelSize", 1e-6), energy=info.size("Energy"))
+    scan = replace(scan, distance=info.size("Distance", 1e-3), expects_intensity=True)
     span, count = info.number("ScanRange"), info.size("TOMO_N")
-    if scan.angles is None and not scan.angle_list and span and count:
-        scan.angles = scan.positions * span / count
-        scan.notes.append(f"the angles are steps of {span / count:g} degrees, by {info.path.name}")
+    if scan.angles is None and not scan.storage.angle_list and span and count:
+        scan = replace(scan, angles=scan.positions * span / count)
+        scan = scan.noting(f"the angles are steps of {span / count:g} degrees, by {info.path.name}")
     if len(scan.darks) == 1 and (n_darks := info.size("DARK_N") or 1) > 1:
         (series,) = scan.darks
-        planes = planes_of(series.frames)
-        if len(planes) == 1 and planes[0].path.stem.lower().startswith("darkend"):
-            images = PlaneImages.of([planes[0]._replace(scale=1 / n_darks)], _decode)
-            scan.darks = [replace(series, frames=Frames.whole(images))]
-            scan.notes.append(f"{planes[0].path.name} is taken as the sum of {n_darks:g} darks")
+        plane, *others = planes_of(series.frames)
+        if not others and plane.path.stem.lower().startswith("darkend"):
+            images = PlaneImages.of([plane._replace(packing=Packing(0, 1 / n_darks))], _decode)
+            scan = replace(scan, darks=[replace(series, frames=Frames.whole(images))])
+            scan = scan.noting(f"{plane.path.name} is taken as the sum of {n_darks:g} darks")
+    return scan
 
 
 @contextmanager

@@ -14,15 +14,21 @@ import numpy as np
 from ..errors import InputError, RingsError, one_line
 from .extras import require
 from .folders.planes import Plane, PlaneImages, PlaneReader
-from .folders.roles import MIN_SCAN_FILES
-from .frames import Images
+from .frames import Images, Packing
+from .guesses import MIN_SCAN_FILES
 from .reader import first_bytes
+from .units import DEGREES, factor
 
 SUFFIXES = (".fits", ".fit", ".fts")
 STORED_TYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
 # FITS has no keyword for the angle of a sample. These words occur in those that instruments use.
 ANGLE_KEY = re.compile(r"(?<![A-Z])(ROT|ANG|THETA|OMEGA|SRY|PHI(?![A-Z]))|ANGLE", re.IGNORECASE)
-DEGREES = re.compile(r"\s*([-+]?\d+\.?\d*(?:e[-+]?\d+)?)\s*(deg(rees?)?)?\s*", re.IGNORECASE)
+# A card with a number, which may be in quotes with its unit. PSI writes it as b'8.000 deg'.
+CARD = re.compile(
+    r"(?:HIERARCH )?\s*([^=]+?)\s*=\s*b?'?\s*"
+    r"([-+]?\d+\.?\d*(?:[ED][-+]?\d+)?)\s*([a-z]*)\s*'?\s*(/.*)?",
+    re.IGNORECASE,
+)
 
 _silencing = threading.Lock()
 
@@ -31,7 +37,7 @@ class FitsReader(PlaneReader):
     suffixes = SUFFIXES
     copy_writer = "nabu_rings.io.fits_writer:FitsCopyWriter"
 
-    def accepts_file(self, path: Path) -> bool:
+    def accepts(self, path: Path) -> bool:
         return first_bytes(path, 9) == b"SIMPLE  ="
 
     def open_images(self, files: list[Path]) -> Images:
@@ -88,26 +94,29 @@ def _planes(path: Path) -> list[Plane]:
         if sum(length > 1 for length in leading) > 1:
             raise InputError(f"{path} holds several stacks: its shape is {unit.shape}")
         scaling = float(header.get("BZERO", 0)), float(header.get("BSCALE", 1)) or 1.0
-        numbers = _numbers(units[0].header) | (_numbers(header) if unit is not units[0] else {})
+        packing = Packing(*scaling, header.get("BLANK") if stored.kind != "f" else None)
+        numbers = {}
+        with open(path, "rb") as file:
+            for own in (units[0].fileinfo(), place)[unit is units[0] :]:
+                file.seek(own["hdrLoc"])
+                numbers |= _numbers(file.read(own["datLoc"] - own["hdrLoc"]).decode("latin-1"))
     offsets = [None if is_compressed else place["datLoc"] + i * size for i in range(n_images)]
     return [
-        Plane(path, i, (height, width), stored, offset, numbers, *scaling)
+        Plane(path, i, (height, width), stored, offset, numbers, packing)
         for i, offset in enumerate(offsets)
     ]
 
 
-def _numbers(header: Any) -> dict[str, float]:
-    """Read the exposure time, and whatever could be an angle in degrees."""
+def _numbers(header: str) -> dict[str, float]:
+    """Read the exposure time and what could be an angle, also from cards that astropy refuses."""
     numbers = {}
-    for key in header:
-        is_time = key in ("EXPTIME", "EXPOSURE")
-        if is_time or ANGLE_KEY.search(key):
-            try:
-                match = DEGREES.fullmatch(str(header[key]))
-            except Exception:  # a card that cannot be parsed
-                continue
-            if match:
-                numbers["exposure" if is_time else key] = float(match[1])
+    cards = (header[start : start + 80] for start in range(0, len(header), 80))
+    for key, number, unit, _ in (match.groups() for match in map(CARD.fullmatch, cards) if match):
+        value = float(number.upper().replace("D", "E"))
+        if key in ("EXPTIME", "EXPOSURE"):
+            numbers["exposure"] = value
+        elif size := factor(unit, DEGREES) if unit else bool(ANGLE_KEY.search(key)):
+            numbers[key] = value * size
     return numbers
 
 

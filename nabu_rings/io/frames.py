@@ -1,10 +1,10 @@
 """Pixels on disk, and the view of them as detector frames. Everything here pickles."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -13,6 +13,16 @@ from ..validation import MAX_ANGLES, MAX_COLUMNS, MAX_SINOGRAM_PIXELS
 
 MAX_ROWS = 2**17
 MAX_FRAME_PIXELS = 2**30
+# The layout that a reader gives if the file does not say. It reads as projections do.
+UNSTATED = "unstated"
+PACKING_ATTRIBUTES = (
+    "scale_factor",
+    "add_offset",
+    "_FillValue",
+    "scaling_factor",
+    "scale",
+    "offset",
+)
 
 
 class Images(Protocol):
@@ -33,6 +43,54 @@ class Images(Protocol):
 
     def read(self, images: range, lines: range, out: np.ndarray) -> None:
         """Fill the C-contiguous array `out`, converting to its type."""
+
+
+@dataclass(frozen=True)
+class Packing:
+    """How a file packs its values: they are ``zero + scale * stored``. `blank` stands for NaN."""
+
+    zero: float = 0.0
+    scale: float = 1.0
+    blank: float | None = None
+
+    @classmethod
+    def of(cls, attributes: Mapping[str, Any]) -> "Packing | None":
+        """Read the attributes of netCDF, NeXus or CIL. Return None if they change nothing."""
+
+        def number(name: str, default: Any) -> Any:
+            value = np.ravel(attributes.get(name, ""))
+            is_number = value.size == 1 and value.dtype.kind in "fiu" and np.isfinite(value[0])
+            return float(value[0]) if is_number else default
+
+        zero, scale = number("add_offset", 0.0), number("scale_factor", 1.0)
+        if factor := number("scaling_factor", 0):
+            zero, scale = number("offset", 0.0) * factor, factor
+        elif "dim0" in attributes and (factor := number("scale", 0)):
+            zero, scale = -number("offset", 0.0) / factor, 1 / factor
+        return (
+            cls(zero, scale, number("_FillValue", None))
+            if scale and (zero, scale) != (0, 1)
+            else None
+        )
+
+    def unpack(self, values: np.ndarray) -> None:
+        """Turn stored numbers, as floats, into values in place."""
+        if self.blank is not None:
+            values[values == values.dtype.type(self.blank)] = np.nan
+        values *= self.scale
+        values += self.zero
+
+    def pack(self, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        """Return what a file of `dtype` stores for `values`, rounded and clipped to fit."""
+        stored = np.subtract(values, self.zero, dtype=float)
+        stored /= self.scale
+        if dtype.kind != "f":
+            low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+            np.rint(stored, out=stored)
+            stored.clip(low + (self.blank == low), high - (self.blank == high), out=stored)
+        if self.blank is not None:
+            stored[np.isnan(stored)] = self.blank
+        return stored.astype(dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +153,7 @@ class Frames:
     @property
     def shape(self) -> tuple[int, int, int]:
         """``(n_frames, n_z, n_x)``."""
-        n_z = self.window[1] if self.window else self.images.shape[self.layout == "projections"]
+        n_z = self.window[1] if self.window else self.images.shape[self.layout != "sinograms"]
         return len(self), n_z, self.images.shape[2]
 
     @property
@@ -108,7 +166,7 @@ class Frames:
     def compressed_chunk_shape(self) -> tuple[int, int] | None:
         """How many frames and rows are compressed together; None if nothing is compressed."""
         chunk = self.images.compressed_chunk_shape
-        return chunk if chunk is None or self.layout == "projections" else (chunk[1], chunk[0])
+        return chunk if chunk is None or self.layout != "sinograms" else (chunk[1], chunk[0])
 
     def read(self, rows: range, buffer: np.ndarray | None = None) -> np.ndarray:
         """Read the detector rows `rows` of every frame, as ``(n_frames, n_rows, n_x)``.
@@ -149,7 +207,7 @@ def slab_in(buffer: np.ndarray, shape: tuple[int, ...], layout: str) -> np.ndarr
     """View the start of a 1-D buffer as ``(n_frames, n_rows, n_x)``, stored in `layout`."""
     n_frames, n_rows, n_x = shape
     used = buffer[: n_frames * n_rows * n_x]
-    if layout == "projections":
+    if layout != "sinograms":
         return used.reshape(shape)
     return used.reshape(n_rows, n_frames, n_x).swapaxes(0, 1)
 

@@ -1,17 +1,18 @@
 """Reading NumPy's ``.npy`` files."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tokenize import TokenError
 
 import numpy as np
 
 from ..errors import InputError, one_line
-from .array_scans import add_angles, new_scan
+from . import guesses
+from .array_scans import new_scan
 from .frames import Images
 from .raw import RawImages
-from .reader import Reader, first_bytes
+from .reader import Reader, Wanted, first_bytes
 from .scan import Scan
 from .stacks import Stack, choose_stack, split_name, stacks_of
 
@@ -21,34 +22,33 @@ MAPPED_BYTES = 2**23
 
 class NpyReader(Reader):
     has_datasets = True
+    formats = ("npy",)
     file_suffixes = SUFFIXES
     copy_writer = "nabu_rings.io.npy_writer:NpyCopyWriter"
 
     def accepts(self, path: Path) -> bool:
-        return path.is_file() and first_bytes(path, 6) == b"\x93NUMPY"
+        return first_bytes(path, 6) == b"\x93NUMPY"
 
     def datasets(self, path: Path) -> list[str | None]:
         array = _mapped(path)
         stacks = stacks_of(array.shape) if array.ndim > 1 and array.dtype.kind in "fiu" else []
         return [stack.name("") or None for stack in stacks]
 
-    def read(self, path: Path, dataset: str | None, layout: str | None, needs_angles: bool) -> Scan:
-        array, (name, position) = _mapped(path), split_name(dataset)
+    def read(self, path: Path, wanted: Wanted) -> Scan:
+        array, (name, position) = _mapped(path), split_name(wanted.dataset)
         if array.ndim < 2 or array.dtype.kind not in "fiu":
             raise InputError(f"{path} does not hold images: it is {array.dtype} {array.shape}")
         if name:
             raise InputError(f"{path} holds one array, and nothing named {name}")
         stack = choose_stack(path, "", array.shape, position)
-        scan = new_scan(path, "npy", _images(path, array, stack), stack, layout)
-        scan.dataset = stack.name("") or None
-        return scan
+        scan = new_scan(path, "npy", _images(path, array, stack), array.ndim == 2, wanted.layout)
+        return replace(scan, dataset=stack.name("") or None)
 
-    def read_angles(self, path: Path, dataset: str | None, scan: Scan) -> np.ndarray | None:
+    def read_angles(self, path: Path, dataset: str | None, notes: list[str]) -> np.ndarray | None:
         values = _mapped(path)
-        if values.size != max(values.shape, default=1):
+        if values.size != max(values.shape, default=1) or values.dtype.kind not in "fiu":
             raise InputError(f"{path} is not a list of angles: its shape is {values.shape}")
-        add_angles(scan, stacks_of((1, 1))[0], np.array(values), "")
-        return scan.angles
+        return guesses.in_degrees(np.array(values, float).ravel(), "", path, notes)
 
 
 def _mapped(path: Path) -> np.memmap:

@@ -1,4 +1,4 @@
-"""`open_scan`: choosing the reader, and adding the flats, darks and angles given separately."""
+"""`open_scan`: what the reader finds, the record of an output, the user's choices, the guesses."""
 
 import math
 import os
@@ -13,12 +13,11 @@ import numpy as np
 from .. import validation
 from ..errors import InputError, OptionError, flag
 from ..validation import LAYOUTS
-from . import record
+from . import formats, guesses, record, side_files
 from .angle_lists import read_angle_list
-from .flat_series import split_flats_at_a_step
-from .frames import ArrayImages, Frames, check_size
-from .reader import accepting_reader, find_reader
-from .scan import Scan, Series
+from .frames import UNSTATED, ArrayImages, Frames, check_size
+from .reader import Wanted
+from .scan import Scan, Series, Storage, usual
 from .units import checked_pixel_size
 
 # A path, ``"file.h5::/dataset"``, ``"A:B"``, ``"none"``, a number or an array.
@@ -27,14 +26,11 @@ Source: TypeAlias = Any
 _NUMBER = r"\s*([-+]?(?:\d+\.?\d*|\.\d+))\s*°?\s*"
 ANGLE_RANGE = re.compile(rf"{_NUMBER}:{_NUMBER}(:\s*inclusive\s*)?", re.IGNORECASE)
 FRAME_RANGE = re.compile(r"(\d+):(\d+)")
-# No scan has fewer angles than the first, and a stack with fewer images than the second is
-# unlikely to be projections.
-FEWEST_ANGLES, FEWEST_PROJECTIONS = 8, 32
-SINOGRAMS_BY_DEFAULT = ("hdf5", "tiff")  # whatever their shape: scripts rely on that
+ROLES = ("flats", "darks")
 
 
 def open_scan(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | np.ndarray,
     *,
     dataset: str | None = None,
     layout: str | None = None,
@@ -50,7 +46,7 @@ def open_scan(
     path
         An HDF5 file (NXtomo, DXchange, a nabu sinogram dump or plain), a TIFF file, a folder of
         numbered TIFFs, or a pattern such as ``"scan/proj_*.tif"``. Also FITS, EDF, Zarr, ``.npy``,
-        and the scans of ALS, Nikon, Bruker and Zeiss.
+        the scans of laboratory scanners, and a NumPy array.
     dataset
         The dataset or entry to use, if the HDF5 file holds several.
     layout
@@ -78,38 +74,86 @@ def open_scan(
     """
     layout = None if layout is None else validation.one_of("layout", layout, LAYOUTS)
     metres = None if pixel_size is None else checked_pixel_size(pixel_size)
-    place, inside = _split(path)
-    reader = find_reader(place)
-    if (dataset or inside) and not reader.has_datasets:
-        raise OptionError(f"{place} is {reader.name}, which has no datasets to choose from")
-    scan = reader.read(place, dataset or inside, layout, angles is None)
-    scan.reader = reader
-    record.restore(scan, layout)
-
     given = {"flats": flats, "darks": darks, "angles": angles, "pixel_size": metres}
-    given["layout"] = layout
-    scan.overridden = {name for name, value in given.items() if value is not None}
-    scan.pixel_size = metres or scan.pixel_size
-    _add_references(
-        scan, {role: given[role] for role in ("flats", "darks") if role in scan.overridden}
-    )
+    given = {
+        name: value for name, value in (given | {"layout": layout}).items() if value is not None
+    }
+    stated = _read(path, Wanted(dataset, layout, angles is None, flats is None, darks is None))
+
+    storage = replace(stated.storage, overridden=frozenset(given))
+    scan = replace(stated, storage=storage, pixel_size=metres or stated.pixel_size)
+    scan = _with_references(scan, {role: given[role] for role in ROLES if role in given})
     angle_range = ANGLE_RANGE.fullmatch(angles) if isinstance(angles, str) else None
     if angles is not None:
-        scan.angles = None if angle_range else _angles(angles, scan)
-    elif scan.angles is None and scan.angle_list:
-        scan.notes.append(f"the angles are taken from {scan.angle_list.name}")
-        scan.angles = _angles(scan.angle_list, scan)
-    if not scan.layout_is_known:
-        _settle_layout(scan)
+        scan = _with_angles(scan, "none" if angle_range else angles)
+    elif scan.angles is None and (beside := scan.storage.angle_list):
+        scan = _with_angles(scan.noting(f"the angles are taken from {beside.name}"), beside)
+
+    if scan.layout == UNSTATED:
+        scan = guesses.with_layout(scan)
     for frames in scan.all_frames:
         check_size(frames.shape, scan.path)
-    _fit_references(scan)
+    scan = replace(scan, flats=_fitted(scan, "flats"), darks=_fitted(scan, "darks"))
+    guesses.refuse_unmarked(scan, [role for role in ROLES if _may_be_unmarked(scan, role, given)])
     if flats is None:
-        split_flats_at_a_step(scan)
+        scan = guesses.with_flats_split(scan)
     if angle_range:
-        scan.angles = _even_angles(angle_range, scan)
-    scan.fit_angles()
+        scan = _with_even_angles(scan, angle_range)
+    if not scan.is_complete:
+        count = f"{scan.shape[0]} of the {scan.timeline.n_planned} projections"
+        scan = scan.noting(warning=f"there are {count} that its settings state")
+    if scan.air_level and not scan.flats and flats is None:
+        scan = replace(scan, flats=[Series(Frames.constant(scan.air_level, scan.shape[1:]))])
+    return scan.with_own_angles()
+
+
+def open_stack(path: str | os.PathLike[str], dataset: str | None = None) -> Scan:
+    """Open images that are no scan, such as slices. Each is a row, and nothing is guessed."""
+    scan = _read(path, Wanted(dataset, "sinograms", False, False, False))
+    check_size(scan.shape, scan.path)
     return scan
+
+
+def connected_parts(path: str | os.PathLike[str]) -> list[Path]:
+    """List the parts of a connected scan, if `path` is its folder or the log of the whole."""
+    place, folders = _split(path)[0], formats.image_folders()
+    if place.is_dir():
+        scans = [series for series in folders.candidates_in(place) if series.descriptions]
+        parts = scans if scans and len(folders.parts_of(scans[0])) == len(scans) else []
+    else:
+        parts = folders.described_by(place) if side_files.is_settings(place) else []
+    return [part.descriptions[0].path for part in parts] if len(parts) > 1 else []
+
+
+def _read(source: Any, wanted: Wanted) -> Scan:
+    if isinstance(source, np.ndarray):
+        is_2d, images = source.ndim == 2, _array_images("a scan", source)
+        frames = Frames.whole(images, "sinograms" if is_2d else wanted.layout or UNSTATED)
+        return Scan(Path("array"), "array", frames, storage=Storage(is_2d=is_2d))
+    path, inside = _split(source)
+    reader, wanted = formats.find_reader(path), replace(wanted, dataset=wanted.dataset or inside)
+    if wanted.dataset and not reader.has_datasets:
+        raise OptionError(f"{path} is {reader.name}, which has no datasets to choose from")
+    return _with_record(reader.read(path, wanted), wanted.layout)
+
+
+def _with_record(scan: Scan, layout: str | None) -> Scan:
+    """If the scan is an output, take from its record what its own format cannot hold."""
+    if (made := record.read(scan.path)) is None:
+        return scan
+    scan = scan.also_from(made.file)
+    if made.dataset != (scan.dataset or ""):
+        return scan
+    scan = scan.stored_as(scan.layout if layout else made.layout)
+    has_angles = scan.angles is None and made.angles is not None
+    is_scaled = made.data_kind == "counts" and not scan.flats and scan.dtype.kind == "u"
+    return replace(
+        scan.noting(f"its rings were already removed once, with {made.method}"),
+        data_kind=made.data_kind or scan.data_kind,
+        air_level=(is_scaled and made.air_level) or scan.air_level,
+        angles=made.angles if has_angles and np.size(made.angles) == scan.shape[0] else scan.angles,
+        **made.quantities,  # type: ignore[arg-type]
+    )
 
 
 def _split(source: Any) -> tuple[Path, str | None]:
@@ -119,29 +163,59 @@ def _split(source: Any) -> tuple[Path, str | None]:
     name, inside = os.path.expanduser(source), ""
     if not os.path.exists(name):
         name, _, inside = name.partition("::")
-    return Path(name).absolute(), inside or None
+    path = Path(name).absolute()
+    if ".." in path.parts:  # flats are sought in the folders above it
+        path = path.resolve() if path.name == ".." else path.parent.resolve() / path.name
+    return path, inside or None
 
 
 def _is_none(source: Source) -> bool:
     return isinstance(source, str) and source.lower() == "none"
 
 
-def _add_references(scan: Scan, given: dict[str, Source]) -> None:
+def _array_images(what: str, array: np.ndarray) -> ArrayImages:
+    if array.ndim not in (2, 3) or array.dtype.kind not in "fiu" or not array.size:
+        raise InputError(f"{what} must be a 2-D or 3-D array of numbers, not {array.shape}")
+    return ArrayImages(array if array.ndim == 3 else array[None])
+
+
+def _with_references(scan: Scan, given: dict[str, Source]) -> Scan:
     """Replace the scan's own flats and darks by those that the user gave."""
     taken = np.zeros(0, int)
     for role, sources in given.items():
-        all_series = []
+        by_source = []
         for source in sources if isinstance(sources, list | tuple) else [sources]:
-            found = _references(source, role, scan)
-            own = [_own_frames(series, scan) for series in found]
-            taken = np.concatenate([taken, *own])
+            scan, found = _references(scan, source, role)
+            taken = np.concatenate([taken, *(_own_frames(series, scan) for series in found)])
             if len(taken) and np.isin(scan.projections.indices, taken).all():
                 raise InputError(f"the same frames are given both as projections and as {role}")
-            all_series.append(found)
-        setattr(scan, role, _in_time(all_series, scan))
-        scan.notes[:] = [note for note in scan.notes if not note.startswith(f"the {role} are ")]
-    if len(taken):
-        scan.keep_projections(~np.isin(scan.projections.indices, taken))
+            by_source.append(found)
+        notes = [note for note in scan.notes if not note.startswith(f"the {role} are ")]
+        scan = replace(scan, notes=notes, **{role: _in_time(by_source, scan)})  # type: ignore[arg-type]
+    return scan.select(~np.isin(scan.projections.indices, taken)) if len(taken) else scan
+
+
+def _references(scan: Scan, source: Source, role: str) -> tuple[Scan, list[Series]]:
+    """Return the series of one source, and the scan with what that source tells of it."""
+    if _is_none(source):
+        return scan, []
+    if isinstance(source, Real):
+        value = validation.between(role, source, -1e30, 1e30)
+        return scan, [Series(Frames.constant(value, (1, 1)))]
+    if isinstance(source, np.ndarray):
+        return scan, [Series(Frames.whole(_array_images(role, source)))]
+    if isinstance(source, str) and (match := FRAME_RANGE.fullmatch(source)):
+        scan = scan.stored_as("projections") if scan.layout == UNSTATED else scan
+        start, stop = map(int, match.groups())
+        if scan.layout != "projections" or not start < stop <= scan.shape[0]:
+            accepted = f"A:B with 0 <= A < B <= {scan.shape[0]}, in a scan stored as projections"
+            validation.refuse(role, accepted, source)
+        own = scan.select(slice(start, stop))
+        doses = usual(own.exposures), usual(own.currents)
+        return scan, [Series(own.projections, float(own.positions.mean()), *doses)]
+    place, inside = _split(source)
+    found = formats.find_reader(place).read_references(place, inside, role, scan)
+    return scan.also_from(place) if place.is_file() else scan, found
 
 
 def _own_frames(series: Series, scan: Scan) -> np.ndarray:
@@ -166,95 +240,70 @@ def _in_time(by_source: list[list[Series]], scan: Scan) -> list[Series]:
     return [replace(series, position=at) for series, at in zip(all_series, places, strict=True)]
 
 
-def _references(source: Source, role: str, scan: Scan) -> list[Series]:
-    if _is_none(source):
-        return []
-    if isinstance(source, Real):
-        value = validation.between(role, source, -1e30, 1e30)
-        return [Series(Frames.constant(value, (1, 1)))]
-    if isinstance(source, np.ndarray):
-        if source.ndim not in (2, 3) or source.dtype.kind not in "fiu" or not source.size:
-            raise InputError(f"{role} must be a 2-D or 3-D array of numbers, not {source.shape}")
-        return [Series(Frames.whole(ArrayImages(source.reshape(-1, *source.shape[-2:]))))]
-    if isinstance(source, str) and (match := FRAME_RANGE.fullmatch(source)):
-        if not scan.layout_is_known:
-            scan.set_layout("projections")
-        start, stop = map(int, match.groups())
-        if scan.layout != "projections" or not start < stop <= scan.shape[0]:
-            accepted = f"A:B with 0 <= A < B <= {scan.shape[0]}, in a scan stored as projections"
-            validation.refuse(role, accepted, source)
-        return [Series(scan.projections[start:stop], float(scan.positions[start:stop].mean()))]
-    place, inside = _split(source)
-    return find_reader(place).read_references(place, inside, role, scan)
+def _fitted(scan: Scan, role: str) -> list[Series]:
+    """Check the shape of the flats or darks. Give a single number the shape of a frame."""
+    frame_shape, fitted = scan.shape[1:], []
+    for series in getattr(scan, role):
+        frames, images = series.frames, series.frames.images
+        if isinstance(images, ArrayImages) and math.prod(images.shape) == 1:
+            frames = Frames.constant(images.array.item(), frame_shape)
+        elif frame_shape[0] == 1 and images.shape[::2] == (1, frame_shape[1]):
+            frames = Frames.whole(images, "sinograms")  # like the one sinogram: a line a frame
+        elif frames.shape[1:] != frame_shape:
+            where = f" in {images.files[0]}" if images.files else ""
+            raise InputError(
+                f"the {role}{where} have shape {frames.shape[1:]}, but the projections have shape"
+                f" {frame_shape}"
+            )
+        fitted.append(replace(series, frames=frames))
+    return fitted
 
 
-def _angles(source: Source, scan: Scan) -> np.ndarray | None:
+def _may_be_unmarked(scan: Scan, role: str, given: dict[str, Source]) -> bool:
+    """Return whether frames of this role could hide among the projections."""
+    stack, angles = scan.projections.images, scan.angles
+    is_cut_out = any(series.frames.images is stack for series in getattr(scan, role))
+    if role in given:
+        return is_cut_out  # the user may have missed those at the other end
+    # A stage that turns through the first and the last frames was taking projections.
+    turns = (
+        angles is not None
+        and "angles" not in given
+        and np.diff(angles)[[0, -1][: len(angles) - 1]].all()
+    )
+    is_stated = scan.data_kind or scan.air_level or "image_key" in scan.storage.items
+    return not (getattr(scan, role) or turns or is_stated)
+
+
+def _with_angles(scan: Scan, source: Source) -> Scan:
     if _is_none(source):
-        return None
+        return replace(scan, angles=None)
     if isinstance(source, np.ndarray | list | tuple):
         array = np.asarray(source)
         if array.ndim != 1 or array.dtype.kind not in "fiu":
             raise InputError("angles must be a list of numbers")
-        return array.astype(np.float64)
-    place, inside = _split(source)
+        return replace(scan, angles=array.astype(np.float64))
+    (place, inside), notes = _split(source), list(scan.notes)
     if not place.is_file():
         raise InputError(f"the angle list {place} is missing (for even steps, write 0:180)")
-    scan.other_files.append(place)
-    if (reader := accepting_reader(place)) is None:
-        return read_angle_list(place, inside, scan)
-    if (found := reader.read_angles(place, inside, scan)) is None:
+    if (reader := formats.accepting_reader(place)) is None:
+        angles = read_angle_list(place, inside, scan, notes)
+    elif (angles := reader.read_angles(place, inside, notes)) is None:  # type: ignore[assignment]
         raise InputError(f"{place} has no angles: name their dataset as {place}::/path")
-    return found
+    return replace(scan, angles=angles, notes=notes).also_from(place)
 
 
-def _even_angles(match: re.Match[str], scan: Scan) -> np.ndarray:
+def _with_even_angles(scan: Scan, match: re.Match[str]) -> Scan:
+    """Spread the angles over all the steps of the scan, so that missing frames leave gaps."""
     start, stop = float(match[1]), float(match[2])
     if start == stop:
         validation.refuse("angles", "a range of degrees such as 0:180", match[0])
-    angles = np.linspace(start, stop, scan.shape[0], endpoint=bool(match[3]))
-    hint = "" if match[3] else f" ({start:g}:{stop:g}:inclusive would end at {stop:g})"
-    scan.notes.append(f"the angles are even steps from {start:g} to {angles[-1]:g} degrees{hint}")
-    return angles
-
-
-def _settle_layout(scan: Scan) -> None:
-    """Take the stack as sinograms, unless its angles, flats or shape fit only projections."""
-    n_images, n_lines, _ = scan.projections.images.shape
-    heights = {series.frames.shape[1] for series in scan.flats + scan.darks} - {1}
-    n_angles = None if scan.angles is None else len(scan.angles)
-    if n_images != n_lines and (n_angles == n_images or heights == {n_lines}):
-        scan.set_layout("projections")
-    elif n_images == n_lines or (n_angles != n_lines and heights != {n_images}):
-        taken, other = "sinograms", "projections"
-        could_be_projections = n_images >= min(n_lines, FEWEST_PROJECTIONS)
-        is_too_thin = n_lines < FEWEST_ANGLES and n_images >= FEWEST_PROJECTIONS
-        if is_too_thin and scan.format not in SINOGRAMS_BY_DEFAULT:
-            taken, other = other, taken
-            scan.set_layout(taken)
-        lines = "angles" if taken == "sinograms" else "rows"
-        (scan.warnings if could_be_projections else scan.notes).append(
-            f"the layout is not stated: taken as {n_images} {taken} of {n_lines} {lines}."
-            f" For {n_images} {other}, give {flag('layout', other)}"
+    if scan.steps[-1] - scan.steps[0] >= 2 * scan.shape[0]:
+        raise InputError(
+            f"the numbers of the frames of {scan.path} skip more than they count, so {match[0]} is"
+            f" unclear: list each frame's angle in a file, and name that with {flag('angles')}"
         )
-
-
-def _fit_references(scan: Scan) -> None:
-    """Check the shape of the flats and darks. Give a single number the shape of a frame."""
-    frame_shape = scan.shape[1:]
-    for role, all_series in [("flats", scan.flats), ("darks", scan.darks)]:
-        for i, series in enumerate(all_series):
-            images = series.frames.images
-            if series.frames.shape[1:] == frame_shape:
-                continue
-            if isinstance(images, ArrayImages) and math.prod(images.shape) == 1:
-                frames = Frames.constant(images.array.item(), frame_shape)
-            elif frame_shape[0] == 1 and images.shape[::2] == (1, frame_shape[1]):
-                # Those of one sinogram are stored like it, one line a frame.
-                frames = Frames.whole(images, "sinograms")
-            else:
-                where = f" in {images.files[0]}" if images.files else ""
-                raise InputError(
-                    f"the {role}{where} have shape {series.frames.shape[1:]}, but the"
-                    f" projections have shape {frame_shape}"
-                )
-            all_series[i] = replace(series, frames=frames)
+    angles = np.linspace(start, stop, scan.n_steps, endpoint=bool(match[3]))
+    note = f"the angles are {scan.n_steps} even steps from {start:g} to {angles[-1]:g} degrees"
+    hint = "" if match[3] else f" ({start:g}:{stop:g}:inclusive would end at {stop:g})"
+    return replace(scan, angles=angles[scan.steps]).noting(note + hint)

@@ -103,7 +103,7 @@ def choose_writer(scan: Scan, path: Path, wanted: Any, like_input: bool = False)
     is_own = scan.path.is_file() and suffix == scan.path.suffix.lower()
     if wanted is not None:
         wanted = validation.one_of("format", wanted, writers)
-    elif lost := scan.lost_in_other_formats:
+    elif lost := scan.storage.lost_in_other_formats:
         if fitting and not like_input:
             raise OptionError(
                 f"{path.name} would lack {lost}: end the name with {scan.path.suffix} for a copy"
@@ -113,7 +113,7 @@ def choose_writer(scan: Scan, path: Path, wanted: Any, like_input: bool = False)
     if like_input:
         if wanted not in (None, scan.format):
             raise OptionError(f"a copy of a {scan.format} scan cannot be in the format {wanted}")
-        own = scan.reader and scan.reader.copy_writer
+        own = formats.reader_of(scan).copy_writer
         is_joined = isinstance(scan.projections.images, JoinedImages)
         writer = copy_writer(PartsCopyWriter if is_joined else own, scan.format)
         writer.check_name(scan, path)
@@ -138,7 +138,7 @@ def _default_format(
         return scan.format
     general = formats.FORMAT_WITHOUT_ANGLES if scan.angles is None else formats.FORMAT_WITH_ANGLES
     preferred = [n for n in fitting if path.name.lower().endswith(writers[n].preferred_suffixes)]
-    nearest = scan.reader and scan.reader.output_format
+    nearest = formats.reader_of(scan).output_format
     candidates = [*preferred, scan.format, nearest or general, general, *fitting]
     return next(name for name in candidates if name in (fitting or writers))
 

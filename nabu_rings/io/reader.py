@@ -1,14 +1,32 @@
-"""The base class of readers, and the choice of the reader for a path."""
+"""The base class of readers."""
 
-import glob
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from ..errors import InputError
-from . import formats
-from .scan import Scan, Series
+from .frames import UNSTATED
+from .scan import Scan, Series, usual
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What the user asks of a reader.
+
+    Attributes
+    ----------
+    dataset, layout
+        The user's choices, or None.
+    angles, flats, darks
+        False if the user gives others. A doubt about the scan's own must then not stop the reading.
+    """
+
+    dataset: str | None = None
+    layout: str | None = None
+    angles: bool = True
+    flats: bool = True
+    darks: bool = True
 
 
 class Reader:
@@ -23,24 +41,22 @@ class Reader:
     suffixes: tuple[str, ...] = ()
     # The usual endings of a file that is a whole scan. `batch` reports one that is damaged.
     file_suffixes: tuple[str, ...] = ()
+    # What it gives as `Scan.format`, if that is not just its own name in lower case.
+    formats: tuple[str, ...] = ()
     # The format of an output whose name does not decide, if this format has no writer.
     output_format: str | None = None
     # The writer for ``like_input``: a class, or its name as ``"module:Class"``.
     copy_writer: str | type | None = None
 
     def __init__(self, name: str) -> None:
-        self.name = name
+        self.name, self.formats = name, self.formats or (name.lower(),)
 
     def accepts(self, path: Path) -> bool:
-        """Return whether a file, folder or pattern is in this format. Judge a file by content."""
+        """Return whether a file or a store is in this format. Judge a file by its content."""
         raise NotImplementedError
 
-    def read(self, path: Path, dataset: str | None, layout: str | None, needs_angles: bool) -> Scan:
-        """Find the frames and the metadata. Raise `InputError` if a file is missing or damaged.
-
-        `dataset` and `layout` are the user's choices, or None. If `needs_angles` is false, the
-        user gives other angles, and a fault in the scan's own must not stop the reading.
-        """
+    def read(self, path: Path, wanted: Wanted) -> Scan:
+        """Return what the file states. Raise an `InputError` if it is missing or damaged."""
         raise NotImplementedError
 
     def datasets(self, path: Path) -> list[str | None]:
@@ -54,67 +70,33 @@ class Reader:
 
         These are the file's own if it is a whole scan, and otherwise all its frames.
         """
-        other = self.read(path, dataset, None, False)
-        scan.other_files += other.other_files
-        scan.warnings += other.warnings
+        other = self.read(path, Wanted(dataset, angles=False))
         if own := getattr(other, role):
             return pooled(own)
         if other.flats or other.darks:
             raise InputError(f"{path} has no {role}")
-        if other.is_2d or not other.layout_is_known:
-            other.set_layout("projections")
-        return [other.as_series()]
+        if other.is_2d or other.layout == UNSTATED:
+            other = other.stored_as("projections")
+        return [Series(other.projections, None, usual(other.exposures), usual(other.currents))]
 
-    def read_angles(self, path: Path, dataset: str | None, scan: Scan) -> np.ndarray | None:
-        """Read the angles that the user gave for `scan`, in degrees. None if there are none."""
-        other = self.read(path, dataset, None, True)
-        other.fit_angles()
-        return other.angles
+    def read_angles(self, path: Path, dataset: str | None, notes: list[str]) -> np.ndarray | None:
+        """Read the angles that the user gave, in degrees. None if there are none."""
+        other = self.read(path, Wanted(dataset, flats=False, darks=False))
+        return other.angles if other.layout == UNSTATED else other.with_own_angles().angles
 
     def parts(self, scan: Scan) -> set[Path]:
         """Return every file that belongs to the scan, including those that are not read."""
-        return set(scan.files)
+        return set(scan.files) | self.linked_files(scan.path)
 
     def linked_files(self, path: Path) -> set[Path]:
         """Return the files that `path` refers to, even if its scan cannot be read."""
         return set()
 
 
-def accepting_reader(path: Path) -> Reader | None:
-    """Return the first reader that accepts an existing file or folder, or a pattern."""
-    return next((reader for reader in formats.readers() if reader.accepts(path)), None)
-
-
-def find_reader(path: Path) -> Reader:
-    """Return the reader for `path`, or raise an `InputError` that says why there is none."""
-    try:
-        if not path.is_dir() and (path.exists() or not glob.has_magic(str(path))):
-            if path.exists() and not path.is_file():
-                raise InputError(f"{path} is not a file or a folder")
-            if not first_bytes(path, 1):
-                raise InputError(f"{path} is empty")
-        if not path.exists():
-            _refuse_several_scans(path)
-        reader = accepting_reader(path)
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}") from error
-    if reader is None:
-        *others, last = formats.READERS
-        raise InputError(f"{path} is neither {', '.join(others)} nor {last}")
-    return reader
-
-
-def _refuse_several_scans(pattern: Path) -> None:
-    """Raise an `InputError` if a pattern is for files that are whole scans, and not frames."""
-    if any(pattern.suffix.lower() in reader.file_suffixes for reader in formats.readers()):
-        raise InputError(
-            f"{pattern} is a pattern for whole scans, and matches {len(glob.glob(str(pattern)))}:"
-            " name one, or use batch for them all"
-        )
-
-
 def first_bytes(path: Path, count: int) -> bytes:
-    """Read the signature of a file."""
+    """Read the signature of a file. A folder or a pattern has none."""
+    if not path.is_file():
+        return b""
     with open(path, "rb") as file:
         return file.read(count)
 
@@ -130,8 +112,7 @@ def pooled(all_series: list[Series]) -> list[Series]:
     joined = []
     for group in groups.values():
         indices = np.concatenate([series.frames.indices for series in group])
-        currents = [series.current for series in group if series.current is not None]
-        current = float(np.median(currents)) if currents else None
+        current = usual(np.array([series.current or 0 for series in group]))
         frames = replace(group[0].frames, indices=indices)
         joined.append(Series(frames, None, group[0].exposure, current))
     return joined

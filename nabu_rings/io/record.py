@@ -14,11 +14,9 @@ import h5py
 import numpy as np
 
 from ..errors import InputError
-from .frames import Frames
 from .hdf5 import images as hdf5
 from .hdf5 import metadata
 from .hdf5.safe_file import SafeFile
-from .scan import Scan, Series
 
 GROUP = "nabu_rings"
 FILE_NAME = "nabu_rings.h5"
@@ -130,35 +128,3 @@ def write(path: Path, source: object, items: dict[str, Any], maps: dict[str, np.
         for name, unit in (QUANTITIES | {"angles": "degree"}).items():
             if (value := getattr(source, name, None)) is not None:
                 group.create_dataset(name, data=value).attrs["units"] = unit
-
-
-def restore(scan: Scan, layout: str | None) -> None:
-    """If `scan` is an output, take from its record what its own format cannot hold.
-
-    `layout` is the user's choice, if any.
-    """
-    if (path := find(scan.path)) is None:
-        return
-    scan.other_files.append(path)
-    with hdf5.open_file(path) as file:
-        group = _readable(file, path)
-        if metadata.text(group.get("dataset")) == (scan.dataset or ""):
-            _restore(group, scan, layout)
-
-
-def _restore(group: h5py.Group, scan: Scan, layout: str | None) -> None:
-    method = metadata.text(group.get("method"))
-    scan.notes.append(f"its rings were already removed once, with {method}")
-    scan.holds_slices = method == "slices"
-    if not metadata.number(group, "data_kind_is_doubtful"):
-        scan.data_kind = metadata.text(group.get("data_kind")) or None
-    recorded = metadata.text(group.get("layout"))
-    if layout is None and (not scan.layout_is_known or scan.layout != recorded):
-        scan.set_layout(recorded)
-    air_level = metadata.number(group, "air_level")
-    if air_level and scan.data_kind == "counts" and not scan.flats and scan.dtype.kind == "u":
-        scan.flats = [Series(Frames.constant(air_level, scan.shape[1:]))]
-    if scan.angles is None and "angles" in group and len(group["angles"]) == scan.shape[0]:
-        scan.angles = group["angles"][()]
-    for name in QUANTITIES:
-        setattr(scan, name, metadata.number(group, name))

@@ -1,16 +1,12 @@
-"""The scan that every reader gives."""
+"""The scan that every reader gives. It is frozen: `dataclasses.replace` makes a changed one."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..errors import InputError, flag
 from .frames import Frames, runs
-
-if TYPE_CHECKING:
-    from .reader import Reader
 
 # Exposure times that differ by less than this share count as the same.
 EXPOSURE_TOLERANCE = 0.01
@@ -34,7 +30,63 @@ class Series:
     current: float | None = None
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """How the acquisition went. Each array has a value for each projection, or is None.
+
+    Attributes
+    ----------
+    numbers
+        When each was taken, such as the number of its file, if that is not its place in the stack.
+    n_missing
+        How many projections are missing before each.
+    exposures, currents
+        The exposure time in seconds, and the ring current or another monitor.
+    n_planned
+        How many projections the settings state, or else 0.
+    """
+
+    numbers: np.ndarray | None = None
+    n_missing: np.ndarray | None = None
+    exposures: np.ndarray | None = None
+    currents: np.ndarray | None = None
+    n_planned: int = 0
+
+    def __getitem__(self, which: np.ndarray | slice) -> "Timeline":
+        arrays = self.numbers, self.n_missing, self.exposures, self.currents
+        numbers, n_missing, exposures, currents = (a if a is None else a[which] for a in arrays)
+        return Timeline(numbers, n_missing, exposures, currents, self.n_planned)
+
+
+@dataclass(frozen=True)
+class Storage:
+    """How a scan is stored, beyond its frames.
+
+    Attributes
+    ----------
+    other_files
+        Files that were read and hold no frames: a master file, a log.
+    angle_list
+        A text file beside the frames. `open_scan` reads it, unless there are other angles.
+    items
+        Paths inside the file, for a writer of the same format: ``"entry"``, ``"angles"`` and so on.
+    overridden
+        The arguments of `open_scan` that the user gave in place of the file's own.
+    is_2d
+        Whether it is one sinogram, stored without a row axis.
+    lost_in_other_formats
+        What a reconstruction needs and only a copy in the scan's own format keeps, if anything.
+    """
+
+    other_files: tuple[Path, ...] = ()
+    angle_list: Path | None = None
+    items: dict[str, str] = field(default_factory=dict)
+    overridden: frozenset[str] = frozenset()
+    is_2d: bool = False
+    lost_in_other_formats: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
 class Scan:
     """A scan on disk, whatever its format. Made by `open_scan`; it holds no file open.
 
@@ -56,6 +108,8 @@ class Scan:
         In keV, or None.
     data_kind
         ``"counts"``, ``"transmission"`` or ``"attenuation"`` if the file says which, else None.
+    air_level
+        The counts in air, if a scanner has applied its own flats and states that level. Else None.
     notes, warnings
         What the reader assumed, and what looks wrong, as sentences.
 
@@ -72,41 +126,17 @@ class Scan:
     darks: list[Series] = field(default_factory=list)
     angles: np.ndarray | None = None
     pixel_size: float | None = None
-    energy: float | None = None
     distance: float | None = None
+    source_distance: float | None = None
+    energy: float | None = None
     data_kind: str | None = None
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    # Set by `open_scan`.
-    reader: "Reader | None" = None
     # Whether the format, or the unit of the values, says that they are not attenuation.
     expects_intensity: bool = False
-    # For each projection: the exposure time in seconds, and the ring current or another monitor.
-    exposures: np.ndarray | None = None
-    currents: np.ndarray | None = None
-    # Paths inside the file, for a writer of the same format: "entry", "angles" and others.
-    items: dict[str, str] = field(default_factory=dict)
-    # A text file with the angles. `open_scan` reads it, unless the user gives others.
-    angle_list: Path | None = None
-    # The names of the quantities that the user gave in place of the file's own.
-    overridden: set[str] = field(default_factory=set)
-    # When each projection was taken, counted in frames, if that is not `projections.indices`.
-    frame_numbers: np.ndarray | None = None
-    # Whether the file says if this is a half-acquisition.
-    states_field_of_view: bool = False
-    # Whether the record says that it is a reconstructed volume.
-    holds_slices: bool = False
-    # One sinogram, stored without a row axis.
-    is_2d: bool = False
-    # False if neither the file nor the user has said which axis holds the angles.
-    layout_is_known: bool = True
-    # False if there are fewer projections than the scan's own settings say.
-    is_complete: bool = True
-    # What a reconstruction needs and only a copy in the scan's own format keeps, if anything.
-    lost_in_other_formats: str | None = None
-    # Files that were read and hold no frames: a master file, an angle list.
-    other_files: list[Path] = field(default_factory=list)
-    source_distance: float | None = None
+    air_level: float | None = None
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    timeline: Timeline = Timeline()
+    storage: Storage = field(default_factory=Storage)
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -115,7 +145,7 @@ class Scan:
 
     @property
     def dtype(self) -> np.dtype:
-        """The type in the file."""
+        """The type in the file. Values that the file packs with a scale are float32."""
         return self.projections.images.dtype
 
     @property
@@ -126,7 +156,36 @@ class Scan:
     @property
     def positions(self) -> np.ndarray:
         """When each projection was taken, usually counted in frames."""
-        return self.projections.indices if self.frame_numbers is None else self.frame_numbers
+        numbers = self.timeline.numbers
+        return self.projections.indices if numbers is None else numbers
+
+    @property
+    def steps(self) -> np.ndarray:
+        """How many steps of the rotation came before each projection. Missing ones count."""
+        n_missing = self.timeline.n_missing
+        return np.arange(self.shape[0]) + (0 if n_missing is None else n_missing)
+
+    @property
+    def n_steps(self) -> int:
+        """How many projections there would be if none were missing."""
+        return max(int(self.steps[-1]) + 1, self.timeline.n_planned)
+
+    @property
+    def exposures(self) -> np.ndarray | None:
+        return self.timeline.exposures
+
+    @property
+    def currents(self) -> np.ndarray | None:
+        return self.timeline.currents
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether it has as many projections as its settings state."""
+        return self.shape[0] >= self.timeline.n_planned
+
+    @property
+    def is_2d(self) -> bool:
+        return self.storage.is_2d
 
     @property
     def all_frames(self) -> list[Frames]:
@@ -136,53 +195,7 @@ class Scan:
     def files(self) -> list[Path]:
         """Every file that the scan is read from."""
         holding_frames = [path for frames in self.all_frames for path in frames.images.files]
-        return list(dict.fromkeys(self.other_files + holding_frames))
-
-    def set_layout(self, layout: str) -> None:
-        self.projections = Frames.whole(self.projections.images, layout)
-        self.layout_is_known, self.frame_numbers = True, None
-
-    def before(self, n_frames: int) -> float:
-        """Return the position of `n_frames` flats or darks taken just before the projections."""
-        return float(self.positions.min() - self._step() * (n_frames + 1) / 2)
-
-    def after(self, n_frames: int) -> float:
-        """Return the position of `n_frames` flats or darks taken just after the projections."""
-        return float(self.positions.max() + self._step() * (n_frames + 1) / 2)
-
-    def _step(self) -> float:
-        return float(np.median(np.diff(self.positions))) if len(self.positions) > 1 else 1.0
-
-    def keep_projections(self, which: np.ndarray) -> None:
-        """Keep only the projections that `which` selects, with their times and angles."""
-        for name in ("frame_numbers", "exposures", "currents", "angles"):
-            if (values := getattr(self, name)) is not None and len(values) == self.shape[0]:
-                setattr(self, name, values[which])
-        self.projections = self.projections[which]
-
-    def expect_projections(self, count: int, source: Path) -> None:
-        """Warn if there are fewer projections than `source` says."""
-        if self.shape[0] < count:
-            self.is_complete = False
-            self.warnings.append(
-                f"there are {self.shape[0]} of the {count} projections that {source.name} states"
-            )
-
-    def as_series(self) -> Series:
-        """Return the projections as the flats or darks of another scan."""
-        return Series(self.projections, None, _median(self.exposures), _median(self.currents))
-
-    def fit_angles(self) -> None:
-        """Keep the angles of the projections, if there is one for each stored frame."""
-        if self.angles is None:
-            return
-        if len(self.angles) == self.projections.images.shape[self.layout == "sinograms"]:
-            self.angles = self.angles[self.projections.indices]
-        if len(self.angles) != self.shape[0]:
-            raise InputError(
-                f"there are {len(self.angles)} angles for the {self.shape[0]} projections of"
-                f" {self.path}: give the right ones, or none, with {flag('angles')}"
-            )
+        return list(dict.fromkeys([*self.storage.other_files, *holding_frames]))
 
     def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         """Read detector rows ``start:stop`` of every projection, as ``(n_angles, n_rows, n_x)``.
@@ -194,34 +207,91 @@ class Scan:
             return np.empty((self.shape[0], 0, self.shape[2]), self.projections.dtype)
         return self.projections.read(rows)
 
+    def before(self, n_frames: int) -> float:
+        """Return the position of `n_frames` flats or darks taken just before the projections."""
+        return float(self.positions.min() - self._interval() * (n_frames + 1) / 2)
+
+    def after(self, n_frames: int) -> float:
+        """Return the position of `n_frames` flats or darks taken just after the projections."""
+        return float(self.positions.max() + self._interval() * (n_frames + 1) / 2)
+
+    def _interval(self) -> float:
+        return float(np.median(np.diff(self.positions))) if len(self.positions) > 1 else 1.0
+
+    def lengths_that_fit(self) -> set[int]:
+        """Return how many values a list for this scan can have.
+
+        That is one for each projection, for each stored frame, or for each step of the rotation.
+        """
+        n_images, n_lines, _ = self.projections.images.shape
+        stored = {"projections": {n_images}, "sinograms": {n_lines}}
+        return {self.shape[0], self.n_steps} | stored.get(self.layout, {n_images, n_lines})
+
+    def select(self, which: np.ndarray | slice) -> "Scan":
+        """Return the scan with only some of its projections, and their times and angles."""
+        angles = self.angles
+        if angles is not None and len(angles) == self.shape[0]:
+            angles = angles[which]
+        projections, timeline = self.projections[which], self.timeline[which]
+        return replace(self, projections=projections, timeline=timeline, angles=angles)
+
+    def with_own_angles(self) -> "Scan":
+        """Return the scan with one angle for each projection, from a list of a length that fits."""
+        if self.angles is None or len(self.angles) == self.shape[0]:
+            return self
+        if len(self.angles) not in self.lengths_that_fit():
+            raise InputError(
+                f"there are {len(self.angles)} angles for the {self.shape[0]} projections of"
+                f" {self.path}: give the right ones, or none, with {flag('angles')}"
+            )
+        is_by_frame = len(self.angles) == self.projections.images.shape[self.layout == "sinograms"]
+        which = self.projections.indices if is_by_frame else self.steps
+        return replace(self, angles=self.angles[which])
+
+    def stored_as(self, layout: str) -> "Scan":
+        """Return the scan with its whole stack taken in `layout`."""
+        if layout == self.layout:
+            return self
+        frames = Frames.whole(self.projections.images, layout)
+        timeline = self.timeline if layout == "projections" else Timeline()
+        return replace(self, projections=frames, timeline=timeline)
+
+    def noting(self, note: str = "", warning: str = "") -> "Scan":
+        """Return the scan with one more note or warning."""
+        notes, warnings = [*self.notes, note], [*self.warnings, warning]
+        return replace(self, notes=[*filter(None, notes)], warnings=[*filter(None, warnings)])
+
+    def also_from(self, *files: Path) -> "Scan":
+        """Return the scan with more files that it was read from."""
+        other_files = *self.storage.other_files, *files
+        return replace(self, storage=replace(self.storage, other_files=other_files))
+
 
 def split_into_series(
     frames: Frames,
     positions: np.ndarray,
-    scan: Scan,
+    of_projections: np.ndarray,
     exposures: np.ndarray | None = None,
     currents: np.ndarray | None = None,
 ) -> list[Series]:
     """Group flats or darks that have the same exposure time and no projection between them.
 
-    Each array has one value for each of `frames`, and `positions` ascends.
+    `of_projections` has the projections' positions. The other arrays have a value for each of
+    `frames`, and `positions` ascends.
     """
-    groups = np.searchsorted(scan.positions, positions)
+    groups = np.searchsorted(of_projections, positions)
     if exposures is not None and len(frames):
         is_same = np.isclose(exposures[1:], exposures[:-1], EXPOSURE_TOLERANCE, 0, equal_nan=True)
         groups = groups + np.r_[0, np.cumsum(~is_same)]
     return [
         Series(
-            frames[run],
-            float(positions[run].mean()),
-            _median(exposures, run),
-            _median(currents, run),
+            frames[run], float(positions[run].mean()), usual(exposures, run), usual(currents, run)
         )
         for run in runs(groups, step=0)
     ]
 
 
-def _median(values: np.ndarray | None, which: slice = slice(None)) -> float | None:
+def usual(values: np.ndarray | None, which: slice | np.ndarray = slice(None)) -> float | None:
     """Return the median of the values that are positive numbers, or None if there are none."""
     chosen = np.zeros(0) if values is None else values[which]
     chosen = chosen[np.isfinite(chosen) & (chosen > 0)]

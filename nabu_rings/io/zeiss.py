@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,8 @@ from ..errors import InputError, RingsError, one_line
 from .extras import require
 from .frames import ArrayImages, Frames, Images, check_size
 from .raw import read_exactly
-from .reader import Reader, first_bytes, pooled
-from .scan import Scan, Series
+from .reader import Reader, Wanted, first_bytes, pooled
+from .scan import Scan, Series, Storage, Timeline, usual
 
 SIGNATURE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
 SUFFIXES = (".txrm",)
@@ -30,18 +30,15 @@ class ZeissReader(Reader):
     copy_writer = "nabu_rings.io.zeiss_writer:ZeissCopyWriter"
 
     def accepts(self, path: Path) -> bool:
-        return path.is_file() and first_bytes(path, len(SIGNATURE)) == SIGNATURE
+        return first_bytes(path, len(SIGNATURE)) == SIGNATURE
 
-    def read(self, path: Path, dataset: str | None, layout: str | None, needs_angles: bool) -> Scan:
+    def read(self, path: Path, wanted: Wanted) -> Scan:
         with _opened(path) as file:
             scan = _read_frames(file)
             angles = file.for_each("ImageInfo/Angles", scan.shape[0])
             if file.whole("ImageInfo/AcquisitionMode") and (angles is None or not np.ptp(angles)):
                 raise InputError(f"{path} holds single images or slices, and not a scan")
-            scan.angles = angles
-            _read_references(file, scan)
-            _read_geometry(file, scan)
-        return scan
+            return _with_geometry(file, _with_references(file, replace(scan, angles=angles)))
 
     def read_references(
         self, path: Path, dataset: str | None, role: str, scan: Scan
@@ -50,8 +47,8 @@ class ZeissReader(Reader):
         with _opened(path) as file:
             other = _read_frames(file)
             if role == "flats" and other.shape[0] > 1:
-                _read_references(file, other)
-        return pooled(other.flats) or [other.as_series()]
+                other = _with_references(file, other)
+        return pooled(other.flats) or [Series(other.projections, None, usual(other.exposures))]
 
 
 class CompoundFile:
@@ -142,17 +139,14 @@ def _read_frames(file: CompoundFile) -> Scan:
     check_size((count, height, width), file.path)
     streams = [f"ImageData{i // IMAGES_PER_FOLDER + 1}/Image{i + 1}" for i in range(count)]
     images = file.images(streams, (height, width), "ImageInfo/DataType")
-    scan = Scan(file.path, "zeiss", Frames.whole(images), expects_intensity=True)
-    scan.expect_projections(planned, file.path)
-    scan.exposures = file.for_each("ImageInfo/ExpTimes", count)
-    return scan
+    timeline = Timeline(exposures=file.for_each("ImageInfo/ExpTimes", count), n_planned=planned)
+    return Scan(file.path, "zeiss", Frames.whole(images), expects_intensity=True, timeline=timeline)
 
 
-def _read_references(file: CompoundFile, scan: Scan) -> None:
+def _with_references(file: CompoundFile, scan: Scan) -> Scan:
     """Take as flats the references that were taken through the scan, or else the single one."""
     if file.whole("ImageInfo/OriginalDataRefCorrected"):
-        scan.notes.append("the scanner has applied its reference image already")
-        return
+        return scan.noting("the scanner has applied its reference image already")
     count = min(file.whole("MultiReferenceData/TotalRefImages"), len(file.streams))
     if count > 0 and file.has("MultiReferenceData/Image1"):
         folder, names = "MultiReferenceData", [f"Image{i + 1}" for i in range(count)]
@@ -160,11 +154,12 @@ def _read_references(file: CompoundFile, scan: Scan) -> None:
     elif file.has("ReferenceData/Image"):
         folder, names, positions = "ReferenceData", ["Image"], [None]
     else:
-        return
+        return scan
     streams = [f"{folder}/{name}" for name in names]
     frames = Frames.whole(file.images(streams, scan.shape[1:], f"{folder}/DataType"))
     exposure = file.number(f"{folder}/ImageInfo/ExpTimes") or file.number(f"{folder}/ExpTime")
-    scan.flats = [Series(frames[i : i + 1], at, exposure) for i, at in enumerate(positions)]
+    flats = [Series(frames[i : i + 1], at, exposure) for i, at in enumerate(positions)]
+    return replace(scan, flats=flats)
 
 
 def _positions(file: CompoundFile, count: int, scan: Scan) -> np.ndarray:
@@ -183,19 +178,22 @@ def _positions(file: CompoundFile, count: int, scan: Scan) -> np.ndarray:
     return np.linspace(0, scan.shape[0] - 1, count)
 
 
-def _read_geometry(file: CompoundFile, scan: Scan) -> None:
-    pixel = file.number("ImageInfo/PixelSize")
-    scan.pixel_size = pixel and 1e-6 * pixel
+def _with_geometry(file: CompoundFile, scan: Scan) -> Scan:
+    def size(name: str, unit: float) -> float | None:
+        return (value := file.number(f"ImageInfo/{name}")) and value * unit
+
+    scan = replace(scan, pixel_size=size("PixelSize", 1e-6), energy=size("Energy", 1e-3))
     if file.whole("ImageInfo/XrayGeometry") == CONE_BEAM:
-        source, detector = (file.number(f"ImageInfo/{name}toRADistance") for name in "SD")
-        scan.source_distance, scan.distance = source and 1e-3 * source, detector and 1e-3 * detector
+        source, detector = (size(f"{name}toRADistance", 1e-3) for name in "SD")
+        scan = replace(scan, source_distance=source, distance=detector)
     shifts = np.concatenate([file.values(f"Alignment/{axis}-Shifts", "<f4") for axis in "XY"])
-    if (largest := np.abs(np.nan_to_num(shifts)).max(initial=0)) > MAX_IGNORED_SHIFT:
-        scan.notes.append(
-            f"its alignment shifts, of up to {largest:.3g} pixels, are not applied: rings are"
-            " removed before that step"
-        )
-        scan.lost_in_other_formats = "the alignment shifts, without which the slices are blurred"
+    if (largest := np.abs(np.nan_to_num(shifts)).max(initial=0)) <= MAX_IGNORED_SHIFT:
+        return scan
+    lost = "the alignment shifts, without which the slices are blurred"
+    return replace(scan, storage=Storage(lost_in_other_formats=lost)).noting(
+        f"its alignment shifts, of up to {largest:.3g} pixels, are not applied: rings are removed"
+        " before that step"
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,5 @@
-"""The unit of angles, and the order that they put the frames in."""
+"""The option `angles`, and the order that angles put the frames in."""
 
-import math
-import re
 from typing import Any
 
 import numpy as np
@@ -10,20 +8,6 @@ from ..errors import OptionError
 
 # Frames further apart than this (degrees) are not neighbours, unless the whole scan is so coarse.
 LARGEST_STEP = 10.0
-# A wider span of angles, in degrees, usually means that their unit is wrong.
-MAX_USUAL_SPAN = 1100.0
-
-DEGREES = {
-    prefix + name: scale * size
-    for names, size in [("deg degree", 1.0), ("rad radian", 180 / math.pi)]
-    for name in names.split()
-    for prefix, scale in [("", 1), ("m", 1e-3), ("milli", 1e-3), ("u", 1e-6), ("micro", 1e-6)]
-}
-DEGREES |= dict.fromkeys(["°", "º", "degré", "grado", "gradi"], 1.0)
-DEGREES |= {"m°": 1e-3}
-DEGREES |= dict.fromkeys(["turn", "rev", "revolution"], 360.0)
-DEGREES |= {"gon": 0.9, "arcmin": 1 / 60, "arcminute": 1 / 60}
-DEGREES |= {"arcsec": 1 / 3600, "arcsecond": 1 / 3600}
 
 
 def checked_angles(angles: Any, n_angles: int) -> np.ndarray | None:
@@ -42,35 +26,6 @@ def checked_angles(angles: Any, n_angles: int) -> np.ndarray | None:
     if not np.isfinite(degrees).all():
         raise OptionError("angles must be finite, but some are NaN or infinite")
     return degrees
-
-
-def degrees_per_unit(unit: str) -> float | None:
-    """Return the size of a unit of angle, such as ``"mrad"``, or None if it is not one."""
-    name = re.sub(r"[\s_.\[\]()-]", "", unit.casefold()).replace("\N{GREEK SMALL LETTER MU}", "u")
-    return DEGREES.get(name, DEGREES.get(name.removesuffix("s")))
-
-
-def in_degrees(angles: np.ndarray, unit: str, notes: list[str], warnings: list[str]) -> np.ndarray:
-    """Convert angles to degrees, and warn if their values do not suit their unit.
-
-    With no unit, fractional values within one turn in radians are taken as radians.
-    """
-    finite = angles[np.isfinite(angles)]
-    span, largest = (np.ptp(finite), np.abs(finite).max()) if len(finite) else (0, 0)
-    is_radians = span > 1 and largest <= 2 * np.pi * 1.01 and np.any(finite != np.round(finite))
-    stated = degrees_per_unit(unit)
-    size = stated or (DEGREES["rad"] if is_radians else 1.0)
-    if unit and not stated:
-        taken = "radians" if is_radians else "degrees"
-        warnings.append(f"the angles have the unknown unit {unit!r}, and are taken as {taken}")
-    elif (span * size > MAX_USUAL_SPAN and stated != 1) or (is_radians and stated == 1):
-        warnings.append(
-            f"the angles are taken as {unit or 'degrees'}, so they span {span * size:.4g} degrees:"
-            " check their unit"
-        )
-    elif is_radians and not stated:
-        notes.append(f"the angles have no unit and span {span:.3g}: taken as radians")
-    return np.degrees(angles) if size == DEGREES["rad"] else angles * size
 
 
 def filtering_order(

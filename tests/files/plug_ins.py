@@ -20,7 +20,7 @@ class StackReader(Reader):
     def accepts(self, path):
         return path.is_file() and first_bytes(path, 6) == b"\x93NUMPY"
 
-    def read(self, path, dataset, layout, needs_angles):
+    def read(self, path, wanted):
         array = np.load(path, "r")
         images = RawImages.in_a_row(path, array.offset, array.shape, array.dtype)
         return Scan(path, self.name, Frames.whole(images))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from nabu_rings import InputError, compare, open_scan
-from nabu_rings.io.reader import find_reader
+from nabu_rings.io.formats import find_reader
 from nabu_rings.pipeline.files.job import make_job
 from nabu_rings.pipeline.files.slabs import SlabWorker
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from nabu_rings import BackendError, InputError, OptionError, correct_file, open_scan
-from nabu_rings.io.reader import find_reader
+from nabu_rings.io.formats import find_reader
 
 from ..files import scans
 from ..files.test_safety import interrupt

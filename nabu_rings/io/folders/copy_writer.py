@@ -11,8 +11,8 @@ import numpy as np
 from ...errors import OptionError, flag
 from .. import record
 from ..writer import Corrected, Output, Writer
+from .grouping import subfolders
 from .planes import PlaneImages
-from .reader import subfolders
 
 # Returns the corrected image with a given number.
 Read = Callable[[int], np.ndarray]

@@ -11,6 +11,7 @@ import numpy as np
 
 from ...errors import InputError
 from ..scan import Scan
+from ..side_files import ORNL_NAME
 
 DAY = 86400
 # A number with an optional sign and decimals, as in tilt_-12.5 or tilt_12p5.
@@ -83,10 +84,21 @@ def last_number(file: Path) -> int:
 
 
 def in_order(files: list[Path]) -> Numbering:
-    """Sort files whose names have the same pattern."""
+    """Sort files whose names have the same pattern. Refuse them if no number counts them."""
+    if (numbering := find_order(files)) is None:
+        raise InputError(
+            f"no number in the names of the files in {files[0].parent} counts them"
+            f" ({files[0].name} to {files[-1].name}): choose one series with a pattern in quotes"
+        )
+    return numbering
+
+
+def find_order(files: list[Path]) -> Numbering | None:
+    """Sort files whose names have the same pattern. Return None if no number counts them."""
     if len(files) == 1:
         return Numbering(files, np.zeros(1, int), "other")
-    times, names = _times(files)
+    is_ornl = all(ORNL_NAME.fullmatch(file.stem) for file in files)
+    times, names = (None, [str(last_number(file)) for file in files]) if is_ornl else _times(files)
     fields = _with_parts_joined([field for field in _fields(names) if np.ptp(field.values)])
     unique = [field for field in fields if len(np.unique(field.values)) == len(files)]
     if times is not None:
@@ -99,11 +111,21 @@ def in_order(files: list[Path]) -> Numbering:
         numbers, order = best.values, np.argsort(best.values)
         kind = "counter" if best.is_whole and numbers.min() >= 0 else "other"
     else:
-        raise InputError(
-            f"no number in the names of the files in {files[0].parent} counts them"
-            f" ({files[0].name} to {files[-1].name}): choose one series with a pattern in quotes"
-        )
+        return None
     return Numbering([files[i] for i in order], numbers[order], kind)
+
+
+def numbered_after(prefix: str, files: list[Path], digits: int, count: int) -> Numbering | None:
+    """Pick the files named `prefix` and a number, of `digits` digits unless that is 0.
+
+    Longer numbers belong to another prefix, as 11 is beside 1, unless `count` needs them.
+    """
+    pattern = re.compile(rf"{re.escape(prefix)}(\d{{1,12}})", re.IGNORECASE)
+    found = {match[1]: file for file in files if (match := pattern.fullmatch(file.stem))}
+    digits = digits or min((len(n) for n in found if re.match(r"0\d", n)), default=0)
+    is_own = lambda n: len(n) == digits or not digits or (n[0] > "0" and int(n) <= count + 1)  # noqa: E731
+    own = dict(sorted((int(number), file) for number, file in found.items() if is_own(number)))
+    return Numbering([*own.values()], np.array([*own]), "counter") if own else None
 
 
 def _fields(names: list[str]) -> list[_Field]:
@@ -251,18 +273,15 @@ def _between(
     ]
 
 
-def gap_warnings(projections: Numbering, references: list[Path]) -> list[str]:
-    """Warn of missing numbers, other than those of flats and darks."""
+def count_missing(projections: Numbering, references: list[Path]) -> np.ndarray:
+    """Count the missing files before each. Flats and darks on the same counter are not missing."""
     numbers = projections.numbers
     if len(numbers) < 2 or projections.kind == "time":
-        return []
+        return np.zeros(len(numbers), int)
     between = [n for n in map(last_number, references) if numbers[0] < n < numbers[-1]]
-    taken = np.union1d(numbers, between) if projections.kind == "counter" else numbers
+    # If any has a projection's number too, they have a counter of their own.
+    is_shared = projections.kind == "counter" and not np.isin(between, numbers).any()
+    taken = np.union1d(numbers, between) if is_shared else numbers
     steps = np.diff(taken)
-    if not len(gaps := np.flatnonzero(steps > 1.5 * np.median(steps))):
-        return []
-    before, after = taken[gaps[0] : gaps[0] + 2]
-    others = f", and {len(gaps) - 1} more times" if len(gaps) > 1 else ""
-    return [
-        f"the file numbers jump from {before:.12g} to {after:.12g}{others}: are frames missing?"
-    ]
+    missing = np.floor(steps / np.quantile(steps, 0.4, method="lower") - 0.5).clip(0).astype(int)
+    return np.r_[0, np.cumsum(missing)][np.searchsorted(taken, numbers)]

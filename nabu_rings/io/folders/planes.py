@@ -1,6 +1,6 @@
 """Image files that are a text header and then plain pixels, as FITS and EDF files are."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple, cast
@@ -8,19 +8,18 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from ...errors import InputError, flag
-from .. import formats
-from ..frames import Frames
+from .. import guesses
+from ..frames import Frames, Packing
 from ..raw import read_exactly
-from ..scan import Scan, Series
+from ..reader import Wanted
+from ..scan import Scan, Series, usual
 from .reader import FolderReader
-from .roles import MIN_SCAN_FILES
 
-# The first and the last angle in the headers must be at least this many degrees apart.
-MIN_SPAN = 20.0
+DOSES = ("exposure", "current")
 
 
 class Plane(NamedTuple):
-    """One image of a file. Its values are ``zero + scale * stored``.
+    """One image of a file.
 
     Attributes
     ----------
@@ -38,30 +37,27 @@ class Plane(NamedTuple):
     stored: np.dtype
     offset: int | None
     header: dict[str, float]
-    zero: float = 0.0
-    scale: float = 1.0
+    packing: Packing = Packing()
 
     @property
     def dtype(self) -> np.dtype:
         """The type of the values. FITS stores unsigned numbers as signed ones with a zero."""
         size = self.stored.itemsize
-        if (self.zero, self.scale) == (0, 1):
+        if self.packing == Packing():
             return self.stored.newbyteorder("=")
-        is_unsigned = (self.stored.kind, self.zero, self.scale) == ("i", 2 ** (8 * size - 1), 1)
+        is_unsigned = self.stored.kind == "i" and self.packing == Packing(2 ** (8 * size - 1))
         return np.dtype(f"u{size}" if is_unsigned else "f4")
 
     def to_values(self, pixels: np.ndarray) -> np.ndarray:
-        if (self.zero, self.scale) == (0, 1):
+        if self.packing == Packing():
             return pixels
-        return self.zero + self.scale * pixels.astype("f4" if self.stored.itemsize < 4 else "f8")
+        if self.dtype.kind == "u":  # adding the zero flips the top bit
+            return pixels.astype(self.dtype) ^ self.dtype.type(self.packing.zero)
+        self.packing.unpack(values := pixels.astype("f4" if self.stored.itemsize < 4 else "f8"))
+        return values
 
     def to_stored(self, values: np.ndarray) -> np.ndarray:
-        pixels = np.subtract(values, self.zero, dtype=float)
-        pixels /= self.scale
-        if self.stored.kind != "f":
-            limits = np.iinfo(self.stored)
-            np.rint(pixels, out=pixels).clip(limits.min, limits.max, out=pixels)
-        return pixels.astype(self.stored)
+        return self.packing.pack(values, self.stored)
 
 
 @dataclass(frozen=True)
@@ -111,78 +107,42 @@ class PlaneImages:
 def planes_of(frames: Frames) -> list[Plane]:
     """List the planes that hold these frames. As sinograms, that is all."""
     planes = cast(PlaneImages, frames.images).planes
-    return [planes[i] for i in frames.indices] if frames.layout == "projections" else list(planes)
+    return [planes[i] for i in frames.indices] if frames.layout != "sinograms" else list(planes)
 
 
 def header_values(frames: Frames, name: str) -> np.ndarray | None:
     """Return a number from each frame's header, or None unless all have it."""
-    if frames.layout != "projections" or not isinstance(frames.images, PlaneImages):
+    if frames.layout == "sinograms" or not isinstance(frames.images, PlaneImages):
         return None
     values = np.array([plane.header.get(name, np.nan) for plane in planes_of(frames)])
     return values if np.isfinite(values).all() else None
 
 
 class PlaneReader(FolderReader):
-    """A subclass sets `suffixes`, and implements `accepts_file` and `open_images`."""
+    """A subclass sets `suffixes`, and implements `accepts` and `open_images`."""
 
     output_format = "tiff"
 
-    def accepts(self, path: Path) -> bool:
-        """Accept a folder only if its longest series is in this format, and not just a mask."""
-        if path.is_file():
-            return self.accepts_file(path)
-        own = _size_of_scan(self, path)
-        return own[1] > 0 and all(own >= _size_of_scan(other, path) for other in _folder_readers())
+    def open_series(self, files: list[Path], position: float | None) -> Series:
+        frames = Frames.whole(self.open_images(files))
+        exposure, current = (usual(header_values(frames, name)) for name in DOSES)
+        return Series(frames, position, exposure, current)
 
-    def read_metadata(self, scan: Scan) -> None:
-        scan.exposures = header_values(scan.projections, "exposure")
-        scan.currents = header_values(scan.projections, "current")
-        scan.flats, scan.darks = with_doses(scan.flats), with_doses(scan.darks)
-        if scan.angles is None and not scan.angle_list:
-            _angles_from_headers(scan)
-
-    def read_references(
-        self, path: Path, dataset: str | None, role: str, scan: Scan
-    ) -> list[Series]:
-        return with_doses(super().read_references(path, dataset, role, scan))
-
-
-def _folder_readers() -> Iterator[FolderReader]:
-    return (reader for reader in formats.readers() if isinstance(reader, FolderReader))
-
-
-def _size_of_scan(reader: FolderReader, path: Path) -> tuple[bool, int]:
-    """Return whether `path` itself holds a long series in the reader's format, and the longest."""
-    all_series = list(reader.series_at(path))
-    is_at_top = any(not s.folders and len(s.files) >= MIN_SCAN_FILES for s in all_series)
-    return is_at_top, max((len(series.files) for series in all_series), default=0)
-
-
-def with_doses(all_series: list[Series]) -> list[Series]:
-    """Give flats or darks the exposure times and currents in their headers."""
-
-    def median(series: Series, name: str) -> float | None:
-        values = header_values(series.frames, name)
-        return float(np.median(values)) if values is not None and values.min() > 0 else None
-
-    return [
-        replace(series, exposure=median(series, "exposure"), current=median(series, "current"))
-        for series in all_series
-    ]
-
-
-def _angles_from_headers(scan: Scan) -> None:
-    """Take the angles from the headers, if just one entry that could hold them turns."""
-    names = set(planes_of(scan.projections)[0].header) - {"exposure", "current"}
-    found = {name: header_values(scan.projections, name) for name in sorted(names)}
-    turning = {n: v for n, v in found.items() if v is not None and np.ptp(v) >= MIN_SPAN}
-    if turning:
-        name, angles = next(iter(turning.items()))
-        if all(np.allclose(other, angles, atol=0.1) for other in turning.values()):
-            scan.angles = angles
-            scan.notes.append(f"the angles are taken from {name} in the headers, as degrees")
-        else:
-            scan.warnings.append(
-                f"the angles could be {' or '.join(turning)} in the headers, and are left unknown:"
-                f" give {flag('angles')}"
-            )
+    def with_metadata(self, scan: Scan, wanted: Wanted) -> Scan:
+        """Add the doses, and the angles if just one entry that could hold them turns."""
+        exposures, currents = (header_values(scan.projections, name) for name in DOSES)
+        scan = replace(
+            scan, timeline=replace(scan.timeline, exposures=exposures, currents=currents)
+        )
+        if scan.angles is not None or scan.storage.angle_list or not wanted.angles:
+            return scan
+        names = sorted(set(planes_of(scan.projections)[0].header).difference(DOSES))
+        found = {name: header_values(scan.projections, name) for name in names}
+        turning = {
+            n: v for n, v in found.items() if v is not None and np.ptp(v) >= guesses.MIN_ROTATION
+        }
+        if len(best := guesses.likeliest_rotations(turning)) == 1:
+            note = f"the angles are taken from {best[0]} in the headers, as degrees"
+            return replace(scan, angles=turning[best[0]]).noting(note)
+        doubt = f"the angles could be {' or '.join(best)} in the headers, and are left unknown"
+        return scan.noting(warning=f"{doubt}: give {flag('angles')}" if best else "")

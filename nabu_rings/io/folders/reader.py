@@ -1,190 +1,173 @@
 """The base class of readers of image files: one file, a pattern, or a whole folder."""
 
-import glob
-import os
-import re
-from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from ...errors import InputError
-from .. import record
-from ..frames import Frames, Images
-from ..reader import Reader
-from ..scan import Scan, Series, split_into_series
-from . import roles
-from .logs import Log, find_log
-from .numbering import Numbering, gap_warnings, group_by_numbers, in_order
-from .roles import FileSeries
-
-# Lists of angles, and the tilt files of electron tomography. The group is the sample's name.
-ANGLE_LISTS = re.compile(
-    r"(.*[-_. ])?(?:angles?|thetas?)(?:[-_ ](?:list|table|deg\w*))?\.(?:txt|csv|tsv|dat)"
-    r"|(.+)\.(?:raw)?tlt",
-    re.IGNORECASE,
+from ...errors import InputError, flag
+from .. import guesses, record, side_files
+from ..frames import UNSTATED, Frames, Images
+from ..reader import Reader, Wanted
+from ..scan import Scan, Series, Storage, Timeline, split_into_series
+from .grouping import (
+    MIN_SERIES_FILES,
+    PACKED_IMAGES,
+    ROLES,
+    FileSeries,
+    ImageFolders,
+    Offer,
+    best_offers,
+    listing,
+    matches,
 )
-PACKED_IMAGES = re.compile(r".+\.(fits?|fts|edf|tiff?)\.(gz|bz2|xz|zst)", re.IGNORECASE)
-# PETRA III keeps its frames three folders down.
-MAX_DEPTH = 3
+from .numbering import Numbering, count_missing, group_by_numbers, in_order
+
 MAX_NOTED = 5
 
 
 class FolderReader(Reader):
-    """A subclass sets `suffixes`, and implements `accepts_file` and `open_images`."""
-
-    def accepts_file(self, path: Path) -> bool:
-        """Return whether the content of one file is in this format."""
-        raise NotImplementedError
+    """A subclass sets `suffixes`, and implements `accepts` for one file and `open_images`."""
 
     def open_images(self, files: list[Path]) -> Images:
         """Check the files, and return all their images in this order."""
         raise NotImplementedError
 
-    def read_metadata(self, scan: Scan) -> None:
-        """Add to `scan` what the files' headers say, such as the pixel size."""
+    def without_spares(self, files: list[Path]) -> list[Path]:
+        """Return the files of a folder, without those that others stand in for."""
+        return files
 
-    def accepts(self, path: Path) -> bool:
-        return self.accepts_file(path) if path.is_file() else any(self.series_at(path))
-
-    def read(self, path: Path, dataset: str | None, layout: str | None, needs_angles: bool) -> Scan:
-        all_series = [FileSeries([path])] if path.is_file() else list(self.series_at(path))
-        # The only series that a pattern matches is the user's choice, whatever its name.
-        is_named = len(all_series) == 1 and not path.is_dir()
-        chosen = all_series[0] if is_named else roles.choose_projections(all_series, path)
-        if chosen is None:
-            if path.is_dir() and (packed := next(filter(is_packed_image, path.iterdir()), None)):
-                raise InputError(f"{path} holds packed images, such as {packed.name}: unpack them")
-            others = ", ".join(f"{s.label} is named as {s.plain_role}" for s in all_series[:2])
-            hint = f" ({others}): choose them with a pattern in quotes" if others else ""
-            raise InputError(f"{path} holds no {self.name} projections{hint}")
-
-        numbering = in_order(chosen.files)
-        scan = self._open_projections(path, chosen, numbering, layout)
-        if chosen.plain_role and not is_named:
-            scan.warnings.append(
-                f"files like {chosen.label} are named as {chosen.plain_role}, but are taken as the"
-                " projections, since they are the most"
-            )
-        if numbering.kind != "counter" and len(numbering.files) > 1:
-            first, last = numbering.files[0].name, numbering.files[-1].name
-            scan.notes.append(f"the files are put in order from {first} to {last}")
-        references: dict[str | None, list[FileSeries]] = {"flats": [], "darks": [], None: []}
-        for series in all_series:
-            if series is not chosen:
-                is_copy = roles.COPY_MARK.search(series.files[0].stem)
-                references[None if is_copy else series.role_beside(chosen)].append(series)
-        if scan.frame_numbers is not None and (log := find_log(numbering)):
-            _apply_log(scan, log)
-        for role in ("flats", "darks"):
-            if not references[role] and not getattr(scan, role):
-                references[role] = self._beside(path, role, chosen, scan)
-            if references[role]:
-                setattr(scan, role, self._in_time(references[role], chosen, numbering, scan))
-                scan.notes.append(f"the {role} are files like {references[role][0].label}")
-        used = [file for role in ("flats", "darks") for s in references[role] for file in s.files]
-        scan.warnings += gap_warnings(numbering, used)
-        self._note_unused(references[None], scan)
-        if path.is_dir():
-            scan.angle_list = _angle_list([path, chosen.files[0].parent], scan)
-        elif self._is_whole_series(path, chosen):
-            scan.angle_list = _angle_list([path.parent], scan)
-        self.read_metadata(scan)
+    def with_metadata(self, scan: Scan, wanted: Wanted) -> Scan:
+        """Return the scan with what the files' headers say, such as the pixel size."""
         return scan
+
+    def open_series(self, files: list[Path], position: float | None) -> Series:
+        """Open flats or darks."""
+        return Series(Frames.whole(self.open_images(files)), position)
+
+    def numbers_of(self, numbering: Numbering) -> np.ndarray:
+        """Return the number of each projection."""
+        return numbering.numbers
+
+    def read(self, path: Path, wanted: Wanted) -> Scan:
+        folders = ImageFolders([self])
+        series, whole = self._find(folders, path)
+        numbering = series.numbering or in_order(series.files)
+        numbering = replace(numbering, numbers=self.numbers_of(numbering))
+        scan = self._open(path, series, numbering, wanted.layout)
+        if whole and whole.descriptions:
+            scan = _described(scan, whole, numbering, wanted)
+            if path.is_file():
+                scan = replace(scan, path=folders.path_of(series))
+        elif scan.timeline.numbers is not None:
+            logs = (side_files.read_log(log, numbering.numbers) for log in folders.logs(series))
+            scan = _split_by(log, scan) if (log := next(filter(None, logs), None)) else scan
+
+        offers: dict[str, list[Offer]] = {role: [] for role in ROLES}
+        for role in ROLES if whole and not scan.is_2d else []:
+            if getattr(wanted, role) and not getattr(scan, role):
+                found = folders.references(whole or series, role)
+                offers[role] = [o for o in found if self._serves(o.series, scan)]
+            if offers[role]:
+                label = _label(offers[role][0].series, series)
+                scan = replace(scan, **{role: self._in_time(offers[role], numbering, scan)})
+                scan = scan.noting(f"the {role} are files like {label}")
+        used = [file for role in ROLES for offer in offers[role] for file in offer.series.files]
+        if scan.timeline.numbers is not None and scan.shape[0] == len(series.files):
+            scan = _with_gaps(scan, numbering, used)
+        if whole and len(whole.files) == len(series.files) > 1:
+            angle_list = folders.angle_list(whole, offers["flats"])
+            scan = replace(scan, storage=replace(scan.storage, angle_list=angle_list))
+        if not path.is_file():
+            scan = self._noting_unused(scan, folders, series, {*used, *series.files}, wanted)
+        return self.with_metadata(scan, wanted)
 
     def read_references(
         self, path: Path, dataset: str | None, role: str, scan: Scan
     ) -> list[Series]:
         """Read the images at `path`. If a folder holds several kinds, their names must tell."""
-        all_series = [FileSeries([path])] if path.is_file() else list(self.series_at(path))
-        files = scan.projections.images.files
-        projections = FileSeries(list(files) or [scan.path])
+        files, folders = scan.projections.images.files, ImageFolders([self])
+        sample = FileSeries(list(files) or [scan.path], self, None).tokens
         if path.is_dir():
-            found = [series.role_beside(projections) for series in all_series]
-            named = [s for s, own in zip(all_series, found, strict=True) if own == role]
-            all_series = named or ([] if len(set(found)) > 1 else all_series)
-        if not all_series:
+            offers = list(folders.offers_below(path, sample))
+            named = best_offers([o for o in offers if o.name.role == role], role)
+            is_mixed = len({offer.name.role for offer in offers}) > 1
+            offers = named or ([] if is_mixed else offers)
+        else:
+            own = [path] if path.is_file() else matches(path, self.suffixes)
+            offers = [
+                Offer(s, guesses.read_name(guesses.tokens_of(s.folder.name)), s.name)
+                for s in folders.split(own, self)
+            ]
+        if not offers:
             raise InputError(f"no {self.name} {role} were found at {path}")
-        is_by_file = len(files) == scan.projections.images.shape[0] > 1
-        numbering = in_order(list(files)) if is_by_file and scan.frame_numbers is not None else None
-        return self._in_time(all_series, projections, numbering, scan)
+        is_by_file = len(files) > 1 and scan.timeline.numbers is not None
+        numbering = in_order(list(files)) if is_by_file else Numbering([], np.zeros(0), "other")
+        return self._in_time(offers, numbering, scan)
 
-    def images_in(self, place: Path) -> list[Path]:
-        """List the image files in a folder, or those that match a pattern."""
-        if place.is_dir():
-            paths = list(place.iterdir())
-        else:
-            # The folder's own name may hold brackets.
-            folder = glob.escape(str(place.parent)) if place.parent.is_dir() else place.parent
-            paths = [Path(name) for name in glob.glob(str(Path(folder, place.name)))]
-        # Names that start with a dot are hidden files, such as macOS leaves on shared disks.
-        return sorted(p for p in paths if p.suffix.lower() in self.suffixes and p.name[0] != ".")
+    def _find(self, folders: ImageFolders, path: Path) -> tuple[FileSeries, FileSeries | None]:
+        """Return the projections at `path`, and the whole series that may have flats."""
+        if path.is_file() and side_files.is_settings(path):
+            found = folders.described_by(path)
+            if len(found) > 1:
+                names = ", ".join(part.descriptions[0].path.name for part in found)
+                raise InputError(
+                    f"{path} is for {len(found)} connected scans: name one of {names}, or correct"
+                    f" them all with {flag('like_input', True)}"
+                )
+            if not found:
+                raise InputError(f"the projections that {path} describes are not beside it")
+            return found[0], found[0]
+        if path.is_file():
+            series = FileSeries.of([path], self)
+            return series, None if record.has_own_file(path) else series
+        if (series := folders.only_scan(path)) is None:
+            names = listing(path)[0]
+            if packed := next(filter(PACKED_IMAGES.fullmatch, names), None):
+                raise InputError(f"{path} holds packed images, such as {packed}: unpack them")
+            others = [
+                f"{s.files[0].name} is named as {s.name.role}" for s in folders.series_in(path)
+            ]
+            hint = f" ({', '.join(others[:2])}): choose them with a pattern in quotes"
+            raise InputError(f"{path} holds no {self.name} projections{hint if others else ''}")
+        if path.is_dir():
+            return series, series
+        nearby = [
+            own
+            for folder in (series.folder, series.folder.parent)
+            for own in folders.candidates_in(folder)
+        ]
+        whole = next((own for own in nearby if set(series.files) <= set(own.files)), series)
+        if whole.descriptions and whole.numbering:
+            numbers = dict(zip(whole.numbering.files, whole.numbering.numbers, strict=True))
+            files = sorted(series.files, key=numbers.__getitem__)
+            own = np.array([numbers[file] for file in files])
+            series = replace(series, numbering=Numbering(files, own, "counter"))
+        return series, whole
 
-    def series_at(self, place: Path, folders: tuple[str, ...] = ()) -> Iterator[FileSeries]:
-        """Yield the series at a pattern, or in a folder and in those below it."""
-        files = self.images_in(place)
-        yield from roles.find_series(files, folders)
-        if place.is_dir() and len(folders) < MAX_DEPTH and not (folders and files):
-            for child in subfolders(place):
-                yield from self.series_at(child, (*folders, child.name))
-
-    def _open_projections(
-        self, path: Path, chosen: FileSeries, numbering: Numbering, layout: str | None
+    def _open(
+        self, path: Path, series: FileSeries, numbering: Numbering, layout: str | None
     ) -> Scan:
-        images, notes = self.open_images(numbering.files), []
-        if len(chosen.files) > 1 and layout is None:
-            layout = "sinograms" if roles.SINOGRAMS & set(chosen.file_words) else "projections"
-            if layout == "sinograms":
-                notes.append(f"files like {chosen.label} are taken as sinograms")
-        is_2d = images.shape[0] == 1 and path.is_file()
-        layout = "sinograms" if is_2d else layout
-        scan = Scan(path, self.name.lower(), Frames.whole(images, layout or "sinograms"))
-        scan.is_2d, scan.layout_is_known, scan.notes = is_2d, layout is not None, notes
-        if layout == "projections" and len(numbering.files) == images.shape[0] > 1:
-            scan.frame_numbers = numbering.numbers
-        return scan
-
-    def _is_whole_series(self, path: Path, chosen: FileSeries) -> bool:
-        """Return whether `path` is a pattern that leaves out no file of its series."""
-        if path.exists() or not path.parent.is_dir() or record.find(path.parent):
-            return False
-        in_folder = roles.find_series(self.images_in(path.parent))
-        return any(series.files == chosen.files for series in in_folder)
-
-    def _beside(self, path: Path, role: str, chosen: FileSeries, scan: Scan) -> list[FileSeries]:
-        """Find flats or darks in the folder of a pattern, or in the one above a folder.
-
-        Their names must say nothing but their role and this sample's name.
-        """
-        up: tuple[str, ...] = ("..",) if path.is_dir() else ()
-        if up:
-            parent = Path(os.path.abspath(path)).parent
-            if chosen.folders or record.find(path) or not os.access(parent, os.R_OK):
-                return []
-        elif scan.layout == "projections" and self._is_whole_series(path, chosen):
-            parent = path.parent
-        else:
-            return []
-        siblings = [child for child in subfolders(parent) if not (up and child.samefile(path))]
-        words = {child: roles.words_of(child.name) for child in siblings}
-        named = [c for c in siblings if roles.role_of(words[c]) or roles.is_general(words[c])]
-        found = roles.find_series(self.images_in(parent), up)
-        if up and not all(
-            series.plain_role_for(chosen) or len(series.files) < roles.MIN_SERIES_FILES
-            for series in found
-        ):
-            return []  # the folder above is a scan of its own
-        found += [series for child in named for series in self.series_at(child, (*up, child.name))]
-        all_references = [s for s in found if s.files != chosen.files and s.plain_role_for(chosen)]
-        found = [s for s in all_references if s.plain_role_for(chosen) == role]
-        found = [series for series in found if self._fits(series, scan)]
-        own = {series.folders[len(up)] for series in all_references if series.folders != up}
-        others = (child for child in siblings if up and child.name not in own)
-        if found and any(len(self.images_in(child)) >= len(chosen.files) / 2 for child in others):
-            scan.warnings.append(
-                f"{parent} holds other scans too: check that {found[0].label} belongs to this one"
+        images, files, notes = self.open_images(numbering.files), numbering.files, []
+        if len(files) > 1 and numbering.kind != "counter":
+            notes.append(f"the files are put in order from {files[0].name} to {files[-1].name}")
+        if len(files) > 1 and layout is None:
+            layout = "sinograms" if guesses.SINOGRAMS & set(series.tokens) else "projections"
+            notes += [f"files like {files[0].name} are taken as sinograms"] * (
+                layout == "sinograms"
             )
-        return found
+        is_2d = images.shape[0] == 1 and path == files[0]
+        frames = Frames.whole(images, "sinograms" if is_2d else layout or UNSTATED)
+        is_by_file = layout == "projections" and len(files) == images.shape[0] > 1
+        return Scan(
+            path,
+            self.formats[0],
+            frames,
+            angles=side_files.ornl_angles(files) if is_by_file else None,
+            notes=notes,
+            timeline=Timeline(numbering.numbers if is_by_file else None),
+            storage=Storage(is_2d=is_2d),
+        )
 
     def _fits(self, series: FileSeries, scan: Scan) -> bool:
         """Return whether the first file of a series has images of the projections' size."""
@@ -193,25 +176,22 @@ class FolderReader(Reader):
         except InputError:
             return False
 
-    def _in_time(
-        self,
-        all_series: list[FileSeries],
-        projections: FileSeries,
-        numbering: Numbering | None,
-        scan: Scan,
-    ) -> list[Series]:
+    def _serves(self, other: FileSeries, scan: Scan) -> bool:
+        """Flats of another size are an error in the scan's own folder, and else another scan's."""
+        is_inside = scan.path.is_dir() and other.folder.is_relative_to(scan.path)
+        return is_inside or self._fits(other, scan)
+
+    def _in_time(self, offers: list[Offer], numbering: Numbering, scan: Scan) -> list[Series]:
         """Place flats or darks in time, by words such as "before", or else by their numbers."""
-        early: list[Path] = []
-        late: list[Path] = []
-        unmarked: list[Path] = []
-        for series in all_series:
-            words = {
-                *series.words_beyond(projections),
-                *roles.words_of(series.files[0].parent.name),
-            }
-            words -= set(roles.words_of(projections.files[0].parent.name))
-            which = late if words & roles.AFTER else early if words & roles.BEFORE else unmarked
-            which += series.files
+        early, unmarked, late = (
+            [
+                f
+                for o in offers
+                if (o.name.when or o.folder_name.when) == when
+                for f in o.series.files
+            ]
+            for when in (-1, 0, 1)
+        )
         groups: list[tuple[list[Path], float | None]]
         if early or late:
             # Unmarked ones were taken at the other end, or else half way.
@@ -220,54 +200,87 @@ class FolderReader(Reader):
             groups = [(early, scan.before(len(early))), (late, scan.after(len(late)))]
             groups.append((between, float(np.median(scan.positions))))
         else:
-            groups = group_by_numbers(
-                unmarked, numbering or Numbering([], np.zeros(0), "other"), scan
+            groups = group_by_numbers(unmarked, numbering, scan)
+        all_series = (self.open_series(files, at) for files, at in groups if files)
+        return sorted(all_series, key=lambda series: series.position or 0)
+
+    def _noting_unused(
+        self, scan: Scan, folders: ImageFolders, series: FileSeries, used: set[Path], wanted: Wanted
+    ) -> Scan:
+        """Name the other images of the same size. Refuse any that may be its only flats."""
+        places = folders.walk(scan.path) if scan.path.is_dir() else [series.folder]
+        unused = [
+            s for place in places for s in folders.series_in(place) if used.isdisjoint(s.files)
+        ]
+        for other in [s for s in unused[: 4 * MAX_NOTED] if self._fits(s, scan)][:MAX_NOTED]:
+            label = _label(other, series)
+            name = guesses.read_name(guesses.tokens_of(label), series.tokens)
+            # A short series in a folder of its own may be flats under a name that is not known.
+            is_short = MIN_SERIES_FILES <= len(other.files) <= len(series.files) / 2
+            is_unknown = is_short and other.folder != series.folder and not other.is_slices
+            role = name.role if name.is_sure else "flats" if is_unknown and not name.role else None
+            is_lacking = role and getattr(wanted, role) and not getattr(scan, role)
+            if role and is_lacking and scan.path.is_dir() and not series.descriptions:
+                raise InputError(
+                    f"{scan.path} has no {role}, unless they are the files like {other.files[0]}:"
+                    f" name those with {flag(role)}, or give {flag(role, 'none')}"
+                )
+            count = f"{len(other.files)} files like " if len(other.files) > 1 else ""
+            scan = scan.noting(f"not used, though of the same size: {count}{label}")
+        return scan
+
+
+def _label(series: FileSeries, beside: FileSeries) -> str:
+    first = series.files[0]
+    return first.name if series.folder == beside.folder else f"{series.folder.name}/{first.name}"
+
+
+def _with_gaps(scan: Scan, numbering: Numbering, references: list[Path]) -> Scan:
+    """Count the files that are missing, so that each frame keeps its angle."""
+    n_missing = scan.timeline.n_missing
+    n_missing = count_missing(numbering, references) if n_missing is None else n_missing
+    scan = replace(scan, timeline=replace(scan.timeline, n_missing=n_missing))
+    if not len(gaps := np.flatnonzero(np.diff(n_missing))):
+        return scan
+    before, after = numbering.numbers[gaps[0] : gaps[0] + 2]
+    others = f", and {len(gaps) - 1} more times" if len(gaps) > 1 else ""
+    jump = f"the file numbers jump from {before:.12g} to {after:.12g}{others}"
+    return scan.noting(warning=f"{jump}: {n_missing[-1] - n_missing[0]} frames are missing")
+
+
+def _split_by(log: side_files.Log, scan: Scan) -> Scan:
+    frames, numbers, is_own = scan.projections, scan.positions, log.roles == "projections"
+    flats, darks = (
+        split_into_series(frames[log.roles == role], numbers[log.roles == role], numbers[is_own])
+        for role in ROLES
+    )
+    scan = replace(scan.select(is_own), flats=flats, darks=darks, angles=log.angles)
+    scan = replace(scan, pixel_size=log.pixel_size, energy=log.energy).also_from(log.path)
+    return scan.noting(f"{log.path.name} says which files are darks, flats and projections")
+
+
+def _described(scan: Scan, whole: FileSeries, numbering: Numbering, wanted: Wanted) -> Scan:
+    """Return the scan with what a scanner's settings say. Refuse if they are another scan's."""
+    own, n_files = whole.descriptions[0], len(whole.files)
+    count, numbers = int(own.size("count") or 0), numbering.numbers
+    first = min(own.scanner.first_number, int((whole.numbering or numbering).numbers[0]))
+    if not any(whole.files[0].name.lower().startswith(p.name.lower()) for p in own.prefixes):
+        # The frames were renamed. The last may repeat the first, to close the turn.
+        if n_files - count not in (0, 1) or len(whole.descriptions) > 1 + own.is_named_as_frames:
+            if not scan.path.is_dir() and not scan.path.is_file():
+                return scan
+            raise InputError(
+                f"{own.path} is for {count} files like {own.prefixes[0].name}, but beside it are"
+                f" {n_files} like {whole.files[0].name}: to read those without it, name them with a"
+                " pattern in quotes"
             )
-        return sorted(
-            (Series(Frames.whole(self.open_images(files)), at) for files, at in groups if files),
-            key=lambda series: series.position or 0,
-        )
-
-    def _note_unused(self, unused: list[FileSeries], scan: Scan) -> None:
-        fitting = [series for series in unused[: 4 * MAX_NOTED] if self._fits(series, scan)]
-        for series in fitting[:MAX_NOTED]:
-            count = f"{len(series.files)} files like " if len(series.files) > 1 else ""
-            scan.notes.append(f"not used, though of the same size: {count}{series.label}")
-
-
-def is_packed_image(path: Path) -> bool:
-    """Return whether a file has a name such as ``a.fits.gz``. No reader takes those."""
-    return PACKED_IMAGES.fullmatch(path.name) is not None
-
-
-def subfolders(folder: Path) -> list[Path]:
-    """List the folders in `folder`, without hidden ones and without our own outputs."""
-    return [
-        child
-        for child in sorted(folder.iterdir())
-        if child.name[0] != "." and child.suffix != ".partial" and os.path.isdir(child)
-        if os.access(child, os.R_OK | os.X_OK) and not (child / record.FILE_NAME).exists()
-    ]
-
-
-def _apply_log(scan: Scan, log: Log) -> None:
-    frames, numbers = scan.projections, scan.positions
-    scan.keep_projections(log.roles == "projections")
-    for role in ("flats", "darks"):
-        is_own = log.roles == role
-        setattr(scan, role, split_into_series(frames[is_own], numbers[is_own], scan))
-    scan.angles, scan.pixel_size, scan.energy = log.angles, log.pixel_size, log.energy
-    scan.other_files.append(log.path)
-    scan.notes.append(f"{log.path.name} says which files are darks, flats and projections")
-
-
-def _angle_list(folders: list[Path], scan: Scan) -> Path | None:
-    """Find the list of angles. Among several, only one named just "angles" or "theta" counts."""
-    if any(not series.frames.images.files[0].is_relative_to(folders[0]) for series in scan.flats):
-        folders = [*folders, Path(os.path.abspath(folders[0])).parent]
-    for folder in folders:
-        found = [m for path in sorted(folder.iterdir()) if (m := ANGLE_LISTS.fullmatch(path.name))]
-        plain = [match for match in found if not any(match.groups())]
-        if plain or len(found) == 1:
-            return folder / (plain or found)[0][0]
-    return None
+        first = int((whole.numbering or numbering).numbers[0])
+    notes = [*scan.notes, f"the angles and the geometry are taken from {own.path.name}"]
+    angles = own.angles(numbers - first, notes) if wanted.angles else None
+    n_missing = (numbers - first - np.arange(len(numbers))).astype(int)
+    scan = replace(scan, format=own.scanner.format, angles=angles, notes=notes, **own.quantities())
+    scan = replace(scan, timeline=Timeline(scan.timeline.numbers, n_missing, n_planned=count))
+    if angles is None and wanted.angles:
+        scan = scan.noting(warning=f"{own.path.name} states no angles: give {flag('angles')}")
+    files = (path for each in whole.descriptions for path in (each.path, *each.angle_lists()))
+    return replace(scan, expects_intensity=True).also_from(*files)

@@ -1,7 +1,7 @@
 """The HDF5 files of ALS beamline 8.3.2 that have one dataset for each frame."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import h5py
@@ -9,8 +9,8 @@ import numpy as np
 
 from ...errors import InputError
 from ..frames import Frames
-from ..reader import Reader
-from ..scan import Scan, Series
+from ..reader import Reader, Wanted
+from ..scan import Scan, Series, Timeline
 from . import images as hdf5
 from . import metadata
 from .reader import HdfReader
@@ -19,11 +19,14 @@ FORMAT = "als"
 MAX_DEPTH = 3
 # After the scan's name: bak for a flat or drk for a dark, and then one or two numbers. For those
 # two, the second number is that of the projection at which they were taken.
-FRAME_NAME = r"(bak|drk)?_(\d+)(?:_(\d+))?\.tiff?"
+FRAME_NAME = r"_?(bak|drk)?_(\d+)(?:_(\d+))?\.tiff?"
 ROLES = {None: "projections", "bak": "flats", "drk": "darks"}
 
 
 class AlsReader(HdfReader):
+    formats = (FORMAT,)
+    copy_writer = None
+
     def accepts(self, path: Path) -> bool:
         try:
             return super().accepts(path) and bool(self.datasets(path))
@@ -34,17 +37,17 @@ class AlsReader(HdfReader):
         with hdf5.reading(path) as file:
             return [*_find_groups(file)]
 
-    def read(self, path: Path, dataset: str | None, layout: str | None, needs_angles: bool) -> Scan:
+    def read(self, path: Path, wanted: Wanted) -> Scan:
         with hdf5.reading(path) as file:
-            wanted = f"/{(dataset or '').strip('/')}".rstrip("/") + "/"
-            groups = [name for name in _find_groups(file) if f"{name}/".startswith(wanted)]
+            start = f"/{(wanted.dataset or '').strip('/')}".rstrip("/") + "/"
+            groups = [name for name in _find_groups(file) if f"{name}/".startswith(start)]
             if len(groups) == 1:
                 return _read(path, file[groups[0]])
         if groups:
             raise InputError(
                 f"{path} has several scans: add ::{groups[0]} or another, or use batch"
             )
-        return super().read(path, dataset, layout, needs_angles)
+        return super().read(path, wanted)
 
     def read_references(
         self, path: Path, dataset: str | None, role: str, scan: Scan
@@ -53,7 +56,7 @@ class AlsReader(HdfReader):
 
 
 def _frame_pattern(group: h5py.Group) -> re.Pattern[str]:
-    return re.compile(re.escape(group.name.rpartition("/")[2]) + FRAME_NAME)
+    return re.compile(re.escape(group.name.rpartition("/")[2].removesuffix("_")) + FRAME_NAME)
 
 
 def _find_groups(group: h5py.Group, depth: int = 0) -> list[str]:
@@ -83,24 +86,30 @@ def _read(path: Path, group: h5py.Group) -> Scan:
     if not found["projections"]:
         raise InputError(f"{group.name} in {path} has no projections")
     numbers, _, names = zip(*sorted(found["projections"]), strict=True)
-    scan = Scan(path, FORMAT, _frames(path, group, list(names)), group.name)
-    scan.frame_numbers, scan.expects_intensity = np.array(numbers), True
-    for role in ("flats", "darks"):
+    references: dict[str, list[Series]] = {"flats": [], "darks": []}
+    for role, all_series in references.items():
         for at in sorted({at for at, _, _ in found[role]}):
-            frames = _frames(
-                path, group, [name for own, _, name in sorted(found[role]) if own == at]
-            )
-            getattr(scan, role).append(Series(frames, None if at < 0 else float(at)))
+            own = [name for position, _, name in sorted(found[role]) if position == at]
+            all_series.append(Series(_frames(path, group, own), None if at < 0 else float(at)))
 
-    count, span = _number(group, "nangles"), _number(group, "arange")
-    scan.expect_projections(int(np.nan_to_num(count)), path)
+    count, span, size = (_number(group, name) for name in ("nangles", "arange", "pxsize"))
+    n_missing = np.array(numbers) - np.arange(len(numbers))
+    scan = Scan(
+        path,
+        FORMAT,
+        _frames(path, group, list(names)),
+        group.name,
+        *references.values(),
+        pixel_size=size * 1e-3 if size > 0 else None,
+        expects_intensity=True,
+        timeline=Timeline(np.array(numbers), n_missing, n_planned=int(np.nan_to_num(count))),
+    )
     angles = np.array([_number(group[name], "rot_angle") for name in names])
     if np.isfinite(angles).all() and np.ptp(angles) > 0:
-        scan.angles = angles
-    elif count > 1 and abs(span) > 0:
-        scan.angles = scan.frame_numbers * span / (count - 1)
-        scan.notes.append(f"the angles are even steps from 0 to {span:g} degrees, by its arange")
-    scan.pixel_size = size * 1e-3 if (size := _number(group, "pxsize")) > 0 else None
+        return replace(scan, angles=angles)
+    if count > 1 and abs(span) > 0:
+        scan = replace(scan, angles=scan.steps * span / (count - 1))
+        return scan.noting(f"the angles are even steps from 0 to {span:g} degrees, by its arange")
     return scan
 
 

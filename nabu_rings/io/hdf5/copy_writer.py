@@ -52,7 +52,7 @@ class HdfCopyWriter(Writer):
                 )
         for role in ("flats", "darks"):
             files = [path for s in getattr(scan, role) for path in s.frames.images.files[:1]]
-            if role not in scan.overridden and files and files[0] not in copied:
+            if role not in scan.storage.overridden and files and files[0] not in copied:
                 warnings.append(f"the {role} are in {files[0]}, which is not copied")
         return warnings
 

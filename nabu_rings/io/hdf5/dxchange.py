@@ -7,10 +7,11 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from ...preprocessing.angles import degrees_per_unit, in_degrees
+from .. import guesses
 from ..frames import Frames, check_size, runs
-from ..scan import Scan, Series, split_into_series
-from ..units import AMPERES, SECONDS, factor
+from ..reader import Wanted
+from ..scan import Scan, Series, Storage, Timeline, split_into_series, usual
+from ..units import AMPERES, DEGREES, SECONDS, factor
 from . import images as hdf5
 from . import metadata
 
@@ -65,52 +66,63 @@ def find_exchanges(file: h5py.File) -> list[str]:
     return paths
 
 
-def read(file: h5py.File, path: str, layout: str | None, needs_angles: bool) -> Scan:
+def read(file: h5py.File, path: str, wanted: Wanted) -> Scan:
     warnings: list[str] = []
     stated, axes = metadata.stated_axes(hdf5.follow(file, path))
     images = hdf5.images_at(file, path, warnings, axes)
-    is_2d = file[path].ndim == 2
+    entry, is_2d = path.rpartition("/")[0], file[path].ndim == 2
     # With no `axes`, the order is theta:y:x, unless the angles fit only the other way.
-    n_angles = getattr(hdf5.get(file, f"{path.rpartition('/')[0]}/theta"), "size", None)
+    n_angles = getattr(hdf5.get(file, f"{entry}/theta"), "size", None)
     fitting = "sinograms" if n_angles == images.shape[1] != images.shape[0] else "projections"
-    layout = "sinograms" if is_2d else layout or stated or fitting
-    scan = Scan(Path(file.filename), "dxchange", Frames.whole(images, layout), path)
-    scan.warnings, scan.is_2d, scan.expects_intensity = warnings, is_2d, True
-    scan.items = {"entry": path.rpartition("/")[0]}
-    metadata.read_stated_kind(file[path], scan)
+    frames = Frames.whole(images, "sinograms" if is_2d else wanted.layout or stated or fitting)
+    storage = Storage(items={"entry": entry}, is_2d=is_2d)
+    scan = Scan(
+        Path(file.filename), "dxchange", frames, path, expects_intensity=True, storage=storage
+    )
+    scan = _split_by_image_type(file, metadata.with_stated_kind(scan, file[path]))
 
-    _split_by_image_type(file, scan)
-    locations = _frame_locations(file)
+    locations, notes = _frame_locations(file), list(scan.notes)
     if np.count_nonzero(locations == path) == scan.shape[0]:
-        scan.frame_numbers = np.flatnonzero(locations == path)
-    if needs_angles:
-        scan.angles = _angles(file, scan)
-    scan.flats = scan.flats or _references(file, scan, "flat", locations)
-    scan.darks = scan.darks or _references(file, scan, "dark", locations)
-    _read_exposures(file, scan)
-    _read_currents(file, scan)
-    scan.pixel_size = _pixel_size(file, warnings)
-    scan.energy = metadata.energy(file, ENERGIES, warnings)
-    scan.distance = metadata.distance(file, DISTANCES, warnings)
-    return scan
+        scan = replace(scan, timeline=Timeline(np.flatnonzero(locations == path)))
+    scan = replace(
+        scan,
+        angles=_angles(file, scan, notes) if wanted.angles else None,
+        flats=scan.flats or _references(file, scan, "flat", locations, notes, warnings),
+        darks=scan.darks or _references(file, scan, "dark", locations, notes, warnings),
+        notes=notes,
+        warnings=warnings,
+    )
+    return with_geometry(_with_currents(file, _with_exposures(file, scan)), file)
+
+
+def with_geometry(scan: Scan, file: h5py.File) -> Scan:
+    """Return the scan with the pixel size, the energy and the distance that the file states."""
+    warnings = list(scan.warnings)
+    return replace(
+        scan,
+        pixel_size=_pixel_size(file, warnings),
+        energy=metadata.energy(file, ENERGIES, warnings),
+        distance=metadata.distance(file, DISTANCES, warnings),
+        warnings=warnings,
+    )
 
 
 def read_references(file: h5py.File, role: str, scan: Scan) -> list[Series]:
     """Read the ``"flats"`` or ``"darks"`` of a file that need not have projections."""
     base = f"/exchange/data_{NAMES[role[:-1]]}"
-    found = (_frames(file, scan, base + ending) for ending in ("_pre", "", "_post"))
+    found = (_frames(file, scan, base + ending, []) for ending in ("_pre", "", "_post"))
     return [Series(frames) for frames in found if frames is not None]
 
 
-def _split_by_image_type(file: h5py.File, scan: Scan) -> None:
+def _split_by_image_type(file: h5py.File, scan: Scan) -> Scan:
     types, frames = metadata.numbers(file, IMAGE_TYPES), scan.projections
-    if types is None or len(types) != len(frames) or scan.layout != "projections":
-        return
-    if np.any(types == PROJECTION):
-        scan.projections = frames[types == PROJECTION]
-        flats, darks = frames[types == WHITE], frames[types == DARK]
-        scan.flats = split_into_series(flats, flats.indices, scan)
-        scan.darks = split_into_series(darks, darks.indices, scan)
+    is_typed = types is not None and len(types) == len(frames) and np.any(types == PROJECTION)
+    if not is_typed or scan.layout != "projections":
+        return scan
+    scan = scan.select(types == PROJECTION)
+    parts = frames[types == WHITE], frames[types == DARK]
+    flats, darks = (split_into_series(part, part.indices, scan.positions) for part in parts)
+    return replace(scan, flats=flats, darks=darks)
 
 
 def _frame_locations(file: h5py.File) -> np.ndarray:
@@ -119,14 +131,14 @@ def _frame_locations(file: h5py.File) -> np.ndarray:
     return np.array([metadata.text(name) for name in dataset[()]] if is_list else [], object)
 
 
-def _frames(file: h5py.File, scan: Scan, path: str) -> Frames | None:
+def _frames(file: h5py.File, scan: Scan, path: str, warnings: list[str]) -> Frames | None:
     """Open a dataset of flats or darks. If its axes have no names, its shape tells them."""
     if not hdf5.has_link(file, path) or not getattr(dataset := hdf5.follow(file, path), "size", 1):
         return None
     layout, axes = metadata.stated_axes(dataset)
     if layout is None and hdf5.is_images(dataset) and dataset.shape[2:] not in [(), scan.shape[2:]]:
         axes = getattr(scan.projections.images, "axes", axes)
-    images = hdf5.images_at(file, path, scan.warnings, axes)
+    images = hdf5.images_at(file, path, warnings, axes)
     if layout is None:
         fits_as_frames = images.shape[1] == scan.shape[1]
         fits_as_rows = images.shape[0] == scan.shape[1]
@@ -137,9 +149,18 @@ def _frames(file: h5py.File, scan: Scan, path: str) -> Frames | None:
     return frames
 
 
-def _references(file: h5py.File, scan: Scan, kind: str, locations: np.ndarray) -> list[Series]:
-    path = f"{scan.items['entry']}/data_{NAMES[kind]}"
-    frames, early, late = (_frames(file, scan, path + ending) for ending in ("", "_pre", "_post"))
+def _references(
+    file: h5py.File,
+    scan: Scan,
+    kind: str,
+    locations: np.ndarray,
+    notes: list[str],
+    warnings: list[str],
+) -> list[Series]:
+    path = f"{scan.storage.items['entry']}/data_{NAMES[kind]}"
+    frames, early, late = (
+        _frames(file, scan, path + ending, warnings) for ending in ("", "_pre", "_post")
+    )
     if early or late:
         early, late = early or frames, late or (frames if early else None)
         ends = [(early, scan.before), (late, scan.after)]
@@ -150,11 +171,11 @@ def _references(file: h5py.File, scan: Scan, kind: str, locations: np.ndarray) -
     if frames is None or (len(frames) == 1 and (value or kind == "flat") and _is_blank(frames)):
         if not value:
             return []
-        scan.notes.append(f"the file has no {kind}s: its {kind} field value {value:g} is used")
+        notes.append(f"the file has no {kind}s: its {kind} field value {value:g} is used")
         return [Series(Frames.constant(value, scan.shape[1:]))]
 
-    if scan.frame_numbers is not None and np.count_nonzero(locations == path) == len(frames):
-        return split_into_series(frames, np.flatnonzero(locations == path), scan)
+    if scan.timeline.numbers is not None and np.count_nonzero(locations == path) == len(frames):
+        return split_into_series(frames, np.flatnonzero(locations == path), scan.positions)
     places = _places_by_angle(file, scan, kind, len(frames))
     if places is None:
         places = _places_by_settings(file, scan, kind, len(frames))
@@ -175,7 +196,7 @@ def _position(scan: Scan, n_before: int, n_frames: int) -> float:
 
 def _places_by_angle(file: h5py.File, scan: Scan, kind: str, count: int) -> np.ndarray | None:
     """Count the projections before each flat or dark, from the angles at which they were taken."""
-    entry, name = scan.items["entry"], NAMES[kind]
+    entry, name = scan.storage.items["entry"], NAMES[kind]
     named = metadata.axis_names(file[f"{entry}/data_{name}"])
     paths = [f"{entry}/{axis}" for axis in [f"theta_{name}", *named] if axis.endswith(name)]
     theta_path, own_path = f"{entry}/theta", next(filter(file.__contains__, paths), paths[0])
@@ -183,8 +204,9 @@ def _places_by_angle(file: h5py.File, scan: Scan, kind: str, count: int) -> np.n
     if theta is None or own is None or len(theta) != scan.shape[0] or count % len(own):
         return None
     own = np.repeat(own, count // len(own))  # there can be one angle for each series
-    if size := degrees_per_unit(metadata.units(file[own_path])):
-        theta, own = in_degrees(theta, metadata.units(file[theta_path]), [], []), own * size
+    sizes = [factor(metadata.units(file[path]), DEGREES) for path in (theta_path, own_path)]
+    if sizes[0] and sizes[1]:
+        theta, own = theta * sizes[0], own * sizes[1]
     direction = np.sign(theta[-1] - theta[0])
     theta, own = theta * direction, own * direction
     if not direction or not np.all(np.diff(theta) >= 0) or not np.all(np.diff(own) > -0.01):
@@ -224,42 +246,47 @@ def _is_blank(frames: Frames) -> bool:
     return not any(frames.read(range(z, min(z + 256, n_z))).any() for z in range(0, n_z, 256))
 
 
-def _read_exposures(file: h5py.File, scan: Scan) -> None:
+def _with_exposures(file: h5py.File, scan: Scan) -> Scan:
     """Give the projections and the flats their exposure times."""
 
-    def first_of(paths: list[str]) -> tuple[str, np.ndarray] | None:
-        for path in paths:
-            if (metadata.number(file, path) or 0) > 0:
-                return path, metadata.vector(file, path) * seconds_per_unit(file, path, scan)
-        return None
+    def first_of(paths: list[str]) -> str | None:
+        return next((path for path in paths if (metadata.number(file, path) or 0) > 0), None)
 
-    if (found := first_of(EXPOSURES)) is None:
-        return
-    scan.items["exposure"], times = found
-    scan.exposures, of_flats = _by_frame(scan, times)
-    if scan.exposures is None:
-        scan.exposures = np.full(scan.shape[0], np.median(times))
+    def seconds(path: str) -> np.ndarray:
+        return metadata.vector(file, path) * seconds_per_unit(file, path, scan)
+
+    if (path := first_of(EXPOSURES)) is None:
+        return scan
+    scan = replace(
+        scan, storage=replace(scan.storage, items=scan.storage.items | {"exposure": path})
+    )
+    exposures, of_flats = _by_frame(scan, times := seconds(path))
+    exposures = np.full(scan.shape[0], np.median(times)) if exposures is None else exposures
     is_same = any(metadata.setting(file, path) in ("same", "0", "no") for path in EXPOSURE_SWITCHES)
     stated = None if is_same else first_of(FLAT_EXPOSURES)
-    usual = float(np.nanmedian(stated[1] if stated else scan.exposures))
+    setting = float(np.nanmedian(seconds(stated) if stated else exposures))
     # A list can repeat the projections' setting for the flats, so a difference is believed first.
-    differs = [own is not None and not np.isclose(own, np.nanmedian(times)) for own in of_flats]
-    for i, series in enumerate(scan.flats):
-        scan.flats[i] = replace(series, exposure=of_flats[i] if differs[i] else usual)
+    of_flats = [
+        own if own and not np.isclose(own, usual(times) or 0) else setting for own in of_flats
+    ]
+    flats = [replace(s, exposure=own) for s, own in zip(scan.flats, of_flats, strict=True)]
+    return replace(scan, flats=flats, timeline=replace(scan.timeline, exposures=exposures))
 
 
 def seconds_per_unit(file: h5py.File, path: str, scan: Scan) -> float:
     """Return the unit of an exposure time. If it states none, it has that of the projections."""
     own = factor(metadata.units(file[path]), SECONDS)
-    return own or metadata.seconds_per_unit(file[scan.items.get("exposure", path)])
+    return own or metadata.seconds_per_unit(file[scan.storage.items.get("exposure", path)])
 
 
-def _read_currents(file: h5py.File, scan: Scan) -> None:
+def _with_currents(file: h5py.File, scan: Scan) -> Scan:
     """Give the projections and the flats their ring current, if it is listed for each frame."""
-    if (values := metadata.numbers(file, CURRENT)) is not None:
-        values *= factor(metadata.units(file[CURRENT]), AMPERES) or 1
-        scan.currents, of_flats = _by_frame(scan, values)
-        scan.flats = [replace(s, current=own) for s, own in zip(scan.flats, of_flats, strict=True)]
+    if (values := metadata.numbers(file, CURRENT)) is None:
+        return scan
+    values *= factor(metadata.units(file[CURRENT]), AMPERES) or 1
+    currents, of_flats = _by_frame(scan, values)
+    flats = [replace(s, current=own) for s, own in zip(scan.flats, of_flats, strict=True)]
+    return replace(scan, flats=flats, timeline=replace(scan.timeline, currents=currents))
 
 
 def _by_frame(scan: Scan, values: np.ndarray) -> tuple[np.ndarray | None, list[float | None]]:
@@ -269,8 +296,7 @@ def _by_frame(scan: Scan, values: np.ndarray) -> tuple[np.ndarray | None, list[f
     """
 
     def median_at(numbers: np.ndarray) -> float | None:
-        median = float(np.median(values[numbers])) if numbers.max() < len(values) else np.nan
-        return median if median > 0 else None
+        return usual(values, numbers) if numbers.max() < len(values) else None
 
     stack = scan.projections.images
     if len(values) == stack.shape[scan.layout == "sinograms"]:
@@ -278,10 +304,10 @@ def _by_frame(scan: Scan, values: np.ndarray) -> tuple[np.ndarray | None, list[f
             median_at(series.frames.indices) if series.frames.images is stack else None
             for series in scan.flats
         ]
-    if scan.frame_numbers is not None and len(values) > scan.frame_numbers[-1]:
+    if scan.timeline.numbers is not None and len(values) > scan.timeline.numbers[-1]:
         # A series was acquired without a break, and its position is its middle.
         firsts = [max(0, round((s.position or 0) - (len(s.frames) - 1) / 2)) for s in scan.flats]
-        return values[scan.frame_numbers], [
+        return values[scan.timeline.numbers], [
             None if series.position is None else median_at(first + np.arange(len(series.frames)))
             for first, series in zip(firsts, scan.flats, strict=True)
         ]
@@ -298,16 +324,16 @@ def _pixel_size(file: h5py.File, warnings: list[str]) -> float | None:
     return size * binning / metadata.magnification(file, INSTRUMENT)
 
 
-def _angles(file: h5py.File, scan: Scan) -> np.ndarray | None:
-    entry = scan.items["entry"]
-    named = filter(metadata.ANGLE_NAME.search, metadata.axis_names(file[scan.dataset]))
+def _angles(file: h5py.File, scan: Scan, notes: list[str]) -> np.ndarray | None:
+    entry = scan.storage.items["entry"]
+    named = filter(guesses.ANGLE_NAME.search, metadata.axis_names(file[scan.dataset]))
     for path in [f"{entry}/theta", *(f"{entry}/{name}" for name in named)]:
         if hdf5.has_link(file, path) and getattr(hdf5.get(file, path), "size", 1) != 0:
-            return metadata.angles_at(file, path, scan)
+            return metadata.angles_at(file, path, notes)
     for prefix in ("rotation/rotation_", "rotation/"):
         start = metadata.number(file, f"{ACQUISITION}/{prefix}start")
         step = metadata.number(file, f"{ACQUISITION}/{prefix}step")
         if start is not None and step:
-            scan.notes.append(f"the file has no theta: angles run from {start:g} by {step:g}")
+            notes.append(f"the file has no theta: angles run from {start:g} by {step:g}")
             return start + step * np.arange(scan.shape[0])
     return None

@@ -49,13 +49,13 @@ class DxchangeWriter(HdfWriter):
             ("distance", dxchange.DISTANCES[0], 1e3, "mm"),
         ]:
             value = getattr(scan, name)
-            if value is not None and (path not in file or name in scan.overridden):
+            if value is not None and (path not in file or name in scan.storage.overridden):
                 # These are lists of one value, as the acquisition software writes them.
                 replace_value(file, path, [value * scale], units=unit)
 
 
 def _carry_over(file: SafeFile, output: Output, copy: TreeCopy) -> None:
-    scan, entry = output.scan, output.scan.items["entry"]
+    scan, entry = output.scan, output.scan.storage.items["entry"]
     if entry != ENTRY:  # programs look in /exchange only, so it gets both names
         file[entry] = file[ENTRY]
     for name in file[ENTRY]:
@@ -69,7 +69,7 @@ def _carry_over(file: SafeFile, output: Output, copy: TreeCopy) -> None:
     if "current" in output.normalised_by and (old := hdf5.get(file, dxchange.CURRENT)) is not None:
         replace_value(file, dxchange.CURRENT, np.full(old.shape, np.nanmedian(old[()])))
     if "exposure" in output.normalised_by and scan.exposures is not None:
-        for path in [*dxchange.FLAT_EXPOSURES, scan.items["exposure"]]:
+        for path in [*dxchange.FLAT_EXPOSURES, scan.storage.items["exposure"]]:
             if metadata.number(file, path) is not None:
                 value = np.nanmedian(scan.exposures) / dxchange.seconds_per_unit(file, path, scan)
                 replace_value(file, path, np.full(file[path].shape, value))

@@ -18,6 +18,8 @@ import hdf5plugin  # noqa: F401  (registers the compression filters)
 import numpy as np
 
 from ...errors import InputError, one_line
+from ..frames import Packing
+from ..stacks import Stack
 from . import chunks
 
 MAX_LINK_DEPTH = 16  # HDF5's own limit
@@ -71,9 +73,10 @@ def stored_selection(
 
 @dataclass(frozen=True)
 class HdfImages:
-    """A 2-D or 3-D dataset. A 2-D one is one image.
+    """A 2-D or 3-D dataset, or one `stack` of a dataset with more axes. A 2-D one is one image.
 
-    `axes` says which of the dataset's axes count the images, the lines and the columns.
+    `axes` says which of the dataset's axes count the images, the lines and the columns. With a
+    `packing`, `dtype` is that of the unpacked values.
     """
 
     path: Path
@@ -84,11 +87,21 @@ class HdfImages:
     files: tuple[Path, ...]
     is_tiled: bool = False
     axes: tuple[int, int, int] = (0, 1, 2)
+    stack: Stack | None = None
+    packing: Packing | None = None
 
     def read(self, images: range, lines: range, out: np.ndarray) -> None:
+        self._read_stored(images, lines, out)
+        if self.packing:
+            self.packing.unpack(out)
+
+    def _read_stored(self, images: range, lines: range, out: np.ndarray) -> None:
         with open_file(self.path, TILE_CACHE_BYTES if self.is_tiled else 0) as file:
             try:
                 dataset = file[self.dataset]
+                if self.stack:
+                    dataset.read_direct(out, self.stack.selection(images, lines))
+                    return
                 wanted = stored_selection(images, lines, self.axes, dataset.ndim)
                 if self.axes == (0, 1, 2):
                     out = out[0] if dataset.ndim == 2 else out
@@ -122,27 +135,26 @@ class HdfImages:
 
 
 def images_at(
-    file: h5py.File, path: str, warnings: list[str], axes: tuple[int, int, int] = (0, 1, 2)
+    file: h5py.File,
+    path: str,
+    warnings: list[str],
+    axes: tuple[int, int, int] = (0, 1, 2),
+    stack: Stack | None = None,
 ) -> HdfImages:
     """Open the dataset at `path`, and check that everything that it depends on is there."""
-    dataset = follow(file, path)
-    where = f"{path} in {file.filename}"
-    if not is_images(dataset):
+    dataset, where = follow(file, path), f"{path} in {file.filename}"
+    stack = stack if stack and dataset.ndim > 3 else None
+    if not stack and not is_images(dataset):
         raise InputError(f"{where} is not a 2-D or 3-D array of numbers")
     if dataset.size == 0:
         raise InputError(f"{where} is empty: its shape is {dataset.shape}")
-    found = storage_of(dataset, warnings, Path(file.filename))
-    shape: Any = tuple((1, *dataset.shape)[-3:][axis] for axis in axes)
+    _check_storage(dataset, found := _Storage([Path(file.filename)], warnings), depth=0)
+    shape: Any = stack.shape if stack else tuple((1, *dataset.shape)[-3:][axis] for axis in axes)
     chunk: Any = found.chunk and (found.chunk[axes[0]], found.chunk[axes[1]])
-    storage = chunk, tuple(dict.fromkeys(found.files)), found.is_tiled, axes
-    return HdfImages(Path(file.filename), path, shape, dataset.dtype, *storage)
-
-
-def storage_of(dataset: h5py.Dataset, warnings: list[str], path: Path) -> "_Storage":
-    """Check what a dataset opened from `path` depends on. Return its files and its chunks."""
-    found = _Storage([path], warnings)
-    _check_storage(dataset, found, depth=0)
-    return found
+    packing = Packing.of(dataset.attrs)
+    dtype = np.dtype(np.float32) if packing else dataset.dtype
+    storage = chunk, tuple(dict.fromkeys(found.files)), found.is_tiled, axes, stack, packing
+    return HdfImages(Path(file.filename), path, shape, dtype, *storage)
 
 
 def check_sources(dataset: h5py.Dataset) -> None:

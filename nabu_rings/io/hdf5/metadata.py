@@ -4,26 +4,20 @@ import math
 import re
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import h5py
 import numpy as np
 
 from ...errors import InputError, flag
-from ...preprocessing.angles import degrees_per_unit, in_degrees
-from ..angle_tables import MIN_ROTATION, names_an_angle, unit_in
+from .. import guesses
 from ..scan import Scan
-from ..units import KEV, KEV_PER_JOULE, MAX_PIXEL_SIZE, METRES, SECONDS, factor
+from ..units import DEGREES, KEV, METRES, SECONDS, factor
 from . import images as hdf5
 
-ANGLE_NAME = re.compile(r"theta|angle|rot|omega|phi|tilt", re.IGNORECASE)
-FRAME_AXIS = re.compile(rf"{ANGLE_NAME.pattern}|^(proj|frame|t$|time$)")
-X_AXIS = re.compile(r"(^|_)(x|col(umn)?s?|width|horizontal)(_|$)")
-Y_AXIS = re.compile(r"(^|_)([yz]|rows?|slices?|height|vertical)(_|$)")
-# EPICS calls the unit EGU.
-UNIT_ATTRIBUTES = ("units", "unit", "egu")
-# netCDF and NeXus can store values on another scale. These are the values that change nothing.
-SCALING_ATTRIBUTES = {"scale_factor": 1, "add_offset": 0, "scaling_factor": 1}
+# EPICS calls the unit EGU. The last is CIL's.
+UNIT_ATTRIBUTES = ("units", "unit", "egu", "angle_unit")
 # The field with the values of a motor or a log, whose group has the motor's name.
 VALUE_FIELDS = ("value", "data", "position")
 INTENSITY_UNITS = re.compile(r"counts?|adu|photons?|transmi\w+|intensity")
@@ -52,7 +46,7 @@ def setting(group: h5py.Group, path: str) -> str:
     return text(values[:1]).lower()
 
 
-def units(dataset: h5py.Dataset) -> str:
+def units(dataset: Any) -> str:
     """Return the stated unit in lower case, or "" if there is none."""
     names = {name.lower(): name for name in dataset.attrs}
     stated = (text(dataset.attrs[names[name]]) for name in UNIT_ATTRIBUTES if name in names)
@@ -88,19 +82,17 @@ def vector(group: h5py.Group, path: str) -> np.ndarray:
 
 def length(group: h5py.Group, paths: list[str], warnings: list[str]) -> float | None:
     """Read the first pixel size among `paths`, in metres."""
-    return _quantity(group, paths, METRES, warnings, lambda n: 1 if n < MAX_PIXEL_SIZE else 1e-6)
+    return _quantity(group, paths, METRES, warnings, guesses.metres_per_pixel_unit)
 
 
 def distance(group: h5py.Group, paths: list[str], warnings: list[str]) -> float | None:
-    """Read the first distance among `paths`, in metres. With no unit, 5 or more is millimetres."""
-    return _quantity(group, paths, METRES, warnings, lambda n: 1 if n < 5 else 1e-3)
+    """Read the first distance among `paths`, in metres."""
+    return _quantity(group, paths, METRES, warnings, guesses.metres_per_distance_unit)
 
 
 def energy(group: h5py.Group, paths: list[str], warnings: list[str]) -> float | None:
-    """Read the first energy among `paths`, in keV. With no unit, its size tells J, keV or eV."""
-    return _quantity(
-        group, paths, KEV, warnings, lambda n: KEV_PER_JOULE if n < 1e-9 else 1e-3 if n > 1e3 else 1
-    )
+    """Read the first energy among `paths`, in keV."""
+    return _quantity(group, paths, KEV, warnings, guesses.kev_per_unit)
 
 
 def _quantity(
@@ -124,42 +116,42 @@ def seconds_per_unit(dataset: h5py.Dataset) -> float:
     return factor(units(dataset), SECONDS) or 1.0
 
 
-def angles_at(group: h5py.Group, path: str, scan: Scan) -> np.ndarray:
-    """Read the angles at `path`, in degrees. Notes and warnings go to `scan`."""
-    return in_degrees(vector(group, path), angle_unit(group[path]), scan.notes, scan.warnings)
+def angles_at(group: h5py.Group, path: str, notes: list[str]) -> np.ndarray:
+    """Read the angles at `path`, in degrees."""
+    return in_degrees(vector(group, path), group[path], f"{path} of {group.file.filename}", notes)
 
 
-def angle_unit(dataset: h5py.Dataset) -> str:
+def in_degrees(values: np.ndarray, array: Any, where: object, notes: list[str]) -> np.ndarray:
+    """Convert values of an HDF5 or Zarr array of angles, by its attributes."""
+    unit = angle_unit(array)
+    start = float(array.attrs.get("initial_angle", 0)) * (factor(unit, DEGREES) or 1)  # CIL's
+    return start + guesses.in_degrees(values, unit, where, notes)
+
+
+def angle_unit(array: Any) -> str:
     """Return the unit of a list of angles, from its attributes or else from its description."""
-    labels = (text(dataset.attrs.get(name)) for name in ("long_name", "description"))
-    return units(dataset) or next(filter(degrees_per_unit, map(unit_in, labels)), "")
+    labels = (guesses.unit_in(text(array.attrs.get(n))) for n in ("long_name", "description"))
+    return units(array) or next((unit for unit in labels if factor(unit, DEGREES)), "")
 
 
-def find_rotation(file: h5py.File, group: str, lengths: Collection[int], scan: Scan) -> str | None:
+def find_rotation(
+    file: h5py.File, group: str, lengths: Collection[int], warnings: list[str]
+) -> str | None:
     """Search `group` for the one motor that turns, and has one of `lengths`. Return its path."""
     found: dict[str, np.ndarray] = {}
     for path, node in hdf5.walk(file[group], group):
         *_, parent, name = path.split("/")
         is_list = isinstance(node, h5py.Dataset) and node.ndim == 1 and len(node) in lengths
-        if not is_list or not names_an_angle(parent if name in VALUE_FIELDS else name):
-            continue
-        if (values := numbers(file, path)) is not None:
-            degrees = in_degrees(values, angle_unit(node), [], [])
-            # A motor's set and measured values, or two links to them, count as one.
-            same = (
-                len(d) == len(degrees) and np.allclose(d, degrees, 0, 1) for d in found.values()
-            )
-            if np.ptp(degrees) >= MIN_ROTATION and not any(same):
-                found[path] = degrees
-    if len(found) == 1:
-        scan.notes.append(f"the angles are taken from {min(found)}")
-        return min(found)
-    if found:
-        scan.warnings.append(
-            f"several motors turn ({', '.join(found)}): name the rotation as FILE::/path, with"
-            f" {flag('angles')}"
+        if is_list and guesses.names_an_angle(parent if name in VALUE_FIELDS else name):
+            with suppress(InputError):
+                if np.ptp(degrees := angles_at(file, path, [])) >= guesses.MIN_ROTATION:
+                    found[path] = degrees
+    if len(best := guesses.likeliest_rotations(found)) > 1:
+        warnings.append(
+            f"several motors turn ({', '.join(best)}), so the angles are unknown: name the"
+            f" rotation as FILE::/path, with {flag('angles')}"
         )
-    return None
+    return best[0] if len(best) == 1 else None
 
 
 def magnification(file: h5py.Group, group: str) -> float:
@@ -179,26 +171,26 @@ def times(group: h5py.Group, path: str) -> float | None:
     return float(match[1]) or None if match else None
 
 
-def read_stated_kind(dataset: h5py.Dataset, scan: Scan) -> None:
-    """Tell `scan` what the unit of its frames says about their values."""
-    unit = units(dataset)
-    for name, neutral in SCALING_ATTRIBUTES.items():
-        stated = np.ravel(dataset.attrs.get(name, neutral))
-        if stated.dtype.kind in "fiu" and stated.size == 1 and stated[0] != neutral:
-            scan.warnings.append(
-                f"{dataset.name} has {name} = {stated[0]:g}, which is not applied: the values are"
-                " used as they are stored"
-            )
+def with_stated_kind(scan: Scan, array: Any) -> Scan:
+    """Return the scan with what the attributes of its HDF5 or Zarr array say of the values."""
+    unit = units(array)
+    if packing := getattr(scan.projections.images, "packing", None):
+        scan = scan.noting(
+            f"the values are {packing.zero:g} + {packing.scale:g} times those stored"
+        )
     if INTENSITY_UNITS.fullmatch(unit):
-        scan.expects_intensity = True
-    elif any(map(ATTENUATION_UNITS.fullmatch, [unit, text(dataset.attrs.get("long_name"))])):
-        scan.data_kind = "attenuation"
+        return replace(scan, expects_intensity=True)
+    if any(map(ATTENUATION_UNITS.fullmatch, [unit, text(array.attrs.get("long_name"))])):
+        return replace(scan, data_kind="attenuation")
+    return scan
 
 
 def axis_names(dataset: h5py.Dataset, parent: h5py.Group | None = None) -> list[str]:
     """Return the names of the axes, from the dataset or from the NXdata group that it is in."""
     stated = dataset.attrs.get("axes", dataset.attrs.get("DIMENSION_LABELS"))
     names = re.findall(r"[^\s:,\[\]()'\"]+", text(stated))
+    if not names and "dim0" in dataset.attrs:  # CIL's
+        return [text(dataset.attrs.get(f"dim{axis}")) for axis in range(dataset.ndim)]
     if not names and parent is not None:
         names = re.findall(r"[^\s:,\[\]()'\"]+", text(parent.attrs.get("axes")))
         placed = ["."] * dataset.ndim
@@ -215,15 +207,4 @@ def stated_axes(
 ) -> tuple[str | None, tuple[int, int, int]]:
     """Return the layout that the names of the axes state, and the axes' order with x last."""
     is_stack = isinstance(dataset, h5py.Dataset) and dataset.ndim == 3
-    names = [name.lower() for name in axis_names(dataset, parent)] if is_stack else []
-    angle = next((i for i, name in enumerate(names) if FRAME_AXIS.search(name)), None)
-    is_x, is_y = ([bool(axis.search(name)) for name in names] for axis in (X_AXIS, Y_AXIS))
-    # An image is often labelled y:x whatever it shows. In another order, they are the detector's.
-    if angle is None and sum(is_x) == sum(is_y) == 1 and is_y[1:2] + is_x[2:] != [True, True]:
-        angle = next((i for i in range(len(names)) if not is_x[i] and not is_y[i]), None)
-    if len(names) != 3 or angle is None:
-        return None, (0, 1, 2)
-    first, second = (i for i in range(3) if i != angle)
-    is_swapped = is_x[first] or (is_y[second] and not is_y[first] and names[first] != ".")
-    y, x = (second, first) if is_swapped else (first, second)
-    return ("projections", (angle, y, x)) if angle < y else ("sinograms", (y, angle, x))
+    return guesses.axes_by_name(axis_names(dataset, parent) if is_stack else [])

@@ -9,13 +9,16 @@ import numpy as np
 
 from ...errors import InputError
 from ..frames import Frames
-from ..scan import Scan, Series, split_into_series
+from ..reader import Wanted
+from ..scan import Scan, Series, Storage, Timeline, split_into_series
 from ..units import AMPERES, factor
 from . import images as hdf5
 from . import metadata
 
 PROJECTION, FLAT, DARK, INVALID, ALIGNMENT = 0, 1, 2, 3, -1
 EXPOSURE_FIELDS = ("count_time", "exposure_time")
+ENERGIES = ["instrument/beam/incident_energy", "beam/incident_energy"]
+ENERGIES += ["instrument/monochromator/energy"]
 ROTATION_NAMES = re.compile(r"theta|rot|angle|omega", re.IGNORECASE)
 
 
@@ -93,116 +96,123 @@ def _turns(file: h5py.File, entry: str, detector: str) -> bool:
     return is_declared or bool(_first_link(file, _standard_angle_paths(file, entry)))
 
 
-def read(file: h5py.File, path: str, entry: str, detector: str, needs_angles: bool) -> Scan:
-    warnings: list[str] = []
-    plot = hdf5.get(file, f"{entry}/data")
-    data = hdf5.follow(file, path)
-    is_plotted = isinstance(plot, h5py.Group) and hdf5.get(plot, "data") == data
-    layout, (first, second, x) = metadata.stated_axes(data, plot if is_plotted else None)
-    axes = (second, first, x) if layout == "sinograms" else (first, second, x)
-    frames = Frames.whole(hdf5.images_at(file, path, warnings, axes))
-    scan = Scan(Path(file.filename), "nxtomo", frames, path, warnings=warnings)
-    scan.items, scan.expects_intensity = {"entry": entry, "detector": detector}, True
-    metadata.read_stated_kind(data, scan)
-
-    keys = _read_keys(file, scan, len(frames))
-    scan.projections = frames[keys == PROJECTION]
-    if not len(scan.projections):
+def read(file: h5py.File, path: str, entry: str, detector: str, wanted: Wanted) -> Scan:
+    scan = _read_frames(file, path, entry, detector)
+    if not scan.shape[0]:
         raise InputError(f"no frame of {path} in {file.filename} is keyed as a projection")
-    _split(file, scan, frames, keys)
-    for key, name in [(INVALID, "invalid"), (ALIGNMENT, "alignment")]:
-        if count := np.count_nonzero(keys == key):
-            scan.notes.append(f"{count} {name} frames are left out")
-    angles_path = _angles_path(file, entry, detector)
-    if not angles_path and needs_angles:
-        angles_path = metadata.find_rotation(file, entry, [len(frames), scan.shape[0]], scan)
+    notes, warnings, items = list(scan.notes), list(scan.warnings), dict(scan.storage.items)
+    angles, angles_path = None, _angles_path(file, entry, detector)
+    if not angles_path and wanted.angles:
+        angles_path = metadata.find_rotation(file, entry, scan.lengths_that_fit(), warnings)
+        notes += [f"the angles are taken from {angles_path}"] * bool(angles_path)
     if angles_path:
-        scan.items["angles"] = angles_path
-        if needs_angles:
-            scan.angles = metadata.angles_at(file, angles_path, scan)
-            scan.other_files.append(Path(file[angles_path].file.filename))
+        items["angles"] = angles_path
+        if wanted.angles:
+            angles = metadata.angles_at(file, angles_path, notes)
+            scan = scan.also_from(Path(file[angles_path].file.filename))
+    for name in ("half_acquisition", "field_of_view"):
+        if hdf5.get(file, f"{detector}/{name}") is not None:
+            items["field_of_view"] = f"{detector}/{name}"
 
-    scan.states_field_of_view = any(
-        hdf5.get(file, f"{detector}/{name}") is not None
-        for name in ("field_of_view", "half_acquisition")
-    )
     sizes = [f"{entry}/sample/x_pixel_size", f"{detector}/x_magnified_pixel_size"]
-    scan.pixel_size = metadata.length(file, sizes, warnings)
+    pixel_size = metadata.length(file, sizes, warnings)
     sizes = [f"{detector}/{axis}_pixel_size" for axis in "xy"]
-    if not scan.pixel_size and (size := metadata.length(file, sizes, warnings)):
-        scan.pixel_size = size / metadata.magnification(file, detector)
-    scan.distance = metadata.distance(file, [f"{detector}/distance"], warnings)
-    energies = ["instrument/beam/incident_energy", "beam/incident_energy"]
-    energies += ["instrument/monochromator/energy"]
-    scan.energy = metadata.energy(file[entry], energies, warnings)
-    return scan
+    if not pixel_size and (size := metadata.length(file, sizes, warnings)):
+        pixel_size = size / metadata.magnification(file, detector)
+    return replace(
+        scan,
+        angles=angles,
+        pixel_size=pixel_size,
+        distance=metadata.distance(file, [f"{detector}/distance"], warnings),
+        energy=metadata.energy(file[entry], ENERGIES, warnings),
+        notes=notes,
+        warnings=warnings,
+        storage=replace(scan.storage, items=items),
+    )
 
 
 def read_references(
     file: h5py.File, path: str, entry: str, detector: str, role: str
-) -> Scan | None:
-    """Read a file that has no projections, as a scan that holds only flats or darks.
-
-    Returns None if it has projections.
-    """
-    warnings: list[str] = []
-    frames = Frames.whole(hdf5.images_at(file, path, warnings))
-    scan = Scan(Path(file.filename), "nxtomo", frames, path, warnings=warnings)
-    scan.items = {"entry": entry, "detector": detector}
-    keys = _read_keys(file, scan, len(frames))
-    if np.any(keys == PROJECTION):
-        return None
-    scan.projections = frames[:0]
-    _split(file, scan, frames, keys)
+) -> list[Series]:
+    """Read the flats or darks of a file that holds only those. Nothing if it has projections."""
+    if (scan := _read_frames(file, path, entry, detector)).shape[0]:
+        return []
     if not getattr(scan, role):
         raise InputError(f"{file.filename} has no {role}")
-    return scan
+    return list(getattr(scan, role))
 
 
-def _read_keys(file: h5py.File, scan: Scan, n_frames: int) -> np.ndarray:
-    detector = scan.items["detector"]
-    if (path := _keys_path(file, scan.items["entry"], detector)) is None:
-        scan.notes.append("the file has no image_key: every frame is taken as a projection")
+def _read_frames(file: h5py.File, path: str, entry: str, detector: str) -> Scan:
+    """Split the frames by their keys, each with its exposure time and current."""
+    warnings: list[str] = []
+    plot, data = hdf5.get(file, f"{entry}/data"), hdf5.follow(file, path)
+    is_plotted = isinstance(plot, h5py.Group) and hdf5.get(plot, "data") == data
+    layout, (first, second, x) = metadata.stated_axes(data, plot if is_plotted else None)
+    axes = (second, first, x) if layout == "sinograms" else (first, second, x)
+    frames = Frames.whole(hdf5.images_at(file, path, warnings, axes))
+    items = {"entry": entry, "detector": detector}
+    keys = _read_keys(file, len(frames), items)
+    beam = Timeline(None, None, *_read_beam(file, path, keys, items, warnings))
+
+    def series(key: int) -> list[Series]:
+        own, doses = frames[keys == key], beam[keys == key]
+        return split_into_series(own, own.indices, projections, doses.exposures, doses.currents)
+
+    projections = np.flatnonzero(keys == PROJECTION)
+    # Invalid frames with only projections around them stand for projections that failed.
+    valid = np.flatnonzero(keys != INVALID)
+    is_amid = (keys[valid[1:]] == PROJECTION) & (keys[valid[:-1]] == PROJECTION)
+    n_missing = np.r_[0, np.cumsum(is_amid * (np.diff(valid) - 1))][: len(valid)]
+    counts = {"invalid": np.sum(keys == INVALID), "alignment": np.sum(keys == ALIGNMENT)}
+    notes = [f"{count} {name} frames are left out" for name, count in counts.items() if count]
+    if "image_key" not in items:
+        notes.append("the file has no image_key: every frame is taken as a projection")
+    scan = Scan(
+        Path(file.filename),
+        "nxtomo",
+        frames[projections],
+        path,
+        series(FLAT),
+        series(DARK),
+        expects_intensity=True,
+        notes=notes,
+        warnings=warnings,
+        timeline=replace(beam[projections], n_missing=n_missing[keys[valid] == PROJECTION]),
+        storage=Storage(items=items),
+    )
+    return metadata.with_stated_kind(scan, data)
+
+
+def _read_keys(file: h5py.File, n_frames: int, items: dict[str, str]) -> np.ndarray:
+    """Read the key of each frame. Their paths are added to `items`."""
+    if (path := _keys_path(file, items["entry"], items["detector"])) is None:
         return np.full(n_frames, PROJECTION)
-    scan.items["image_key"] = path
-    keys = metadata.vector(file, path)
+    items["image_key"], keys = path, metadata.vector(file, path)
     where = f"{path} in {file.filename}"
     if len(keys) != n_frames:
         raise InputError(f"{where} has {len(keys)} keys for {n_frames} frames")
     if unknown := set(keys.tolist()) - {PROJECTION, FLAT, DARK, INVALID, ALIGNMENT}:
         raise InputError(f"{where} holds {min(unknown):g}, which is not an image key")
-    if hdf5.has_link(file, control_path := f"{detector}/image_key_control"):
-        scan.items["image_key_control"] = control_path
-        control = metadata.vector(file, control_path)
+    if hdf5.has_link(file, path := f"{items['detector']}/image_key_control"):
+        items["image_key_control"], control = path, metadata.vector(file, path)
         if len(control) != n_frames:
             raise InputError(f"{where} and image_key_control beside it differ in length")
         keys[control == ALIGNMENT] = ALIGNMENT
     return keys
 
 
-def _split(file: h5py.File, scan: Scan, frames: Frames, keys: np.ndarray) -> None:
-    """Give `scan` its flats and darks, and the exposure time and the current of every frame."""
-    exposures, currents = _read_beam(file, scan, keys)
-
-    def keyed(values: np.ndarray | None, key: int) -> np.ndarray | None:
-        return None if values is None else values[keys == key]
-
-    scan.exposures, scan.currents = keyed(exposures, PROJECTION), keyed(currents, PROJECTION)
-    for key, series in [(FLAT, scan.flats), (DARK, scan.darks)]:
-        chosen = frames[keys == key]
-        beam = keyed(exposures, key), keyed(currents, key)
-        series += split_into_series(chosen, chosen.indices, scan, *beam)
-
-
 def _read_beam(
-    file: h5py.File, scan: Scan, keys: np.ndarray
+    file: h5py.File, path: str, keys: np.ndarray, items: dict[str, str], warnings: list[str]
 ) -> tuple[np.ndarray | None, np.ndarray | None]:
-    """Read each frame's exposure time in seconds, and its current or monitor rate."""
-    entry, data, n_frames = scan.items["entry"], file[scan.dataset], len(keys)
+    """Read each frame's exposure time in seconds, and its current or monitor rate.
+
+    Their paths are added to `items`.
+    """
+    entry, data, n_frames = items["entry"], file[path], len(keys)
     # At Diamond, the exposure times are with the camera's own group, outside the NXtomo subentry.
     cameras = _groups(file, "/" + entry.split("/")[1] + "/instrument")
     cameras = [path for path in cameras if hdf5.get(file, f"{path}/data") == data]
-    cameras.insert(0, scan.items["detector"])
+    cameras.insert(0, items["detector"])
     monitors = [f"{entry}/control", *_groups(file, entry, "monitor")]
     sources = _groups(file, f"{entry}/instrument", "source")
     found: dict[str, np.ndarray] = {}
@@ -215,20 +225,20 @@ def _read_beam(
             if values is None or name in found:
                 continue
             if len(values) == n_frames or (name == "exposure" and len(values) == 1):
-                found[name], scan.items[name] = np.broadcast_to(values, n_frames), path
+                found[name], items[name] = np.broadcast_to(values, n_frames), path
             elif len(values) == np.count_nonzero(keys == PROJECTION):
-                found[name], scan.items[name] = np.full(n_frames, np.nan), path
+                found[name], items[name] = np.full(n_frames, np.nan), path
                 found[name][keys == PROJECTION] = values
             elif np.ptp(values) > 0:
-                scan.warnings.append(
+                warnings.append(
                     f"{path} has {len(values)} values for {n_frames} frames, and is not applied"
                 )
     exposures, currents = found.get("exposure"), found.get("current")
     if exposures is not None:
-        exposures = exposures * metadata.seconds_per_unit(file[scan.items["exposure"]])
+        exposures = exposures * metadata.seconds_per_unit(file[items["exposure"]])
     if currents is None:
         return exposures, None
-    if amperes := factor(metadata.units(file[scan.items["current"]]), AMPERES):
+    if amperes := factor(metadata.units(file[items["current"]]), AMPERES):
         return exposures, currents * amperes
     # Another monitor can give a rate, or its total over the frame, which follows the exposure.
     if exposures is not None and np.any(is_lit := (currents > 0) & (exposures > 0)):
@@ -265,7 +275,7 @@ def cache_paths(path: Path, role: str) -> list[Path]:
     return [path.with_name(f"{path.stem}_{role}{suffix}") for suffix in (".hdf5", ".h5")]
 
 
-def read_cache(path: Path, entry: str | None, role: str, warnings: list[str]) -> list[Series]:
+def read_cache(path: Path, entry: str | None, role: str) -> list[Series]:
     """Read nabu's reduced frames, which are at ``/<entry>/<role>/<frame number>``."""
     with hdf5.open_file(path) as file:
         groups = [f"{top}/{role}" for top in ([entry] if entry else _groups(file, ""))]
@@ -274,7 +284,7 @@ def read_cache(path: Path, entry: str | None, role: str, warnings: list[str]) ->
             return []
         group = file[groups[0]]
         all_series = [
-            Series(Frames.whole(hdf5.images_at(file, f"{groups[0]}/{name}", warnings)), float(name))
+            Series(Frames.whole(hdf5.images_at(file, f"{groups[0]}/{name}", [])), float(name))
             for name in sorted(filter(str.isdecimal, group), key=int)
         ]
         for field, name in [("exposure", "count_time"), ("current", "machine_current")]:

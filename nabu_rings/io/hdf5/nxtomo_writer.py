@@ -53,7 +53,7 @@ class NxtomoWriter(HdfWriter):
                 f"NXtomo needs angles, and {scan.path} has none: give {flag('angles')}, or"
                 f" {flag('format', 'hdf5')} for an output without them"
             )
-        if not scan.states_field_of_view and _turns_fully(scan):
+        if "field_of_view" not in scan.storage.items and _turns_fully(scan):
             warnings.append(
                 "the field of view is unknown, so none is written: nabu will ask for"
                 " enable_halftomo, which is 1 for a half-acquisition and else 0"
@@ -90,12 +90,12 @@ def _turns_fully(scan: Scan) -> bool:
 
 def _entry(output: Output) -> str:
     """Return the entry's path. It keeps its name, so that nabu's configuration need not change."""
-    own = output.scan.items["entry"] if output.keeps_format else "/entry0000"
+    own = output.scan.storage.items["entry"] if output.keeps_format else "/entry0000"
     return "/" + own.split("/")[1]
 
 
 def _carry_over(entry: h5py.Group, output: Output, copy: TreeCopy) -> None:
-    items, file = output.scan.items, entry.file
+    items, file = output.scan.storage.items, entry.file
     for name, path in [
         ("image_key", f"{DETECTOR}/image_key"),
         ("image_key_control", f"{DETECTOR}/image_key_control"),
@@ -187,7 +187,7 @@ def _shift_to_rows(entry: h5py.Group, output: Output) -> None:
     is_mcstas = system == "mcstas" or (not system and version[:1].isdigit() and version >= "2")
     path = f"sample/{'y' if is_mcstas else 'z'}_translation"
     pixel = metadata.length(entry, ["sample/y_pixel_size"], []) or scan.pixel_size
-    pixel = scan.pixel_size if "pixel_size" in scan.overridden else pixel
+    pixel = scan.pixel_size if "pixel_size" in scan.storage.overridden else pixel
     if path not in entry or not pixel:
         return
     # As in tomoscan's bounding box, the translation is the height of the middle row.
@@ -202,12 +202,12 @@ def _shift_to_rows(entry: h5py.Group, output: Output) -> None:
 
 def _write_geometry(entry: h5py.Group, output: Output) -> None:
     scan = output.scan
-    if not scan.states_field_of_view and not _turns_fully(scan):
+    if "field_of_view" not in scan.storage.items and not _turns_fully(scan):
         replace_value(entry, f"{DETECTOR}/field_of_view", "Full")  # nabu stops without one
     source, pixel = scan.source_distance, scan.pixel_size
     cone = 1 + scan.distance / source if source and scan.distance else 1
     at_camera = pixel and pixel * cone * metadata.magnification(entry, DETECTOR)
-    for axis in "xy" if "pixel_size" in scan.overridden or (pixel and cone != 1) else "":
+    for axis in "xy" if "pixel_size" in scan.storage.overridden or (pixel and cone != 1) else "":
         replace_value(entry, f"sample/{axis}_pixel_size", pixel, units="m")
     for path, value, unit in [
         *((f"{DETECTOR}/{axis}_pixel_size", at_camera, "m") for axis in "xy"),

@@ -1,21 +1,19 @@
-"""Reading HDF5 files that follow no convention: a dataset, and what is named beside it."""
+"""Reading HDF5 files that follow no convention, and CIL's: a dataset, and what is beside it."""
 
-import re
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
 
-from .. import record
-from ..folders import roles
-from ..frames import Frames
-from ..scan import Scan, Series
+from ...errors import InputError
+from .. import array_scans, guesses, record
+from ..reader import Wanted
+from ..scan import Scan
+from ..stacks import Stack
 from . import images as hdf5
 from . import metadata
 
 NABU_SINOGRAMS = "/sinogram/results/data"
-ANGLE_LISTS = re.compile(r"(rotation_?)?angles?|thetas?", re.IGNORECASE)
-# In the names of flats and darks, as in NSLS-II's img_bkg and img_bkg_avg.
-FILLERS, AVERAGES = {"data"}, {"avg", "mean", "median"}
 
 
 def find_datasets(file: h5py.File, group: str) -> list[str]:
@@ -26,72 +24,70 @@ def find_datasets(file: h5py.File, group: str) -> list[str]:
             found.setdefault(node, path)
     dumps = [path for path in found.values() if path.endswith(NABU_SINOGRAMS)]
     paths = dumps or [path for node, path in found.items() if node.ndim == 3] or [*found.values()]
-    return [path for path in paths if not _role(path.rpartition("/")[2])] or paths
+    return [path for path in paths if not guesses.role_of_array(path)] or paths
 
 
-def read(file: h5py.File, path: str, layout: str | None, needs_angles: bool) -> Scan:
+def read(file: h5py.File, path: str, wanted: Wanted, stack: Stack | None = None) -> Scan:
+    """Read the dataset at `path`, or one `stack` of a dataset with more axes."""
     warnings: list[str] = []
-    dataset, (folder, _, name) = hdf5.follow(file, path), path.rpartition("/")
+    dataset, folder, place = hdf5.follow(file, path), path.rpartition("/")[0], Path(file.filename)
     parent = file[folder or "/"]
+    if metadata.text(dataset.attrs.get("data_type")) == "ImageData" and not wanted.layout:
+        raise InputError(
+            f"{place} holds slices that CIL has reconstructed: use `nabu-rings slices`"
+        )
     stated, axes = metadata.stated_axes(dataset, parent)
-    images = hdf5.images_at(file, path, warnings, axes)
-    # NeXus puts the frames of a detector along the first axis.
+    if stack:
+        stated = array_scans.stated_layout(place, metadata.axis_names(dataset, parent), stack)
+    images = hdf5.images_at(file, path, warnings, axes, stack)
+    # NeXus and Data Exchange put the frames along the first axis.
     is_detector = metadata.text(parent.attrs.get("NX_class")) == "NXdetector"
-    if path.endswith((NABU_SINOGRAMS, "/detector/data")) or is_detector:
+    if path.endswith((NABU_SINOGRAMS, "/detector/data", "/exchange/data")) or is_detector:
         stated = stated or "projections"
-    is_2d = dataset.ndim == 2
-    layout = "sinograms" if is_2d else layout or stated
-    scan = Scan(Path(file.filename), "hdf5", Frames.whole(images, layout or "sinograms"), path)
-    scan.warnings, scan.is_2d, scan.layout_is_known = warnings, is_2d, layout is not None
-    metadata.read_stated_kind(dataset, scan)
+    scan = array_scans.new_scan(place, "hdf5", images, dataset.ndim == 2, wanted.layout or stated)
+    scan = metadata.with_stated_kind(replace(scan, dataset=path), dataset)
     if path.endswith(NABU_SINOGRAMS):
-        scan.data_kind = "attenuation"
-    if not is_2d and not _role(name) and axes == (0, 1, 2):
-        _add_references(file, folder, scan)
-    if needs_angles:
-        named = filter(metadata.ANGLE_NAME.search, metadata.axis_names(dataset, parent))
-        lengths = scan.shape[:1] if scan.layout_is_known else scan.shape[:2]
-        for own in [*named, *filter(ANGLE_LISTS.fullmatch, hdf5.members(parent))]:
-            values = metadata.numbers(parent, own)
-            if scan.angles is None and values is not None and len(values) in lengths:
-                scan.angles = metadata.angles_at(parent, own, scan)
-                scan.notes.append(f"the angles are taken from {folder}/{own}")
-        entry = "/" + path.split("/")[1]
-        is_nexus = "NX_class" in parent.attrs or path.endswith("/detector/data")
-        if scan.angles is None and is_nexus and folder:
-            found = metadata.find_rotation(file, entry, lengths, scan)
-            scan.angles = None if found is None else metadata.angles_at(file, found, scan)
-    return scan
+        scan = replace(scan, data_kind="attenuation")
+
+    position = stack.position if stack else []
+    beside = [f"{folder}/{name}" for name in hdf5.members(parent)]
+    beside.append(f"{folder.rpartition('/')[0]}/config/angles")  # CIL's
+    arrays = {own: hdf5.get(file, own) for own in beside if own != path}
+    arrays = {
+        own: node for own, node in arrays.items() if isinstance(node, h5py.Dataset) and node.size
+    }
+    if not scan.is_2d and not guesses.role_of_array(path) and axes == (0, 1, 2):
+        scan = array_scans.with_references(
+            scan,
+            position,
+            arrays,
+            lambda own, part: hdf5.images_at(file, own, warnings, stack=part),
+        )
+    if wanted.angles:
+        scan = _with_angles(scan, file, path) if not stack else scan
+        lengths = scan.lengths_that_fit()
+        fitting = {own: node for own, node in arrays.items() if lengths & set(node.shape)}
+        scan = array_scans.with_angles(scan, position, fitting)
+    return replace(scan, warnings=scan.warnings + warnings)
+
+
+def _with_angles(scan: Scan, file: h5py.File, path: str) -> Scan:
+    """Take the angles from the axis that is named so, or else from the motor that turns."""
+    folder, lengths = path.rpartition("/")[0], scan.lengths_that_fit()
+    parent, notes, warnings = file[folder or "/"], list(scan.notes), list(scan.warnings)
+    named = filter(guesses.ANGLE_NAME.search, metadata.axis_names(file[path], parent))
+    paths = (f"{folder}/{name}" for name in named)
+    found = next((own for own in paths if getattr(hdf5.get(file, own), "size", 0) in lengths), None)
+    is_nexus = "NX_class" in parent.attrs or path.endswith("/detector/data")
+    if not found and is_nexus and folder:
+        found = metadata.find_rotation(file, "/" + path.split("/")[1], lengths, warnings)
+    notes += [f"the angles are taken from {found}"] * bool(found)
+    angles = metadata.angles_at(file, found, notes) if found else None
+    return replace(scan, angles=angles, notes=notes, warnings=warnings)
 
 
 def find_references(file: h5py.File, role: str) -> str | None:
     """Return the path of the one dataset that is named as the ``"flats"`` or ``"darks"``."""
     nodes = hdf5.walk(file)
-    paths = [p for p, node in nodes if hdf5.is_images(node) and _role(p.rpartition("/")[2]) == role]
+    paths = [p for p, node in nodes if hdf5.is_images(node) and guesses.role_of_array(p) == role]
     return paths[0] if len(paths) == 1 else None
-
-
-def _role(name: str) -> str | None:
-    """Return ``"flats"`` or ``"darks"`` for a name that says nothing else."""
-    return roles.plain_role([w for w in roles.words_of(name) if w not in FILLERS | AVERAGES])
-
-
-def _add_references(file: h5py.File, folder: str, scan: Scan) -> None:
-    """Take the flats and darks from the datasets of those names in the frames' group."""
-    parent, stack = file[folder or "/"], scan.projections.images
-    is_by_row = scan.layout_is_known and scan.layout == "sinograms"
-    frame_shape = scan.shape[1:] if is_by_row else stack.shape[1:]
-    for role in ("flats", "darks"):
-        words = {
-            name: set(roles.words_of(name))
-            for name in hdf5.members(parent)
-            if _role(name) == role and hdf5.is_images(node := hdf5.get(parent, name))
-            if node.size and node.shape[-2:] == frame_shape
-        }
-        for name in [name for name in words if not words[name] & AVERAGES] or words:
-            if not scan.layout_is_known:
-                scan.set_layout("projections")
-            frames = Frames.whole(hdf5.images_at(file, f"{folder}/{name}", scan.warnings))
-            place = scan.after if words[name] & roles.AFTER else scan.before
-            getattr(scan, role).append(Series(frames, place(len(frames))))
-            scan.notes.append(f"the {role} are taken from {folder}/{name}")

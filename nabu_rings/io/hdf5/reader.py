@@ -8,7 +8,8 @@ import numpy as np
 
 from ...errors import InputError, OptionError, flag
 from .. import record
-from ..reader import Reader, pooled
+from ..frames import UNSTATED
+from ..reader import Reader, Wanted, pooled
 from ..scan import Scan, Series
 from . import dxchange, metadata, nxtomo, plain
 from . import images as hdf5
@@ -20,7 +21,8 @@ class HdfReader(Reader):
     """NXtomo, Data Exchange and plain datasets. `dataset` names frames or a scan's group."""
 
     has_datasets = True
-    copy_writer = "nabu_rings.io.hdf5.copy_writer:HdfCopyWriter"
+    formats: tuple[str, ...] = ("nxtomo", "dxchange", "hdf5")
+    copy_writer: str | None = "nabu_rings.io.hdf5.copy_writer:HdfCopyWriter"
     file_suffixes = (".h5", ".hdf5", ".hdf", ".he5", ".nx", ".nxs")
 
     def accepts(self, path: Path) -> bool:
@@ -30,31 +32,25 @@ class HdfReader(Reader):
         with hdf5.reading(path) as file:
             return [*(find_scans(file) or plain.find_datasets(file, "/"))]
 
-    def read(self, path: Path, dataset: str | None, layout: str | None, needs_angles: bool) -> Scan:
+    def read(self, path: Path, wanted: Wanted) -> Scan:
         with hdf5.reading(path) as file:
-            scan = _read(file, dataset, layout, needs_angles)
-        scan.other_files.insert(0, path)
+            scan = _read(file, wanted).also_from(path)
         for role in ("flats", "darks"):
-            if not getattr(scan, role) and (found := _references_beside(scan, role)):
-                setattr(scan, role, found)
-                scan.notes.append(
-                    f"the {role} are taken from {found[0].frames.images.files[0].name}"
-                )
+            if getattr(wanted, role) and not getattr(scan, role):
+                scan = _with_references_beside(scan, role)
         return scan
 
     def read_references(
         self, path: Path, dataset: str | None, role: str, scan: Scan
     ) -> list[Series]:
-        scan.other_files.append(path)
-        if dataset is None and (cached := nxtomo.read_cache(path, None, role, scan.warnings)):
+        if dataset is None and (cached := nxtomo.read_cache(path, None, role)):
             return cached
         with hdf5.reading(path) as file:
             detectors, exchanges = nxtomo.find_detectors(file), dxchange.find_exchanges(file)
             has_projections = any(getattr(hdf5.get(file, p), "size", 1) for p in exchanges)
             if detectors and (chosen := _choose(file, dataset, [*detectors])) in detectors:
-                if other := nxtomo.read_references(file, chosen, *detectors[chosen], role):
-                    scan.warnings += other.warnings
-                    return pooled(getattr(other, role))
+                if found := nxtomo.read_references(file, chosen, *detectors[chosen], role):
+                    return pooled(found)
             elif dataset is None and not has_projections and "exchange" in file:
                 if found := dxchange.read_references(file, role, scan):
                     return found
@@ -64,14 +60,11 @@ class HdfReader(Reader):
                 dataset = plain.find_references(file, role)
         return super().read_references(path, dataset, role, scan)
 
-    def read_angles(self, path: Path, dataset: str | None, scan: Scan) -> np.ndarray | None:
+    def read_angles(self, path: Path, dataset: str | None, notes: list[str]) -> np.ndarray | None:
         with hdf5.reading(path) as file:
             if dataset and getattr(hdf5.follow(file, dataset), "ndim", 3) < 3:
-                return metadata.angles_at(file, dataset, scan)
-        return super().read_angles(path, dataset, scan)
-
-    def parts(self, scan: Scan) -> set[Path]:
-        return set(scan.files) | self.linked_files(scan.path)
+                return metadata.angles_at(file, dataset, notes)
+        return super().read_angles(path, dataset, notes)
 
     def linked_files(self, path: Path) -> set[Path]:
         return hdf5.linked_files(path)
@@ -82,20 +75,20 @@ def find_scans(file: h5py.File) -> list[str]:
     return [*nxtomo.find_detectors(file), *dxchange.find_exchanges(file)]
 
 
-def _read(file: h5py.File, dataset: str | None, layout: str | None, needs_angles: bool) -> Scan:
+def _read(file: h5py.File, wanted: Wanted) -> Scan:
     detectors = nxtomo.find_detectors(file)
     exchanges = dxchange.find_exchanges(file)
     # In an output that holds several stacks, the record says which one was corrected.
     recorded = metadata.text(hdf5.get(file, f"{record.GROUP}/dataset"))
-    dataset = dataset or (recorded if recorded and hdf5.has_link(file, recorded) else None)
+    dataset = wanted.dataset or (recorded if recorded and hdf5.has_link(file, recorded) else None)
     path = _choose(file, dataset, [*detectors, *exchanges])
     if path in detectors:
-        if layout == "sinograms":
+        if wanted.layout == "sinograms":
             raise OptionError(f"{file.filename} is NXtomo, whose layout is always projections")
-        return nxtomo.read(file, path, *detectors[path], needs_angles)
+        return nxtomo.read(file, path, *detectors[path], wanted)
     if path in exchanges:
-        return dxchange.read(file, path, layout, needs_angles)
-    return plain.read(file, path, layout, needs_angles)
+        return dxchange.read(file, path, wanted)
+    return plain.read(file, path, wanted)
 
 
 def reference_paths(path: Path) -> list[Path]:
@@ -112,19 +105,18 @@ def _lnls_path(path: Path, role: str, when: str) -> Path:
     return path.with_stem(f"{path.stem}_{role[:-1]}_{when}")
 
 
-def _references_beside(scan: Scan, role: str) -> list[Series]:
+def _with_references_beside(scan: Scan, role: str) -> Scan:
     """Find flats or darks in files named after the scan, as nabu and LNLS leave them."""
+    found: list[Series] = []
     for path in filter(Path.is_file, nxtomo.cache_paths(scan.path, role)):
-        if found := nxtomo.read_cache(path, scan.items.get("entry"), role, scan.warnings):
-            return found
-    found = []
-    for when, place in [("before", scan.before), ("after", scan.after)]:
+        found = found or nxtomo.read_cache(path, scan.storage.items.get("entry"), role)
+    for when, place in [] if found else [("before", scan.before), ("after", scan.after)]:
         if (path := _lnls_path(scan.path, role, when)).is_file():
-            if not scan.layout_is_known:
-                scan.set_layout("projections")
+            scan = scan.stored_as("projections") if scan.layout == UNSTATED else scan
             for series in HdfReader("HDF5").read_references(path, None, role, scan):
                 found.append(replace(series, position=place(len(series.frames))))
-    return found
+    note = f"the {role} are taken from {found[0].frames.images.files[0].name}" if found else ""
+    return replace(scan, **{role: found}).noting(note)  # type: ignore[arg-type]
 
 
 def _choose(file: h5py.File, dataset: str | None, scans: list[str]) -> str:

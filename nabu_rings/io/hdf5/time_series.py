@@ -1,17 +1,16 @@
 """The reader of HDF5 files that hold a time series: a dataset with four axes or more."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import h5py
-import numpy as np
 
-from ...errors import InputError, flag, one_line
-from ..array_scans import add_neighbours, new_scan, role_of_array, stated_layout
+from ...errors import InputError, flag
+from ..guesses import role_of_array
+from ..reader import Wanted
 from ..scan import Scan
-from ..stacks import Stack, choose_stack, split_name, stacks_of
-from . import dxchange, metadata
+from ..stacks import choose_stack, split_name, stacks_of
+from . import dxchange, plain
 from . import images as hdf5
 from .reader import HdfReader, find_scans
 
@@ -21,6 +20,9 @@ MAX_COLOURS = 4  # a shorter last axis makes a colour picture
 
 class TimeSeriesReader(HdfReader):
     """Each time point is a scan, named as in ``/exchange/data[2]``."""
+
+    formats = (FORMAT,)
+    copy_writer = None
 
     def accepts(self, path: Path) -> bool:
         if not super().accepts(path):
@@ -36,10 +38,10 @@ class TimeSeriesReader(HdfReader):
             names = _find_series(file)
             return [stack.name(name) for name in names for stack in stacks_of(file[name].shape)]
 
-    def read(self, path: Path, dataset: str | None, layout: str | None, needs_angles: bool) -> Scan:
-        wanted, position = split_name(dataset)
+    def read(self, path: Path, wanted: Wanted) -> Scan:
+        group, position = split_name(wanted.dataset)
         with hdf5.reading(path) as file:
-            group = f"/{wanted.strip('/')}".rstrip("/")
+            group = f"/{group.strip('/')}".rstrip("/")
             names = [name for name in _find_series(file) if f"{name}/".startswith(f"{group}/")]
             if len(names) > 1:
                 raise InputError(
@@ -47,8 +49,8 @@ class TimeSeriesReader(HdfReader):
                     f" {', '.join(names)}"
                 )
             if names:
-                return _read(file, names[0], position, layout, needs_angles)
-        return super().read(path, dataset, layout, needs_angles)
+                return _read(file, names[0], position, wanted)
+        return super().read(path, wanted)
 
 
 def _find_series(file: h5py.File) -> list[str]:
@@ -66,56 +68,11 @@ def _find_series(file: h5py.File) -> list[str]:
     return list(found.values())
 
 
-def _read(
-    file: h5py.File, name: str, position: list[int] | None, layout: str | None, needs_angles: bool
-) -> Scan:
-    path, dataset, folder = Path(file.filename), file[name], name.rpartition("/")[0]
-    group, warnings = file[folder or "/"], list[str]()
-    if "image_key" in group:
+def _read(file: h5py.File, name: str, position: list[int] | None, wanted: Wanted) -> Scan:
+    path, dataset = Path(file.filename), file[name]
+    if "image_key" in dataset.parent:
         raise InputError(f"{name} in {path} has {dataset.ndim} axes, but NXtomo's frames have 3")
     stack = choose_stack(path, name, dataset.shape, position)
-
-    def open_images(own_name: str, own: Stack) -> "StackImages":
-        storage = hdf5.storage_of(file[own_name], warnings, path)
-        chunks = storage.chunk and (*[1] * len(own.index), *storage.chunk)[-len(own.index) :]
-        chunk: Any = own.of_axes(chunks)[:2] if chunks else None
-        files = tuple(dict.fromkeys(storage.files))
-        return StackImages(path, own_name, own, file[own_name].dtype, chunk, files)
-
-    is_exchange = name in dxchange.find_exchanges(file)
-    layout = layout or stated_layout(path, metadata.axis_names(dataset, group), stack)
-    layout = layout or ("projections" if is_exchange else None)
-    scan = new_scan(path, FORMAT, open_images(name, stack), stack, layout)
-    scan.dataset, scan.warnings, scan.expects_intensity = stack.name(name), warnings, is_exchange
-    metadata.read_stated_kind(dataset, scan)
-    beside = {f"{folder}/{key}": hdf5.get(group, key) for key in group}
-    arrays = {key: node for key, node in beside.items() if isinstance(node, h5py.Dataset)}
-    add_neighbours(scan, stack, arrays, open_images, needs_angles)
-    scan.pixel_size = metadata.length(file, dxchange.PIXEL_SIZES, warnings)
-    scan.energy = metadata.energy(file, dxchange.ENERGIES, warnings)
-    scan.distance = metadata.distance(file, dxchange.DISTANCES, warnings)
-    return scan
-
-
-@dataclass(frozen=True)
-class StackImages:
-    """One stack of a dataset with any number of axes."""
-
-    path: Path
-    dataset: str
-    stack: Stack
-    dtype: np.dtype
-    compressed_chunk_shape: tuple[int, int] | None
-    files: tuple[Path, ...]
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        return self.stack.shape
-
-    def read(self, images: range, lines: range, out: np.ndarray) -> None:
-        with hdf5.open_file(self.path) as file:
-            try:
-                target = out if len(self.stack.axes) == 3 else out[0]
-                file[self.dataset].read_direct(target, self.stack.selection(images, lines))
-            except (OSError, KeyError) as error:
-                raise InputError(f"{self.path} is damaged: {one_line(error)}") from error
+    scan = dxchange.with_geometry(plain.read(file, name, wanted, stack), file)
+    is_intensity = scan.expects_intensity or name in dxchange.find_exchanges(file)
+    return replace(scan, format=FORMAT, dataset=stack.name(name), expects_intensity=is_intensity)

@@ -9,9 +9,10 @@ import h5py
 import numpy as np
 
 from .. import formats, record
+from ..frames import PACKING_ATTRIBUTES
 from ..raw import RawImages
 from ..writer import Corrected, Output, RawTarget, Target, Writer
-from . import datasets, metadata
+from . import datasets
 from . import images as hdf5
 from .carry_over import Selection, TreeCopy, identity, size_of_copy
 from .reader import find_scans
@@ -21,8 +22,8 @@ SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".nx", ".nxs")
 # The corrected values start on a page of the disk.
 ALIGNMENT = {"alignment_threshold": 2**16, "alignment_interval": 4096}
 # Attributes of the raw frames that are not true of the corrected ones.
-RANGE_ATTRIBUTES = ("valid_min", "valid_max", "min", "max", "NDArrayDimOffset")
-STALE_ATTRIBUTES = (*RANGE_ATTRIBUTES, "units", "unit", *metadata.SCALING_ATTRIBUTES)
+RANGE_ATTRIBUTES = ("valid_min", "valid_max", "min", "max", "NDArrayDimOffset", *PACKING_ATTRIBUTES)
+STALE_ATTRIBUTES = (*RANGE_ATTRIBUTES, "units", "unit")
 # A list can have the length of an axis by chance. Then its name decides.
 MAX_CHANCE_LENGTH = 4
 ROW_NAMES = re.compile(r"(^|_)(rows?|[yz]|vertical|height)(_|$)(?!trans)", re.IGNORECASE)

@@ -2,6 +2,7 @@
 
 import html
 import math
+import os
 import re
 import struct
 import zlib
@@ -25,6 +26,10 @@ SIGNED_16_BIT = (-32768.0, 1.0)
 # Programs write these resolutions, in dots an inch, when they know of none.
 DEFAULT_RESOLUTIONS = (72, 75, 96, 100, 120, 144, 150, 180, 200, 300, 600, 1200)
 MAX_TAGGED_PIXEL_SIZE = 1e-3  # metres. Larger ones in the tags are meant for printing
+# The offsets and sizes of strips, which can be stored outside the list of tags.
+STRUCTURE_TAGS = (273, 279)
+# If more files than this, and than one in eight, differ in structure, the others are just parsed.
+MAX_PARSED = 8
 SIGNS_OF_DAMAGE = (
     *(OSError, ValueError, LookupError, TypeError, RuntimeError, ArithmeticError),
     *(struct.error, zlib.error, tifffile.TiffFileError),
@@ -106,6 +111,46 @@ def _read_plainly(path: Path, pairs: Iterator[tuple[Page, np.ndarray]], lines: r
             file.seek((page.offset or 0) + lines.start * stored[0].nbytes)
             read_exactly(file, stored)
             page.convert(stored, piece)
+
+
+def pages_of_all(files: list[Path]) -> list[Page]:
+    """List the images of a series of files.
+
+    Parsing a file takes far longer than reading it. So one whose size and structure are those of
+    the file before is not parsed.
+    """
+    pages: list[Page] = []
+    spans, structure, n_parsed = [], None, 0
+    for path in files:
+        if spans and _structure(path, spans) == structure:
+            pages.append(pages[-1]._replace(path=path))
+            continue
+        pages += (own := pages_of(path))
+        n_parsed += 1
+        is_worth_it = len(own) == 1 and own[0].offset is not None and path is not files[-1]
+        spans = (
+            _spans_of_structure(path)
+            if is_worth_it and n_parsed <= MAX_PARSED + len(pages) / 8
+            else []
+        )
+        structure = _structure(path, spans)
+    return pages
+
+
+def _spans_of_structure(path: Path) -> list[tuple[int, int]]:
+    """Return the start and length of the parts of a one-page file that say how to read it."""
+    with _naming_damage(path), tifffile.TiffFile(path) as tiff:
+        page, end = tiff.pages.first, (tiff.pages.next_page_offset or 0) + tiff.tiff.offsetsize
+        # A camera's own tags, such as the time, change from file to file.
+        tags = [tag for tag in page.tags if tag.code in STRUCTURE_TAGS + (270,) * tiff.is_imagej]
+        spans = [(0, tiff.tiff.offsetsize * 2), (page.offset, end - page.offset)]
+        return spans + [(tag.valueoffset, tag.valuebytecount) for tag in tags]
+
+
+def _structure(path: Path, spans: list[tuple[int, int]]) -> tuple[int, list[bytes]]:
+    with _naming_damage(path), open(path, "rb") as file:
+        parts = [(file.seek(start), file.read(length))[1] for start, length in spans]
+        return file.seek(0, os.SEEK_END), parts
 
 
 def pages_of(path: Path) -> list[Page]:

@@ -8,8 +8,9 @@ from typing import Any
 
 from ...errors import InputError, OptionError, RingsError, flag
 from .. import record
+from ..formats import reader_of
 from ..frames import check_size
-from ..opening import open_scan
+from ..opening import open_scan, open_stack
 from . import formats, raw
 from .volume import Volume
 
@@ -76,9 +77,8 @@ def open_volume(
 
 def _open_stack(path: Path, dataset: str | None) -> Volume:
     """Open a format that scans are stored in too."""
-    none = dict.fromkeys(("flats", "darks", "angles"), "none")
     try:
-        stack = open_scan(path, dataset=dataset, layout="sinograms", **none)
+        stack = open_stack(path, dataset)
     except InputError as error:
         if not any(words in str(error) for words in (" holds no ", " is neither ")):
             raise
@@ -95,10 +95,10 @@ def _open_stack(path: Path, dataset: str | None) -> Volume:
         stack.path,
         stack.format,
         stack.projections.images,
-        stack.reader and stack.reader.copy_writer,
+        reader_of(stack).copy_writer,
         stack.dataset,
         (None, stack.pixel_size, stack.pixel_size),
-        headers=tuple(stack.other_files),
+        headers=stack.storage.other_files,
         is_2d=stack.is_2d,
         warnings=tuple(stack.warnings),
     )

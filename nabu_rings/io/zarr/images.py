@@ -13,6 +13,7 @@ import numpy as np
 
 from ...errors import BackendError, InputError, RingsError, one_line
 from ..extras import require
+from ..frames import Packing
 from ..stacks import Stack
 
 SUFFIXES = (".zarr",)
@@ -97,6 +98,7 @@ class ZarrImages:
     dtype: np.dtype
     compressed_chunk_shape: tuple[int, int]
     files: tuple[Path, ...]
+    packing: Packing | None = None
 
     @classmethod
     def of(cls, folder: Path, array: Any, stack: Stack, warnings: list[str]) -> "ZarrImages":
@@ -109,7 +111,9 @@ class ZarrImages:
             )
         depth, height, _ = map(min, stack.of_axes(array.chunks), stack.shape)
         files = metadata_file(folder) or folder, *present
-        return cls(folder, stack, np.dtype(array.dtype), (depth, height), files)
+        packing = Packing.of(array.attrs)
+        dtype = np.dtype(np.float32 if packing else array.dtype)
+        return cls(folder, stack, dtype, (depth, height), files, packing)
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -133,6 +137,8 @@ class ZarrImages:
                 out[_within(part, images), _within(band, lines)] = array[
                     self.stack.selection(part, band)
                 ]
+        if self.packing:
+            self.packing.unpack(out)
 
 
 def cut(whole: range, size: int) -> list[range]:

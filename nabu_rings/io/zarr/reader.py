@@ -1,21 +1,17 @@
 """The reader of Zarr stores: one array, a group of arrays, or an OME-Zarr image."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ...errors import InputError, flag
-from ..array_scans import (
-    ANGLE_NAMES,
-    add_angles,
-    add_neighbours,
-    new_scan,
-    role_of_array,
-    stated_layout,
-)
+from ...validation import LAYOUTS
+from .. import array_scans, guesses
+from ..guesses import role_of_array
 from ..hdf5 import metadata
-from ..reader import Reader
+from ..reader import Reader, Wanted
 from ..scan import Scan
 from ..stacks import Stack, choose_stack, split_name, stacks_of
 from . import images as zarr
@@ -26,6 +22,7 @@ MAX_LISTED = 20
 
 class ZarrReader(Reader):
     has_datasets = True
+    formats = ("zarr", "ome-zarr")
     copy_writer = "nabu_rings.io.zarr.writer:ZarrCopyWriter"
 
     def accepts(self, path: Path) -> bool:
@@ -39,36 +36,40 @@ class ZarrReader(Reader):
             for stack in stacks_of(store.arrays[name].shape)
         ]
 
-    def read(self, path: Path, dataset: str | None, layout: str | None, needs_angles: bool) -> Scan:
-        store, (wanted, position) = Store(path), split_name(dataset)
-        name = store.choose(wanted)
+    def read(self, path: Path, wanted: Wanted) -> Scan:
+        store, (name, position) = Store(path), split_name(wanted.dataset)
+        name = store.choose(name)
         array, pyramid = store.arrays[name], store.pyramid_of(name)
         stack = choose_stack(path, name, array.shape, position)
         attributes, warnings = dict(array.attrs), list[str]()
-        images = zarr.ZarrImages.of(zarr.folder_of(path, name), array, stack, warnings)
-        if attributes.get("layout") in ("projections", "sinograms"):
-            layout = layout or attributes["layout"]
-        layout = layout or stated_layout(path, _axis_names(array, pyramid), stack)
-        layout = layout or ("projections" if name.endswith("/exchange/data") else None)
-        scan = new_scan(path, "ome-zarr" if pyramid else "zarr", images, stack, layout)
-        scan.dataset, scan.warnings = stack.name(name) or None, warnings
-        scan.pixel_size = pyramid.pixel_size if pyramid else None
-        scan.expects_intensity = bool(
-            metadata.INTENSITY_UNITS.fullmatch(str(attributes.get("units")).lower())
-        )
 
-        def open_images(other: str, own: Stack) -> zarr.ZarrImages:
+        def open_images(own: str, part: Stack) -> zarr.ZarrImages:
             # Zarr leaves out chunks that hold only the fill value, as darks of zero do.
-            lacks = scan.warnings if role_of_array(other) == "flats" else []
-            return zarr.ZarrImages.of(zarr.folder_of(path, other), store.arrays[other], own, lacks)
+            lacks = [] if role_of_array(own) == "darks" else warnings
+            return zarr.ZarrImages.of(zarr.folder_of(path, own), store.arrays[own], part, lacks)
 
+        layout = wanted.layout or (attributes.get("layout") in LAYOUTS and attributes["layout"])
+        layout = layout or array_scans.stated_layout(path, _axis_names(array, pyramid), stack)
+        layout = layout or ("projections" if name.endswith("/exchange/data") else None)
+        format, images = self.formats[bool(pyramid)], open_images(name, stack)
+        scan = array_scans.new_scan(path, format, images, array.ndim == 2, layout)
+        scan = replace(
+            scan, dataset=stack.name(name) or None, pixel_size=pyramid and pyramid.pixel_size
+        )
         with zarr.naming_damage(path):
-            for key in filter(attributes.__contains__, ANGLE_NAMES if needs_angles else []):
-                unit = str(attributes.get(f"{key}_units", ""))
-                add_angles(scan, stack, np.array(attributes[key]), unit)
+            scan, notes = metadata.with_stated_kind(scan, array), list[str]()
+            for key in filter(
+                array_scans.ANGLE_ARRAYS.fullmatch, attributes if wanted.angles else []
+            ):
+                values, unit = np.array(attributes[key], float), attributes.get(f"{key}_units", "")
+                scan = replace(scan, angles=guesses.in_degrees(values, str(unit), path, notes))
             if not role_of_array(name):
-                add_neighbours(scan, stack, store.beside(name), open_images, needs_angles)
-        return scan
+                beside = store.beside(name)
+                scan = array_scans.with_references(scan, stack.position, beside, open_images)
+                scan = array_scans.with_angles(
+                    scan, stack.position, beside if wanted.angles else {}
+                )
+        return replace(scan, notes=scan.notes + notes, warnings=warnings)
 
 
 class Store:

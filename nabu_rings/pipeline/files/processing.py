@@ -150,7 +150,7 @@ class Processing(Step):
         return super().fingerprint() | {
             "the input": digest([*parts, len(scan.flats), len(scan.darks)]),
             "the kind of data": self.normalization.data_kind,
-            "the pixel size": "pixel_size" in scan.overridden and scan.pixel_size,
+            "the pixel size": "pixel_size" in scan.storage.overridden and scan.pixel_size,
             "the dose": self.normalization.normalised_by,
             "the domain of the method": self.entry.domain == "transmission",
         }

@@ -19,9 +19,9 @@ from rich.filesize import decimal
 
 from ...errors import InputError, RingsError, flag, output_error
 from ...io import record
+from ...io.formats import accepting_reader, reader_of
 from ...io.hdf5 import images as hdf5
 from ...io.hdf5.reader import reference_paths
-from ...io.reader import accepting_reader
 from ...io.scan import Scan
 from ...io.stamps import Stamps, is_litter, stamps_of
 from ...io.volumes.opening import is_volume
@@ -156,7 +156,7 @@ def check_disk(folder: Path, n_bytes: int) -> None:
 def _check_not_input(paths: Iterable[Path], source: Scan | Volume) -> None:
     if not (present := [path for path in paths if os.path.exists(path)]):
         return
-    reader = source.reader if isinstance(source, Scan) else None
+    reader = reader_of(source) if isinstance(source, Scan) else None
     inputs = reader.parts(source) if reader else set(source.files)
     inputs |= {parent for file in inputs for parent in file.resolve().parents}
     for path in present:

@@ -24,7 +24,7 @@ MASK_RADII = 1.1, 0.7  # in half widths: outside any mask, and inside
 
 def refuse_slices(scan: Scan) -> None:
     """Raise an `InputError` if a scan has nothing that says it is one, and looks like slices."""
-    if "layout" in scan.overridden or scan.flats or scan.darks or scan.angles is not None:
+    if "layout" in scan.storage.overridden or scan.flats or scan.darks or scan.angles is not None:
         return
     if sign := _sign_of_slices(scan):
         raise InputError(

@@ -1,0 +1,452 @@
+"""Every guess about an input: what names mean, the layout, missing units, and unmarked flats.
+
+A reader gives what a file states. Where that is not enough, it or `open_scan` asks here. If two
+readings would give different images and nothing settles it, the answer is an error that names the
+flag to give. Only the kind of data is guessed elsewhere, in `preprocessing.data_kind`.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from ..errors import InputError, flag
+from .frames import Frames, Images, runs
+from .scan import Scan
+from .units import DEGREES, KEV_PER_JOULE, MAX_PIXEL_SIZE, factor
+
+# ---- The roles of files, folders and datasets, by their names
+
+SURE_ROLES = {"darks": {"dark"}, "flats": {"flat", "ob"}}
+# A sample can have one of these names too.
+LOOSE_ROLES = {
+    "darks": {"black", "dar", "dc", "df", "di"},
+    "flats": {"white", "bright", "ref", "ff", "bg", "bkg", "blank", "air", "empty", "io"},
+}
+# A folder with one of these names can hold both flats and darks.
+GENERAL = {"ref", "bg", "calib", "calibration"}
+BEFORE = {"before", "pre", "start", "begin", "first", "initial"}
+AFTER = {"after", "post", "end", "last", "final"}
+PROJECTIONS = {"tomo", "proj", "projs", "projection", "projections", "radio", "radios", "ct"}
+RAW = PROJECTIONS | {"raw"}
+SINOGRAMS = {"sino", "sinos", "sinogram", "sinograms"}
+SLICE_WORDS = {"rec", "reco", "recon", "recons", "reconstructed", "reconstruction", "slices"}
+AVERAGES = {"avg", "mean", "median", "hst"}
+# Words that say nothing of the sample.
+FILLERS = {"field", "fields", "current", "image", "images", "img", "frame", "frames", "data"}
+FILLERS |= {"tif", "tifs", "tiff", "tiffs", "fits", "edf"} | RAW | AVERAGES
+# Neutron instruments take these with absorbers in the beam, to measure the scatter.
+BLACK_BODIES = {"bb"}
+# Other ways to write those words. They are applied in turn, to a name in lower case.
+SPELLINGS = [
+    (r"(?<![^\W_])i0(?![^\W_])", "io"),
+    (r"open[\W_]?beams?", " ob "),
+    (r"bak(?=_\d)", " flat"),  # at ALS, joined to the sample's name
+    (r"drk(?=_\d)", " dark"),
+    (
+        r"(?<![a-z])(pre|post)?(flat|dark|white|bright|ref|blank)(?:field|image|frame|current)?s?"
+        r"(before|after|pre|post|end)?(?![a-z])",
+        r" \1 \2 \3 ",
+    ),
+]
+# What file managers add to the name of a copy.
+COPY_MARK = re.compile(r"\bcop(y|ie|ia)\b|\bkopie\b|\(\d+\)$", re.IGNORECASE)
+# No scan has fewer images than the first. Few series of flats have as many as the second.
+MIN_SCAN_FILES, MANY_FLATS = 8, 24
+
+_ROLE_WORDS = set().union(*SURE_ROLES.values(), *LOOSE_ROLES.values())
+_NOT_THE_SAMPLE = _ROLE_WORDS | GENERAL | BEFORE | AFTER | FILLERS
+
+
+@dataclass(frozen=True)
+class Name:
+    """What a name says beyond the name of a sample.
+
+    Attributes
+    ----------
+    role, is_sure
+        ``"flats"``, ``"darks"`` or None, and whether a word of `SURE_ROLES` says so.
+    is_general
+        Whether it suits a folder of both, as ``refs`` and ``flats_darks`` do.
+    when
+        -1 for "before", 1 for "after", else 0.
+    others
+        Its words and numbers that are neither the sample's nor about its role.
+    n_shared
+        How many words and numbers of the sample's name it has.
+    """
+
+    role: str | None
+    is_sure: bool
+    is_general: bool
+    when: int
+    others: frozenset[str]
+    n_shared: int
+
+    @property
+    def plain_role(self) -> str | None:
+        """The role of a name with no other meaning, such as Flat_Before but not white_oak."""
+        return None if self.others else self.role
+
+    @property
+    def rank(self) -> tuple[bool, bool, int]:
+        """Among several names for a role, only those of the lowest rank count."""
+        return bool(self.others), not self.is_sure, -self.n_shared
+
+
+@lru_cache(2**16)
+def tokens_of(name: str) -> tuple[str, ...]:
+    """Split a name into lower-case words and numbers.
+
+    A number stays with the word before it, so ``scan_2`` gives ``scan`` and ``scan#2``. After a
+    role it counts the series, and so does a letter: ``flat_2`` gives ``flat`` and ``#2``.
+    """
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    for pattern, usual in SPELLINGS:
+        name = re.sub(pattern, usual, name)
+    tokens, word, follows_role = [], "^", False
+    for part in re.findall(r"[^\W\d_]+|\d+", name):
+        if part.isdecimal():
+            tokens.append(f"{'' if follows_role else word}#{part.lstrip('0')}")
+        elif follows_role and len(part) == 1:
+            tokens.append(f"#{part}")
+        else:
+            tokens.append(word := part)
+            follows_role = part in _ROLE_WORDS or (follows_role and part in _NOT_THE_SAMPLE)
+    return tuple(tokens)
+
+
+def words_of(name: str) -> list[str]:
+    """Split a name into lower-case words, at punctuation, digits and capital letters."""
+    return [token for token in tokens_of(name) if "#" not in token]
+
+
+def sample_of(tokens: Iterable[str]) -> frozenset[str]:
+    """Return the words and numbers that can only be part of a sample's name."""
+    return frozenset(t for t in tokens if t not in _NOT_THE_SAMPLE and t[0] != "#")
+
+
+@lru_cache(2**16)
+def read_name(tokens: tuple[str, ...], sample: tuple[str, ...] = ()) -> Name:
+    """Read a name beside that of a sample, whose own words mark no role: see white_oak_dark."""
+    rest = set(Counter(tokens) - Counter(sample) if sample_of(tokens) else tokens)
+    sure, loose = (
+        [role for role, words in table.items() if words & rest]
+        for table in (SURE_ROLES, LOOSE_ROLES)
+    )
+    role = next(iter(sure + loose), None)
+    if "flats" in sure and "darks" in loose:
+        role = "darks"  # as in flat_dc
+    is_general = len(sure) > 1 or (bool(GENERAL & rest) and not rest & (_ROLE_WORDS - GENERAL))
+    when = bool(AFTER & rest) - bool(BEFORE & rest)
+    n_shared = len(set(tokens) - rest - FILLERS)
+    return Name(role, bool(sure), is_general, when, sample_of(rest), n_shared)
+
+
+def role_of(words: Iterable[str]) -> str | None:
+    """Return ``"flats"`` or ``"darks"`` if one of the words marks that role."""
+    return read_name(tuple(words)).role
+
+
+def role_of_array(name: str) -> str | None:
+    """Return the role of a name or a path such as ``/exchange/data_white``, with no other words."""
+    return read_name(tokens_of(name.rpartition("/")[2])).plain_role
+
+
+def is_generic(name: str) -> bool:
+    """Return whether a folder's name, such as Tomo or raw_tiffs, says nothing of the sample."""
+    return bool(tokens := tokens_of(name)) and FILLERS.issuperset(tokens)
+
+
+def could_be_a_scan(name: Name, n_files: int, n_projections: int) -> bool:
+    """Return whether a series that is named as flats or darks is as long as another scan."""
+    if name.is_sure:
+        is_as_long = 0.9 * n_projections <= n_files <= 1.1 * n_projections
+        return is_as_long and n_files >= MANY_FLATS and not name.when
+    is_same = n_files >= MIN_SCAN_FILES and abs(n_files - n_projections) <= 1
+    return is_same or n_files >= max(MANY_FLATS, n_projections / 2)
+
+
+# ---- The layout of a stack
+
+ANGLE_NAME = re.compile(r"theta|angle|rot|omega|phi|tilt", re.IGNORECASE)
+FRAME_AXIS = re.compile(rf"{ANGLE_NAME.pattern}|^(proj|frame|t$|time$)")
+X_AXIS = re.compile(r"(^|_)(x|col(umn)?s?|width|horizontal)(_|$)")
+Y_AXIS = re.compile(r"(^|_)([yz]|rows?|slices?|height|vertical)(_|$)")
+# No scan has fewer angles than the first, and few have fewer than the second.
+FEWEST_ANGLES, FEW_ANGLES = 8, 32
+# Few scans have over this many times as many rows as angles.
+MAX_ROWS_PER_ANGLE = 3
+# Stripes are sought at this many places along each axis, among at most this many lines.
+N_PLACES, MAX_LINES = 8, 256
+# They must be this share of the pixel-to-pixel variance, and this many times that the other way.
+MIN_STRIPE_SHARE, MIN_STRIPE_RATIO = 0.05, 8
+
+
+def axes_by_name(axis_names: Sequence[str]) -> tuple[str | None, tuple[int, int, int]]:
+    """Return the layout that the names of three axes state, and the axes' order with x last."""
+    names = [name.lower() for name in axis_names]
+    angle = next((i for i, name in enumerate(names) if FRAME_AXIS.search(name)), None)
+    is_x, is_y = ([bool(axis.search(name)) for name in names] for axis in (X_AXIS, Y_AXIS))
+    # An image is often labelled y:x whatever it shows. In another order, they are the detector's.
+    if angle is None and sum(is_x) == sum(is_y) == 1 and is_y[1:2] + is_x[2:] != [True, True]:
+        angle = next((i for i in range(len(names)) if not is_x[i] and not is_y[i]), None)
+    if len(names) != 3 or angle is None:
+        return None, (0, 1, 2)
+    first, second = (i for i in range(3) if i != angle)
+    is_swapped = is_x[first] or (is_y[second] and not is_y[first] and names[first] != ".")
+    y, x = (second, first) if is_swapped else (first, second)
+    return ("projections", (angle, y, x)) if angle < y else ("sinograms", (y, angle, x))
+
+
+def with_layout(scan: Scan) -> Scan:
+    """Settle the layout of a stack that does not state it, or refuse the stack."""
+    n_images, n_lines, _ = scan.projections.images.shape
+    n_angles = None if scan.angles is None else len(scan.angles)
+    heights = {series.frames.shape[1] for series in scan.flats + scan.darks} - {1}
+    words = set(words_of(scan.dataset or scan.path.stem))
+    if n_images != n_lines and (n_angles in (n_images, n_lines) or heights):
+        is_projections = n_angles == n_images or (n_angles != n_lines and n_images not in heights)
+        return scan.stored_as("projections" if is_projections else "sinograms")
+    if min(n_images, n_lines) < FEWEST_ANGLES:
+        is_projections, why = n_images >= FEWEST_ANGLES, "its shape"
+    elif (found := _stripes_cross_images(scan.projections.images)) is not None:
+        is_projections, why = found, "the direction of its stripes"
+    elif words & (SINOGRAMS | PROJECTIONS - {"tomo", "ct"}):
+        is_projections, why = not words & SINOGRAMS, "its name"
+    elif min(n_images, n_lines) < FEW_ANGLES <= max(n_images, n_lines):
+        is_projections, why = n_images > n_lines, "its shape"
+    else:
+        raise InputError(
+            f"{scan.path} does not say whether it holds {n_images} projections of {n_lines} rows or"
+            f" {n_images} sinograms of {n_lines} angles: give {flag('layout', 'projections')} or"
+            f" {flag('layout', 'sinograms')}. For reconstructed slices, use `nabu-rings slices`"
+        )
+    layout = "projections" if is_projections else "sinograms"
+    note = f"the layout is not stated: taken as {n_images} {layout}, by {why}"
+    return scan.stored_as(layout).noting(note)
+
+
+def _stripes_cross_images(images: Images) -> bool | None:
+    """Tell if the detector's own pattern is the same in all images, or in all lines of each.
+
+    That pattern changes from one pixel to the next, and stays as the sample turns. Return None
+    if it shows in neither direction or in both.
+    """
+    n_images, n_lines, n_x = images.shape
+    top = max(0, (n_lines - MAX_LINES) // 2)
+    lines = range(top, min(n_lines, top + MAX_LINES))
+    n_places = min(N_PLACES, n_images // 2, len(lines) // 2)
+    firsts, tops = (np.linspace(0, n - 2, n_places).astype(int) for n in (n_images, len(lines)))
+    pair, places = np.empty((2, len(lines), n_x), np.float32), []
+    for first in firsts.tolist():
+        images.read(range(first, first + 2), lines, pair)
+        places.append(np.diff(pair[:, np.add.outer(tops, [0, 1])].astype(float), 2))
+    # The axes are: place among the images, one of two images, place among the lines, one of two.
+    fine = np.nan_to_num(np.array(places), posinf=0, neginf=0)
+
+    def share_that_stays(values: np.ndarray, axis: int) -> float:
+        power, of_mean = np.sum(values**2) / n_places, np.sum(values.mean(axis) ** 2)
+        return float((n_places * of_mean - power) / ((n_places - 1) * power)) if power else 0.0
+
+    in_images = share_that_stays(fine[:, 0, :, 0] - fine[:, 0, :, 1], 0)
+    in_lines = share_that_stays(fine[:, 0, :, 0] - fine[:, 1, :, 0], 1)
+    weak, strong = sorted([in_images, in_lines])
+    n_angles, n_rows = (n_images, n_lines) if in_images > in_lines else (n_lines, n_images)
+    chance = 8 / n_places**1.5 / np.sqrt(n_x)  # four standard errors of a share in pure noise
+    is_clear = strong > max(MIN_STRIPE_SHARE, chance, MIN_STRIPE_RATIO * weak)
+    # The edges of an upright rod are the same in all rows, and can pass for stripes.
+    return in_images > in_lines if is_clear and n_rows <= MAX_ROWS_PER_ANGLE * n_angles else None
+
+
+# ---- Numbers without a unit
+
+# A motor must move by this many degrees to be taken for the rotation.
+MIN_ROTATION = 20
+
+
+def metres_per_pixel_unit(size: float) -> float:
+    return 1 if size < MAX_PIXEL_SIZE else 1e-6
+
+
+def metres_per_distance_unit(distance: float) -> float:
+    return 1 if distance < 5 else 1e-3
+
+
+def kev_per_unit(energy: float) -> float:
+    return KEV_PER_JOULE if energy < 1e-9 else 1e-3 if energy > 1e3 else 1
+
+
+def in_degrees(angles: np.ndarray, unit: str, where: object, notes: list[str]) -> np.ndarray:
+    """Convert angles to degrees. Raise an `InputError` if their values contradict their unit.
+
+    With no unit, fractional values within one turn in radians are taken as radians.
+    """
+    finite = angles[np.isfinite(angles)]
+    span, largest = (np.ptp(finite), np.abs(finite).max()) if len(finite) else (0, 0)
+    step = span / max(1, len(finite) - 1)
+
+    def is_a_scan_in(other: str) -> bool:
+        spans = np.array([span, span + step]) * DEGREES[other]
+        return len(finite) > 2 and bool(np.isclose(spans[:, None], [180, 360], 0.01).any())
+
+    size = factor(unit, DEGREES)
+    if not unit:
+        is_radians = span > 1 and largest <= 2 * np.pi * 1.01 and np.any(finite % 1)
+        size = DEGREES["rad"] if is_radians else 1.0
+        notes += [f"the angles have no unit and span {span:.3g}: taken as radians"] * int(
+            is_radians
+        )
+    if size is None:
+        fault = f"have the unknown unit {unit!r}"
+    elif size == 1 and unit and is_a_scan_in("rad"):
+        fault = f"are said to be in {unit}, but span {span:.4g} as radians do"
+    elif size == DEGREES["rad"] and is_a_scan_in("deg"):
+        fault = f"are said to be in {unit}, but span {span:.4g} as degrees do"
+    elif not unit and (step > 360 or is_a_scan_in("mrad") or is_a_scan_in("mdeg")):
+        fault = f"have no unit, and span {span:.4g}, which is unlikely for degrees"
+    else:
+        return np.degrees(angles) if size == DEGREES["rad"] else angles * size
+    raise InputError(
+        f"the angles in {where} {fault}: state their true unit there, or give others with"
+        f" {flag('angles')}"
+    )
+
+
+# ---- Which column or motor is the rotation
+
+# From the surest sign of the rotation to the weakest.
+ANGLE_WORDS = [
+    {"theta", "thetas", "θ", "omega", "ω", "rot", "rotation", "srot", "angle", "angles", "ang"},
+    {"phi", "φ", "tilt", "tilts"},
+]
+# Words that make it something else, as in "angle step" or "temp (deg C)".
+OTHER_QUANTITIES = {"temp", "temperature", "speed", "velocity", "rpm", "step", "error", "std"}
+OTHER_QUANTITIES |= {"delta", "index", "id", "number", "time", "offset", "two", "dose"}
+MEASURED = {"actual", "act", "measured", "meas", "readback", "rbv", "encoder", "enc"}
+PLANNED = {"set", "setpoint", "target", "nominal", "demand", "planned", "requested", "commanded"}
+COUNTERS = {"frame", "image", "img", "no", "nr", "n", "num", "number", "proj", "projection", "i"}
+COUNTERS |= {"radiograph", "view", "file", "filename", "name", "counter", "index", "idx", "id"}
+
+
+def label_words(label: str) -> set[str]:
+    """Split the name of a column or a motor into lower-case words."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", re.sub(r"^2(?=theta|θ)", "two ", label))
+    return set(re.findall(r"[^\W\d_]+|°", spaced.lower()))
+
+
+def names_an_angle(label: str) -> bool:
+    """Return whether a label has a word for an angle or for its unit, and none against it."""
+    words = label_words(label)
+    is_heat_or_speed = re.search(r"((deg[a-z]*|°)[ _]?[cfk]|/ ?(m?s|sec|min))\b", label.lower())
+    if words & OTHER_QUANTITIES or is_heat_or_speed:
+        return False
+    return bool(words & set().union(*ANGLE_WORDS)) or any(factor(w, DEGREES) for w in words)
+
+
+def unit_in(label: str) -> str:
+    """Find the unit in a label such as "angle (mrad)" or "unit: steps". "" if there is none."""
+    spaced = re.sub(r"(?<=[a-z]{3})(?=[A-Z][a-z])", " ", label).lower()
+    inside = re.search(r"(?:angles?|theta|omega|rotation) *[(\[](.+?)[)\]]", spaced)
+    stated = inside or re.search(r"(?:\bunits? *[:=] *|^angles?[ _](?=steps|counts))(\w+)", spaced)
+    if stated and not label_words(stated[1]) & (MEASURED | PLANNED):
+        return stated[1].removeprefix("in ")
+    # A word is no unit in "Bio-Rad" or in "at 20 degrees".
+    words = re.findall(r"(?<![^\W_])(?<!-)(?<!\d )([^\W\d_]+|°)(?![^\W_])", spaced)
+    return next((word for word in reversed(words) if factor(word, DEGREES)), "")
+
+
+def likeliest_rotations(columns: dict[str, np.ndarray]) -> list[str]:
+    """Return the labels that are likeliest to be the rotation. Equal columns count as one.
+
+    `columns` has the values in degrees, by their labels.
+    """
+
+    def rank(label: str) -> tuple[int, ...]:
+        words, span = label_words(label), np.ptp(columns[label])
+        is_planned = bool(words & PLANNED) - bool(words & MEASURED)
+        # A motor that stands still is not the rotation, whatever its name.
+        return span == 0, span < MIN_ROTATION, not words & ANGLE_WORDS[0], is_planned
+
+    best = [label for label in columns if rank(label) == min(map(rank, columns))]
+    pairs = [(columns[label], columns[best[0]]) for label in best]
+    are_equal = all(len(a) == len(b) and np.allclose(a, b, 0, 0.5) for a, b in pairs)
+    return best[:1] if are_equal else best
+
+
+# ---- Flats and darks that nothing marks
+
+MIN_FRAMES, N_PROBES = 16, 7
+# A dark gets less than this share of what the darkest projection gets.
+DARK_SHARE = 0.4
+# A flat gets this share more than the brightest projection, beyond the projections' own spread.
+FLAT_EXCESS = 0.03
+MIN_FLATS, MAX_FLATS = 4, 1000
+# A jump is at least this share of the level, and this many times the other steps.
+MIN_JUMP, MIN_JUMP_RATIO = 0.005, 5
+
+
+def _levels(frames: Frames) -> np.ndarray:
+    """Return the mean of the middle row of each frame."""
+    row = frames.shape[1] // 2
+    lines = np.nan_to_num(frames.read(range(row, row + 1))[:, 0], posinf=0, neginf=0)
+    return lines.mean(axis=1, dtype=np.float64)
+
+
+def refuse_unmarked(scan: Scan, roles: list[str]) -> None:
+    """Raise an `InputError` if the scan starts or ends with frames that look like `roles`."""
+    frames, n_frames = scan.projections, scan.shape[0]
+    if not roles or scan.layout != "projections" or n_frames < MIN_FRAMES:
+        return
+    probes = np.linspace(0.35 * n_frames, 0.65 * n_frames, N_PROBES).astype(int)
+    first, *middle, last = _levels(frames[np.unique([0, *probes, n_frames - 1])])
+    low, high = min(middle), max(middle)
+
+    def roles_at(levels: np.ndarray) -> np.ndarray:
+        # A frame of zeros was never taken.
+        is_dark = (levels > 0) & (levels < DARK_SHARE * low)
+        is_flat = levels > high * (1 + FLAT_EXCESS) + 2 * (high - low)
+        return np.select([is_dark & ("darks" in roles), is_flat & ("flats" in roles)], [1, 2], 0)
+
+    if low <= 0 or not roles_at(np.array([first, last])).any():
+        return
+    levels = _levels(frames)
+    found, steps, flags = roles_at(levels), np.abs(np.diff(levels)), []
+    # A fading beam or a turning sample changes slowly. Leaving the beam is a jump.
+    least = max(FLAT_EXCESS * high, MIN_JUMP_RATIO * np.median(steps))
+    is_jump = np.r_[True, steps > least, True]
+    for run in runs(found, step=0):
+        if found[run.start] and is_jump[run.start] and is_jump[run.stop]:
+            start, stop = frames.indices[run.start], frames.indices[run.stop - 1] + 1
+            flags.append(f"--{('darks', 'flats')[found[run.start] - 1]} {start}:{stop}")
+    if flags:
+        nones = " ".join(sorted({f"{text.split()[0]} none" for text in flags}))
+        raise InputError(
+            f"some frames of {scan.path} look like darks or flats. If they are projections, add"
+            f" {nones}. To split them off, give {' '.join(flags)}"
+        )
+
+
+def with_flats_split(scan: Scan) -> Scan:
+    """Take the flats as one series before the scan and one after, if their level jumps half way."""
+    if len(scan.flats) != 1 or scan.flats[0].position is not None:
+        return scan
+    series = scan.flats[0]
+    half, is_odd = divmod(len(series.frames), 2)
+    if is_odd or not MIN_FLATS <= 2 * half <= MAX_FLATS:
+        return scan
+    levels = _levels(series.frames)
+    steps = np.abs(np.diff(levels))
+    jump, others = steps[half - 1], np.delete(steps, half - 1)
+    # A series of half or twice the level is something else, such as darks.
+    if not max(MIN_JUMP * levels.min(), MIN_JUMP_RATIO * others.max()) < jump < levels.min() / 2:
+        return scan
+    early = replace(series, frames=series.frames[:half], position=scan.before(half))
+    late = replace(series, frames=series.frames[half:], position=scan.after(half))
+    return replace(scan, flats=[early, late]).noting(
+        f"the level of the flats changes by {jump / levels[0]:.1%} after the first {half}: they are"
+        " taken as one series before the scan and one after it"
+    )

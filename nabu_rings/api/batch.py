@@ -11,11 +11,11 @@ from .. import validation
 from ..batch.ledger import Ledger, ScanResult
 from ..batch.one_scan import Work
 from ..batch.run import Batch
-from ..batch.search import Search
 from ..errors import OptionError, flag
 from ..io import formats
 from ..io.opening import open_scan
 from ..io.output import absolute
+from ..io.search import Search
 from ..pipeline import memory, table
 from ..pipeline.backends import BACKENDS
 from ..pipeline.files.runner import Progress

@@ -4,13 +4,14 @@ from collections import Counter
 from pathlib import Path
 
 from ..io import formats
-from .found import Found
+from ..io.search import Found
 
 
 def key_of(found: Found, root: Path) -> str:
     """Return what stays the same while a scan gains files: its first one, and its dataset."""
-    first = found.first.relative_to(root) if found.first.is_relative_to(root) else found.first
-    return f"{first.as_posix()}::{found.dataset or ''}"
+    first = (found.files or [found.path])[0]
+    first = first.relative_to(root) if first.is_relative_to(root) else first
+    return f"{first.as_posix()}::{found.dataset or ''}" + "::joined" * bool(found.parts)
 
 
 def output_names(

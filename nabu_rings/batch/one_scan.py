@@ -10,8 +10,10 @@ import numpy as np
 
 from ..errors import InputError, RingsError, naming_failed_writes, one_line
 from ..io import record
+from ..io.folders.parts import joined
 from ..io.opening import open_scan
 from ..io.scan import Scan
+from ..io.search import Found
 from ..io.stamps import Stamps, hash_of, stamps_of
 from ..io.volumes.opening import open_volume
 from ..io.volumes.raw import DATA_SUFFIXES
@@ -23,7 +25,6 @@ from ..pipeline.files.runner import Progress, Runner
 from ..pipeline.files.safety import Receipt
 from ..report.saving import REPORT_SUFFIXES, checked_place
 from .format_1 import upgraded
-from .found import Found
 from .ledger import PICTURE_PREFIX, Entry, Ledger, ScanResult
 
 KEPT = "finished before, and changed since by something else: it is left as it is"
@@ -68,7 +69,9 @@ class Work:
             is_bare = found.path.suffix.lower() in DATA_SUFFIXES and "shape" in self.reading
             stated = {name: self.reading.get(name) for name in ("shape", "dtype") if is_bare}
             return open_volume(found.path, found.dataset, **stated)
-        return open_scan(found.path, **found.references | self.reading | {"dataset": found.dataset})
+        if found.parts:
+            return joined([open_scan(part, **self.reading) for part in found.parts])
+        return open_scan(found.path, **self.reading | {"dataset": found.dataset})
 
     def run(self, item: Item, runner: Runner | None, progress: Progress) -> ScanResult:
         """Correct one scan, unless that is done. With no runner, only say what would be done.

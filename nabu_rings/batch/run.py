@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, flag, naming_failed_writes
+from ..io.search import Findings, Search
 from ..locks import holding
 from ..pipeline.files.runner import Progress, Runner
 from ..pipeline.runners import open_runner
@@ -19,7 +20,6 @@ from ..report.words import printable
 from .ledger import ScanResult
 from .naming import key_of, output_names
 from .one_scan import Item, Work
-from .search import Findings, Search
 from .summary import FILE_NAMES, save_summary
 
 log = logging.getLogger("nabu_rings")
@@ -108,10 +108,11 @@ class Batch:
 
     def _tell(self, findings: Findings, max_logged: int | None) -> None:
         """Log what the search left out, unless that has been said already."""
-        self.left_out = findings.left_out
+        own = {path for path in findings.explained if path.is_relative_to(self.ledger.output_dir)}
+        self.left_out = {path: why for path, why in findings.left_out.items() if path not in own}
         lines = [
             (logging.INFO if path in findings.explained else logging.WARNING, f"{path}: {reason}")
-            for path, reason in findings.left_out.items()
+            for path, reason in self.left_out.items()
         ]
         new = sorted((line for line in lines if line[1] not in self._said), key=lambda x: -x[0])
         self._said.update(text for _, text in new)

@@ -12,9 +12,8 @@ import psutil
 
 from ..io.hdf5.in_use import is_in_use
 from ..io.scan import Scan
+from ..io.search import Findings, Found, Search
 from ..io.stamps import stamps_of
-from .found import Found
-from .search import Findings, Search
 
 log = logging.getLogger("nabu_rings")
 
@@ -80,7 +79,7 @@ class Watcher:
         """Return whether an older file that is still open may turn out to be this one's master."""
         return found.path in findings.only_frames and any(
             found.path.is_relative_to(other.parent)
-            and self._first_seen[other] <= self._first_seen[found.path]
+            and self._first_seen.get(other, self._now) <= self._first_seen[found.path]
             for other in findings.unread
         )
 

@@ -1,11 +1,14 @@
 """What is taken for a scan in a beamtime's tree, and what its output is called."""
 
+import os
+
 import h5py
 import numpy as np
 import pytest
 import tifffile
 
 from nabu_rings import InputError, correct_files
+from nabu_rings.io.search import Search
 
 from ..files import scans
 from ..files.scans import write_dxchange, write_tiffs
@@ -106,11 +109,55 @@ def test_stacks_patterns_and_lone_images(top, tmp_path, raw):
     tifffile.imwrite(top / "flat.tif", raw.flats, photometric="minisblack")
     tifffile.imwrite(top / "sinogram.tif", raw.projections[:, 0])
     write_tiffs(top / "[x]", raw.projections, "p_{:02}.tif")
-    assert plan(top, tmp_path) == {"a_1.tif": [3], "a_2.tif": [3], "[x]": [3]}
+    assert plan(top, tmp_path) == {"a_1.tif": [3], "a_2.tif": [3], "[x]": []}
     assert plan(top / "sinogram.tif", tmp_path) == {"sinogram.tif": []}
-    assert plan(list(top.glob("*/*.tif")), tmp_path, format="hdf5") == {"[x].h5": [3]}
+    assert plan(list(top.glob("*/*.tif")), tmp_path, format="hdf5") == {"[x].h5": []}
     (some,) = correct_files(f"{top}/[x]/p_0*.tif", tmp_path / "out", "munch", dry_run=True)
     assert some.shape == (10, 3, 16)
+
+
+def test_scans_among_the_outputs_of_another_batch_are_found(top, tmp_path, raw):
+    for day in ("day1", "day2"):
+        (top / day / "raw").mkdir(parents=True)
+        write_dxchange(top / day / "raw/a.h5", raw)
+    correct_files(top / "day1/raw", top / "day1", "munch", backend="cpu")
+    assert list(plan(top, tmp_path)) == ["day1/raw/a.h5", "day2/raw/a.h5"]
+    assert len(correct_files(top, top / "day1", "munch", dry_run=True)) == 2
+
+
+def test_nothing_that_may_hold_images_is_left_out_in_silence(top, raw):
+    write_dxchange(top / "a.h5", raw)
+    write_dxchange(top / "b.dat", raw)
+    write_dxchange(top / ".c.h5", raw)
+    write_tiffs(top / "x/air", raw.projections)
+    write_tiffs(top / "y/bone_Rec", raw.projections)
+    write_tiffs(top / "z", raw.projections[:3])
+    for name in ("v.am", "v.nrrd", "notes.txt", ".DS_Store", *(f"p{i}.tif.gz" for i in range(9))):
+        (top / name).write_bytes(b"?" * 200)
+    findings = Search([str(top)]).run()
+    assert [found.path.name for found in findings.scans] == ["a.h5"]
+    names = sorted(path.relative_to(top).parts[0] for path in findings.left_out)
+    assert names == [".c.h5", "b.dat", "p0.tif.gz", "v.am", "v.nrrd", "x", "y", "z"]
+    assert "--slices" in findings.left_out[top / "v.nrrd"]
+
+
+def test_the_search_lists_each_folder_a_few_times(top, tmp_path, raw, monkeypatch):
+    write_tiffs(top / "flats", raw.flats)
+    calls = []
+    for name in ("stat", "scandir", "listdir"):
+        own = getattr(os, name)
+        monkeypatch.setattr(os, name, lambda *a, own=own, **k: calls.append(a) or own(*a, **k))
+
+    def count(n_scans):
+        for number in range(n_scans):
+            if not (top / f"scan_{number}").exists():
+                write_tiffs(top / f"scan_{number}", raw.projections[:8])
+        calls.clear()
+        assert list(plan(top, tmp_path).values()) == [[3]] * n_scans
+        return len(calls)
+
+    few = count(6)
+    assert count(36) < 6.5 * few
 
 
 def test_names_never_collide(top, tmp_path, raw):

@@ -87,7 +87,7 @@ def _open_stack(path: Path, dataset: str | None) -> Volume:
         hint = hint if path.is_file() else "Name the file, or the folder that holds the images"
         hint = next((f"Did you mean {own}?" for own in inside if is_volume(own)), hint)
         raise InputError(f"{path} holds no slices in a format that is read. {hint}") from error
-    if reason := _sign_of_a_scan(path, dataset):
+    if reason := sign_of_a_scan(path, dataset):
         raise InputError(
             f"{path} {reason}, so it holds projections and not slices: use `nabu-rings correct`"
         )
@@ -104,7 +104,7 @@ def _open_stack(path: Path, dataset: str | None) -> Volume:
     )
 
 
-def _sign_of_a_scan(path: Path, dataset: str | None) -> str | None:
+def sign_of_a_scan(path: Path, dataset: str | None) -> str | None:
     """Return what the files state that only a scan has."""
     if own := record.read(path):
         return None if own.method == "slices" else "was written by `correct`"

@@ -31,5 +31,6 @@ from .pipeline.table import register_method as register_method
 from .report.comparison import Comparison as Comparison
 from .threads import get_num_threads as get_num_threads
 from .threads import set_num_threads as set_num_threads
+from .viewer import view as view
 
 __version__: str

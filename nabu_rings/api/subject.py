@@ -17,6 +17,7 @@ from ..io.volumes.opening import is_volume, open_volume
 from ..io.volumes.volume import Volume
 from ..pipeline import table
 from ..pipeline.files.processing import Processing, make_processing
+from ..pipeline.files.runner import Progress
 from ..pipeline.files.step import Step
 from ..pipeline.files.volumes import make_volume_step
 from ..report.axis import geometry_of
@@ -96,6 +97,12 @@ class Subject:
         validation.known_names("slices", options, self.defaults(method or table.SLICES.name))
         return make_volume_step(self.source, options, self.backend)
 
+    def exact(self, step: Step, limit: int, progress: Progress) -> Step:
+        """Return a scan's step as `correct` runs it, which takes a look at all of the scan."""
+        self.survey()
+        assert self.plain
+        return self.plain.with_method(step.entry, step.options, self.backend)
+
     def geometry(self, sinogram: np.ndarray, axis: Any = None, span: Any = None) -> Geometry:
         assert self.plain
         return geometry_of(self.plain, sinogram, axis, span)
@@ -122,6 +129,16 @@ class Subject:
                 word for item in options.items() for word in ("--option", "{}={}".format(*item))
             ]
         return shlex.join(words)
+
+    def call(self, method: str, options: dict[str, Any]) -> str:
+        """Return the Python call that corrects an array in this way."""
+        words = [f"{name}={value!r}" for name, value in options.items()]
+        if not self.plain:
+            return f"remove_rings_from_slices({', '.join(['volume', *words])})"
+        told = {"layout": self.source.layout, "data_kind": self.plain.normalization.data_kind}
+        words += [f"{name}={value!r}" for name, value in told.items()]
+        words += ["angles=angles"] * ("angles" in self.reading)
+        return f"remove_rings({', '.join(['data', repr(method), *words])})"
 
 
 def _typed(key: str, value: Any) -> str:

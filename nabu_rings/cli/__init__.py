@@ -20,7 +20,7 @@ import click
 from .. import __version__
 from ..errors import RingsError
 
-COMMANDS = ["batch", "compare", "correct", "demo", "doctor", "inspect", "nabu", "slices"]
+COMMANDS = ["batch", "compare", "correct", "demo", "doctor", "inspect", "nabu", "slices", "view"]
 
 
 class _Interrupts:

@@ -14,6 +14,7 @@ from scipy import fft, ndimage
 from .. import validation
 from ..errors import flag
 from ..pipeline.files.processing import Processing
+from ..preprocessing.mirror import match_mirrored
 from .fan import source_distance_of, to_parallel
 from .geometry import Geometry, covers
 
@@ -160,16 +161,10 @@ def _views_at(edges: np.ndarray, angles: np.ndarray, wanted: np.ndarray) -> np.n
 def _match_pairs(
     edges: np.ndarray, angles: np.ndarray, overlap_cost: float = OVERLAP_COST
 ) -> Match:
-    n_x = edges.shape[1]
     angles = (angles - angles.min()) % 360
     wanted = np.linspace(0, max(angles.max() - 180, 0), MAX_PAIRS)
     front, back = _views_at(edges, angles, wanted), _views_at(edges, angles, wanted + 180)
-    length = fft.next_fast_len(2 * n_x, real=True)
-    product = (fft.rfft(front, length) * fft.rfft(back, length)).sum(axis=0, dtype=complex)
-    cross = fft.irfft(product, length)[: 2 * n_x - 1]
-    energy = (front**2 + back**2).sum(axis=0, dtype=float).cumsum()
-    in_overlap = np.concatenate([energy, energy[-1] - energy[:-1]])
-    return _peak(-2 * cross / (in_overlap + overlap_cost * energy[-1] + TINY))
+    return _peak(match_mirrored(front, back, overlap_cost=overlap_cost).scores[0])
 
 
 def _match_join(edges: np.ndarray, angles: np.ndarray) -> Match:

@@ -52,14 +52,19 @@ def score(before: np.ndarray, after: np.ndarray, geometry: Geometry) -> Scores:
     return Scores(stripes, (first / sample, second / sample))
 
 
+def fine_stripes(sinogram: np.ndarray) -> np.ndarray:
+    """Return what is narrow in the mean of the views."""
+    profile = sinogram.mean(axis=0, dtype=float)
+    return profile - ndimage.median_filter(profile, STRIPE_WINDOW, mode="nearest")
+
+
 def stripe_strength(sinogram: np.ndarray) -> float:
     """Measure the rms of the fine stripes, as attenuation.
 
     The even and the odd views have the same stripes but not the same noise, so the product of
     their estimates leaves the noise out.
     """
-    profiles = [sinogram[first::2].mean(axis=0, dtype=float) for first in (0, 1)]
-    even, odd = (p - ndimage.median_filter(p, STRIPE_WINDOW, mode="nearest") for p in profiles)
+    even, odd = fine_stripes(sinogram[::2]), fine_stripes(sinogram[1::2])
     return float(np.sqrt(max(0.0, np.mean(even * odd))))
 
 

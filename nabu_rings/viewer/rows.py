@@ -1,0 +1,96 @@
+"""The rows of a scan or a volume, before and after one correction."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .. import validation
+from ..api.subject import Subject
+from ..report.geometry import Geometry
+
+MAX_BLOCK_BYTES = 2**26  # so that a long job soon notices another request
+
+
+class Rows:
+    """Reads and corrects blocks of rows with one step, and keeps the last block.
+
+    Attributes
+    ----------
+    share
+        Bytes: a block with its copies may take this much, and so may the pictures.
+    removed, n_mapped
+        The mean attenuation taken from each detector pixel, which is NaN in the rows that were not
+        seen yet, and the number of the others.
+    found
+        The geometry of a scan, once a picture has needed it.
+    """
+
+    def __init__(
+        self, subject: Subject, step: Any, axis: Any, share: int, earlier: "Rows | None" = None
+    ) -> None:
+        self.subject, self.step, self.axis, self.share = subject, step, axis, share
+        self.is_volume, self.shape = subject.is_volume, subject.shape
+        self.is_exact = self.is_volume or (step.normalization.is_surveyed and not step.needs_fit)
+        self.model = getattr(step, "model", None)
+        self.maps = self.model.maps if self.model else {}
+        n_frames, n_z, n_x = self.shape
+        if axis is not None and not self.is_volume:
+            validation.between("axis", axis, 0, n_x - 1)
+        unknown = np.full((0 if self.is_volume else n_z, n_x), np.nan, np.float32)
+        self.removed, self.n_mapped = self.maps.get("offsets", unknown), n_z if self.model else 0
+        is_same = earlier and (earlier.axis, earlier.shape) == (axis, self.shape)
+        self.found: Geometry | None = earlier.found if earlier and is_same else None
+        self._tried: tuple[int, bool] | None = None
+        self._height = max(min(share // 4, MAX_BLOCK_BYTES) // (4 * n_frames * n_x), 1)
+        self._kept: tuple[range, Any] = range(0), ()
+
+    def held(self, row: int) -> list[np.ndarray]:
+        """Return a row before and after if it is in memory, else an empty list."""
+        block, versions = self._kept
+        return [version[:, row - block.start] for version in versions if row in block]
+
+    def before(self, row: int) -> np.ndarray:
+        return self.step.attenuation(range(row, row + 1))[:, 0]
+
+    def pair(self, row: int) -> list[np.ndarray]:
+        return self.held(row) or [each[:, 0] for each in self._read(range(row, row + 1))]
+
+    def sweep(self, rows: range, first: int) -> Iterator[tuple[range, float, Any]]:
+        """Yield blocks outward from `first`, with the share done, and before and after."""
+        blocks = [rows[i : i + self._height] for i in range(0, len(rows), self._height)]
+        blocks.sort(key=lambda block: abs(block[len(block) // 2] - first))
+        for i, block in enumerate(blocks, 1):
+            yield block, i / len(blocks), self._read(block)
+
+    def map_the_rest(self) -> Iterator[float]:
+        """Complete `removed`, and yield the share that is done."""
+        while self.n_mapped < len(self.removed):
+            start = int(np.isnan(self.removed[:, 0]).argmax())
+            self._read(range(start, min(start + self._height, len(self.removed))), keeps=False)
+            yield self.n_mapped / len(self.removed)
+
+    def _read(self, block: range, keeps: bool = True) -> tuple[np.ndarray, np.ndarray]:
+        before, after = self.step.correct_rows(block)
+        if keeps:
+            self._kept = block, (before, after)
+        if self.n_mapped < len(self.removed):
+            self.removed[block] = np.nan_to_num(before.mean(axis=0) - after.mean(axis=0))
+            self.n_mapped = int(np.isfinite(self.removed[:, 0]).sum())
+        return before, after
+
+    def geometry(self, row: int, sinogram: np.ndarray | None = None) -> Geometry:
+        """Return the geometry of the first row that shows one, so that all slices share it."""
+        attempt = row, bool(self.held(row))  # stripes can hide the axis until they are removed
+        if self.found is None or (self.found.warnings and attempt != self._tried):
+            self._tried, sinogram = attempt, self.before(row) if sinogram is None else sinogram
+            self.found = self.subject.geometry(sinogram, self.axis)
+        return self.found
+
+    def centre(self, z: int) -> tuple[float, float]:
+        return self.step.options["axis"].centre(z)
+
+    def axis_in_use(self, row: int) -> str:
+        if self.is_volume:
+            return "{:.1f}, {:.1f}".format(*self.centre(row))
+        return f"{self.found.axis:.1f}" if self.found else ""

@@ -1,0 +1,116 @@
+"""The web server: on the loopback only, and only for requests that hold its token."""
+
+import asyncio
+import html
+import secrets
+import threading
+from concurrent.futures import Future
+from typing import Any
+
+from bokeh.application import Application
+from bokeh.application.handlers import FunctionHandler
+from bokeh.resources import Resources
+from bokeh.server.server import BaseServer
+from bokeh.server.tornado import BokehTornado
+from tornado import httpserver, ioloop, netutil, web
+
+from .. import validation
+from ..errors import OptionError, flag
+from .page import Page
+from .saving import Saver
+from .session import Session
+
+LOOPBACK = "127.0.0.1"
+NOTEBOOK_HEIGHT = 900  # pixels
+
+
+class _Site(BokehTornado):
+    """Bokeh's site, under a path that is the token. ``/?token=...`` leads there.
+
+    Cookies would not do: they go to every other port of the host, and not into a notebook's frame.
+    """
+
+    def find_handler(self, request: Any, **keywords: Any) -> Any:
+        in_path = request.path.partition("/")[2].partition("/")[0].encode()
+        given = in_path or request.query_arguments.get("token", [b""])[0]
+        if not secrets.compare_digest(given, self.prefix[1:].encode()):
+            return self.get_handler_delegate(request, web.ErrorHandler, {"status_code": 403})
+        if not in_path:
+            there = {"url": f"{self.prefix}/", "permanent": False}
+            return self.get_handler_delegate(request, web.RedirectHandler, there)
+        return super().find_handler(request, **keywords)
+
+    def resources(self, absolute_url: Any = None) -> Resources:
+        return Resources(
+            "server", root_url=f"{self.prefix}/", components=["bokeh", "bokeh-widgets"]
+        )
+
+    def log_request(self, handler: web.RequestHandler) -> None:
+        """Log nothing: a request's path holds the token."""
+
+
+class Viewer:
+    """A running viewer. In a notebook it shows itself. Elsewhere, open its `url` in a browser.
+
+    It runs until `close` is called, a ``with`` block ends, or Python exits.
+    """
+
+    def __init__(self, session: Session, port: int | None) -> None:
+        try:
+            port = validation.whole("port", port or 0, 0, 65535)
+            sockets = netutil.bind_sockets(port, LOOPBACK)
+        except OSError as error:
+            raise OptionError(
+                f"port {port} cannot be used ({error.strerror}): give another with {flag('port')}"
+            ) from error
+        self.port, token = sockets[0].getsockname()[1], secrets.token_hex(20)
+        self.url = f"http://{LOOPBACK}:{self.port}/?token={token}"
+        self._session, self._closed = session, Future[None]()
+        work = self._serve(sockets, token)
+        self._thread = threading.Thread(target=asyncio.run, args=[work], daemon=True)
+        self._thread.start()
+        session.start()
+
+    async def _serve(self, sockets: list[Any], token: str) -> None:
+        saver = Saver(self._session)
+        site = _Site(
+            Application(FunctionHandler(lambda document: Page(self._session, saver, document))),
+            prefix=token,
+            extra_websocket_origins=["*"],  # a tunnel may change the port. The token is the guard
+            include_headers=[],
+            include_cookies=[],
+        )
+        listener = httpserver.HTTPServer(site)
+        listener.add_sockets(sockets)
+        server = BaseServer(ioloop.IOLoop.current(), site, listener)
+        server.start()
+        await asyncio.wrap_future(self._closed)
+        server.stop()
+
+    def wait(self) -> None:
+        """Wait for Ctrl-C, or until another thread closes it."""
+        self._closed.result()
+
+    def close(self) -> None:
+        """Stop the server and its work."""
+        if not self._closed.done():
+            self._closed.set_result(None)
+        self._session.close()
+        self._thread.join()
+
+    def __enter__(self) -> "Viewer":
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"The viewer is at {self.url}"
+
+    def _repr_html_(self) -> str:
+        url = html.escape(self.url)
+        return (
+            f'<iframe src="{url}" width="100%" height="{NOTEBOOK_HEIGHT}" allow="clipboard-write"'
+            f' style="border: 0"></iframe><a href="{url}" target="_blank">Open in a tab.</a> If'
+            f" Python runs on another machine, forward port {self.port} too."
+        )

@@ -3,21 +3,20 @@
 import os
 import shlex
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from .. import validation
 from ..errors import BackendError, InputError, OptionError, flag
-from ..io.frames import ArrayImages, Frames
-from ..io.scan import Scan
-from ..io.volumes.opening import is_volume, open_volume
+from ..io.scan import Scan, Storage
+from ..io.volumes.opening import open_volume
 from ..io.volumes.volume import Volume
 from ..pipeline import table
 from ..pipeline.files.processing import Processing, make_processing
 from ..pipeline.files.runner import Progress
+from ..pipeline.files.slice_signs import refuse_slices
 from ..pipeline.files.step import Step
 from ..pipeline.files.volumes import make_volume_step
 from ..report.axis import geometry_of
@@ -29,7 +28,8 @@ from .correct import as_scan
 SCAN_READING = ("layout", "flats", "darks", "angles", "pixel_size", "data_kind")
 READING = ("dataset", *SCAN_READING, "shape", "dtype")
 VOLUME_DEFAULTS = {"centre": None, "strength": 1, "protect": None}
-SLICES_COMMAND = "nabu-rings slices"  # the refusal of a volume that is opened as a scan names it
+# In the refusal of what is surely a volume, when it is opened as a scan.
+IS_VOLUME = ": use `nabu-rings slices`"
 
 
 @dataclass(eq=False)
@@ -135,10 +135,11 @@ class Subject:
         words = [f"{name}={value!r}" for name, value in options.items()]
         if not self.plain:
             return f"remove_rings_from_slices({', '.join(['volume', *words])})"
-        told = {"layout": self.source.layout, "data_kind": self.plain.normalization.data_kind}
-        words += [f"{name}={value!r}" for name, value in told.items()]
+        kind = self.plain.normalization.data_kind
+        data, kind = ("flat_fielded", "transmission") if "flats" in self.reading else ("data", kind)
+        words += [f"layout={self.plain.frames.layout!r}", f"data_kind={kind!r}"]
         words += ["angles=angles"] * ("angles" in self.reading)
-        return f"remove_rings({', '.join(['data', repr(method), *words])})"
+        return f"remove_rings({', '.join([data, repr(method), *words])})"
 
 
 def _typed(key: str, value: Any) -> str:
@@ -155,42 +156,34 @@ def open_subject(
 ) -> Subject:
     """Open a path, a `Scan` or an array. It is a volume if `slices` says so, or if it looks so."""
     reading = {name: value for name, value in reading.items() if value is not None}
-    is_path = isinstance(input, str | os.PathLike)
-    if not (slices or reading.keys() & {"shape", "dtype"} or (is_path and is_volume(Path(input)))):
+    if not isinstance(input, str | os.PathLike | Scan):
+        input = np.asarray(input.get() if hasattr(input, "__cuda_array_interface__") else input)
+    if not (slices or reading.keys() & {"shape", "dtype"}):
         try:
-            return _open_scan(input, backend, reading)
+            plain = _plain_step(input, **reading)
+            return Subject(input, plain.source, backend, reading, plain)
         except InputError as error:
-            if SLICES_COMMAND not in str(error):
-                raise
+            if IS_VOLUME not in str(error):
+                hint = f". To look at slices, give {flag('slices', True)}"
+                raise InputError(f"{error}{hint * ('slices`' in str(error))}") from error
     if wrong := [name for name in reading if name in SCAN_READING]:
         raise OptionError(f"{flag(wrong[0])} is for scans, and this is a reconstructed volume")
-    volume = (
-        open_volume(input, **reading)
-        if is_path
-        else Volume(Path("array"), "array", _images(input), None)
-    )
-    return Subject(input, volume, backend, reading)
+    if not isinstance(input, np.ndarray):
+        return Subject(input, open_volume(input, **reading), backend, reading)
+    stack = as_scan(input, layout="sinograms")
+    return Subject(input, Volume(stack.path, "array", stack.projections.images, None), backend, {})
 
 
-def _open_scan(input: Any, backend: str, reading: dict[str, Any]) -> Subject:
-    opening = {name: value for name, value in reading.items() if name != "data_kind"}
-    if isinstance(input, str | os.PathLike | Scan):
-        scan = as_scan(input, **opening)
+def _plain_step(input: Any, data_kind: str | None = None, **reading: Any) -> Processing:
+    if isinstance(input, np.ndarray) and "layout" not in reading:  # as for `remove_rings`
+        scan = as_scan(input, layout="sinograms", **reading)
+        refuse_slices(replace(scan, storage=Storage()))
     else:
-        frames = Frames.whole(_images(input), opening.get("layout", "sinograms"))
-        scan = Scan(Path("array"), "array", frames, angles=opening.get("angles"))
+        scan = as_scan(input, **reading)
     n_angles, _, n_x = scan.shape
     if min(n_angles, n_x) < SMALLEST_SIDE:
         raise InputError(
             f"a slice needs at least {SMALLEST_SIDE} angles and {SMALLEST_SIDE} columns, but"
             f" {scan.path} has {n_angles} and {n_x}"
         )
-    plain = make_processing(scan, "mean-subtraction", {}, "cpu", reading.get("data_kind"))
-    return Subject(input, scan, backend, reading, plain)
-
-
-def _images(array: Any) -> ArrayImages:
-    values = np.asarray(array.get() if hasattr(array, "__cuda_array_interface__") else array)
-    if values.ndim not in (2, 3) or values.dtype.kind not in "iuf" or not values.size:
-        raise InputError(f"a path or an array of 2 or 3 axes was expected, not {values.shape}")
-    return ArrayImages(values.reshape(-1, *values.shape[-2:]))
+    return make_processing(scan, "mean-subtraction", {}, "cpu", data_kind)

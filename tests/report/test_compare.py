@@ -1,3 +1,4 @@
+import io
 import os
 import shlex
 from pathlib import Path
@@ -8,12 +9,14 @@ import pytest
 import tifffile
 from PIL import Image
 
-from nabu_rings import Comparison, OptionError, compare, open_scan
+from nabu_rings import Comparison, OptionError, compare, open_scan, remove_rings
 from nabu_rings.api.compare import plan_trials
 from nabu_rings.api.subject import open_subject
 from nabu_rings.io.frames import Frames
 from nabu_rings.pipeline.table import METHODS
 from nabu_rings.report import figure
+from nabu_rings.report.geometry import Geometry
+from nabu_rings.report.slices import reconstruct
 from nabu_rings.report.views import Row
 
 QUICK = ("--method", "mean-subtraction")
@@ -67,6 +70,27 @@ def test_the_saved_figure_shows_rings_before_and_fewer_after(cli, scan_file, sim
     assert len(sheet.figure.images) == 7
     before, after = map(error, sheet.figure.images[4:6])
     assert after < before / 2
+
+
+def test_an_array_prints_briefly_and_shows_its_figure(simulation):
+    sinograms = simulation.striped[:, :3].swapaxes(0, 1)
+    seen = compare(sinograms, methods="munch", angles=simulation.angles, data_kind="attenuation")
+    np.testing.assert_allclose(
+        seen.results[0].sinogram, remove_rings(sinograms[1], "munch"), atol=1e-5
+    )
+    assert len(repr(seen)) < 120 and "munch" in repr(seen)
+    assert Image.open(io.BytesIO(seen._repr_png_())).width > 2 * figure.PANEL
+
+
+def test_a_volume_in_a_file_or_an_array(cli, simulation):
+    geometry = Geometry(simulation.angles, simulation.axis, 128)
+    volume = np.array([reconstruct(simulation.striped[:, z], geometry, 120, 120) for z in range(3)])
+    tifffile.imwrite("recon.tif", volume[:, 10:], photometric="minisblack")
+    printed = cli("compare", "recon.tif", "figure.png", "--slices", "--option", "strength=0.5")
+    cli(*shlex.split(printed.split("nabu-rings")[1].splitlines()[0]))
+    [result] = compare(volume[:, 10:], strength=0.5).results
+    np.testing.assert_allclose(result.sinogram, tifffile.imread("corrected.tif")[1], atol=1e-7)
+    assert not np.array_equal(result.sinogram, volume[1, 10:])
 
 
 def test_values_are_combined_for_the_methods_that_have_them(scan_file):

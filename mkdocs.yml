@@ -16,6 +16,7 @@ nav:
       - Files: formats.md
       - Other instruments and formats: instruments.md
       - Outputs and volumes: outputs.md
+      - The flat-field and the detector model: model.md
       - A whole beamtime: batch.md
       - Reconstructed slices: slices.md
       - GPUs: cuda.md

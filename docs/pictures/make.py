@@ -11,7 +11,7 @@ from nabu_rings import remove_rings
 from nabu_rings.demo import detector
 from nabu_rings.demo.run import run_demo
 from nabu_rings.demo.simulation import simulate
-from nabu_rings.report.drawing import Sheet, plain_style
+from nabu_rings.report.drawing import Sheet
 from nabu_rings.report.geometry import Geometry
 from nabu_rings.report.greys import stretched
 from nabu_rings.report.slices import reconstruct
@@ -47,16 +47,16 @@ def draw_defects(path):
     sheet = Sheet(EDGE + (1 + len(METHODS)) * (PANEL + GAP), EDGE + len(DEFECTS) * (PANEL + GAP))
     middles = [EDGE + i * (PANEL + GAP) + PANEL // 2 for i in range(len(DEFECTS) + len(METHODS))]
     for middle, name in zip(middles, ["uncorrected", *METHODS], strict=False):
-        sheet.text(middle, 8, name, 12, ha="center", weight="bold")
+        sheet.text(middle, 8, name, 17, "Sans-Bold", anchor="ma")
     for middle, (name, defects) in zip(middles, DEFECTS.items(), strict=False):
         scan = simulate((400, 16, 320), defects, seed=1)
         stacks = [remove_rings(scan.striped, m, "projections", **METHODS[m]) for m in METHODS]
         geometry = Geometry(scan.angles, scan.axis, 320)
         slices = [reconstruct(s[:, 8], geometry, 170, PANEL) for s in [scan.striped, *stacks]]
-        sheet.text(8, middle, name, 12, rotation=90, va="center", weight="bold")
+        sheet.text_upward(6, middle, name, 17, "Sans-Bold")
         for across, image in zip(middles, slices, strict=False):
-            sheet.image(across - PANEL // 2, middle - PANEL // 2, image, stretched(slices))
-    sheet.figure.savefig(path)
+            sheet.image(across - PANEL // 2, middle - PANEL // 2, stretched(slices).as_bytes(image))
+    sheet.picture.save(path)
 
 
 if __name__ == "__main__":
@@ -66,6 +66,5 @@ if __name__ == "__main__":
         run_demo(Path("demo"))
         keep("demo/before_after.png", "before_after.webp")
         keep("demo/compare.png", "compare.webp", 1600)
-        with plain_style():
-            draw_defects("defects.png")
+        draw_defects("defects.png")
         keep("defects.png", "defects.webp")

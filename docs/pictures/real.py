@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.quality.hybrids import data_folder, real_attenuation
 from nabu_rings import remove_rings
-from nabu_rings.report.drawing import Sheet, plain_style
+from nabu_rings.report.drawing import Sheet
 from nabu_rings.report.geometry import Geometry
 from nabu_rings.report.greys import stretched
 from nabu_rings.report.slices import reconstruct
@@ -53,17 +53,16 @@ def draw(file):
     sheet = Sheet(EDGE + (1 + len(METHODS)) * (PANEL + GAP), EDGE + len(rows) * (PANEL + GAP))
     starts = EDGE + (PANEL + GAP) * np.arange(max(len(rows), 1 + len(METHODS)))
     for left, name in zip(starts, ["uncorrected", *METHODS], strict=False):
-        sheet.text(left + PANEL // 2, 8, name, 12, ha="center", weight="bold")
+        sheet.text(left + PANEL // 2, 8, name, 17, "Sans-Bold", anchor="ma")
     for top, (title, sinos, degrees, show) in zip(starts, rows, strict=False):
         results = [remove_rings(sinos, m, angles=degrees, data_kind="attenuation") for m in METHODS]
         images = [show(each[0]) for each in [sinos, *results]]
-        sheet.text(8, top + PANEL // 2, title, 12, rotation=90, va="center", weight="bold")
+        sheet.text_upward(6, top + PANEL // 2, title, 17, "Sans-Bold")
         for left, image in zip(starts, images, strict=False):
-            sheet.image(left, top, image, stretched(images[1:2]))
-    sheet.figure.savefig(file, format="png")
+            sheet.image(left, top, stretched(images[1:2]).as_bytes(image))
+    sheet.picture.save(file, format="png")
 
 
 if __name__ == "__main__":
-    with plain_style():
-        draw(picture := io.BytesIO())
+    draw(picture := io.BytesIO())
     keep(picture, "real.webp")

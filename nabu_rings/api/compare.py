@@ -21,6 +21,8 @@ from ..report.views import Row
 from .subject import Subject, open_subject
 
 MAX_TRIALS = 24
+# Seconds. A method is timed again if its first run may have been mostly reading, or compiling.
+QUICK, COMPILING = 0.2, 1.5
 
 log = logging.getLogger("nabu_rings")
 
@@ -168,8 +170,12 @@ def plan_trials(
 
 
 def _timed(step: Step, row: int) -> tuple[np.ndarray, float]:
-    """Return a corrected row, and the time of a second run on it: the first one compiles."""
-    before, after = step.correct_rows(range(row, row + 1))
-    deringer, started = step.make_deringer().for_rows(row, row + 1), time.perf_counter()
-    deringer.apply(np.ascontiguousarray(before.swapaxes(0, 1)))
-    return after[:, 0], time.perf_counter() - started
+    """Return a corrected row, and the time that a row takes."""
+    rows, deringer, started = range(row, row + 1), step.make_deringer(), time.perf_counter()
+    before, after = step.correct_rows(rows)
+    seconds = (time.perf_counter() - started) / len(step.slab(deringer, rows).loaded)
+    if len(step.slab(deringer, rows).loaded) == 1 and not QUICK < seconds < COMPILING:
+        work, started = np.ascontiguousarray(before.swapaxes(0, 1)), time.perf_counter()
+        deringer.for_rows(row, row + 1).apply(work)
+        seconds = time.perf_counter() - started
+    return after[:, 0], seconds

@@ -1,9 +1,9 @@
 """The detector pixels that are bad in scan after scan."""
 
+import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
 
 import numpy as np
 
@@ -62,14 +62,16 @@ def find_detectors(ledger: Ledger, entries: list[Entry]) -> Iterator[Detector]:
         yield Detector(shape, own, pixels[order], counts[order], first[order])
 
 
-def draw_detector(detector: Detector) -> Any:
+def draw_detector(detector: Detector) -> bytes:
     """Draw where those pixels are, and how the number of bad pixels went through the beamtime."""
-    from ..report.drawing import ALERT, FAINT, Sheet
+    from matplotlib.figure import Figure  # it is slow to import
+
+    from ..report.drawing import ALERT, FAINT
 
     (n_z, n_x), n_scans = detector.shape, len(detector.entries)
     height = int(np.clip(WIDTH * n_z / n_x, SHORTEST, TALLEST))
-    sheet = Sheet(1260, height + 90)
-    axes = sheet.axes(70, 30, WIDTH, height)
+    figure = Figure((12.6, (height + 90) / 100), layout="constrained")
+    axes, course = figure.subplots(1, 2, width_ratios=(WIDTH, 410))
     shown = slice(None, None, -(len(detector.counts) // MAX_MARKS + 1))  # the worst on top
     z, x = detector.pixels[shown].T
     size = 36 if len(z) < 300 else 6
@@ -77,10 +79,10 @@ def draw_detector(detector: Detector) -> Any:
     axes.set(xlim=(-0.5, n_x - 0.5), ylim=(n_z - 0.5, -0.5), xlabel="column", ylabel="row")
     axes.locator_params(integer=True)
     ticks = np.unique(np.linspace(0, n_scans, 5).round())
-    bar = sheet.figure.colorbar(dots, sheet.axes(WIDTH + 82, 30, 14, height), ticks=ticks)
+    bar = figure.colorbar(dots, pad=0.02, ticks=ticks)
     bar.ax.set_title("scans", size=10)
 
-    axes, numbers = sheet.axes(WIDTH + 210, 30, 410, height), np.arange(1, n_scans + 1)
+    axes, numbers = course, np.arange(1, n_scans + 1)
     counts = [entry.result.n_repaired for entry in detector.entries]
     axes.plot(numbers, counts, ".", color=FAINT, label="bad in that scan")
     lasting = np.bincount(detector.first, minlength=n_scans).cumsum()
@@ -90,4 +92,5 @@ def draw_detector(detector: Detector) -> Any:
     axes.set_ylim(0, 1.1 * max(*counts, *lasting, 1))
     axes.locator_params(integer=True)
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False, borderpad=0)
-    return sheet
+    figure.savefig(file := io.BytesIO(), format="png", dpi=100)
+    return file.getvalue()

@@ -206,11 +206,9 @@ def _scan_section(ledger: Ledger, entry: Entry) -> dict[str, Any]:
 def _detector_section(detector: Detector) -> dict[str, Any]:
     picture = None
     if any(entry.result.n_repaired for entry in detector.entries):
-        from ..report.drawing import plain_style  # Matplotlib is slow to import
-        from ..report.page import data_uri
+        from ..report.drawing import data_uri
 
-        with plain_style():
-            picture = data_uri(draw_detector(detector).as_bytes())
+        picture = data_uri(draw_detector(detector))
     return {
         "title": f"Frames of {detector.shape[0]} \N{MULTIPLICATION SIGN} {detector.shape[1]}",
         "n_scans": len(detector.entries),

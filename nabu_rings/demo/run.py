@@ -11,7 +11,7 @@ from ..api.correct import correct_scan
 from ..errors import InputError
 from ..io.opening import open_scan
 from ..pipeline.files.runner import Progress
-from ..report.drawing import Sheet, plain_style
+from ..report.drawing import Sheet
 from ..report.geometry import Geometry
 from ..report.greys import stretched
 from ..report.saving import writing
@@ -93,10 +93,9 @@ def _save_picture(simulation: Simulation, corrected: np.ndarray, path: Path) -> 
     row = corrected.shape[1] // 2
     pair = [simulation.striped[:, row], corrected[:, row]]
     slices = [round_slice(sinogram, _geometry(simulation), PICTURE_SIZE) for sinogram in pair]
-    with plain_style(), writing(path) as unfinished:
-        sheet = Sheet(2 * PICTURE_SIZE + 16, PICTURE_SIZE)
-        for i, (name, image) in enumerate(zip(("before", "after"), slices, strict=True)):
-            left = i * (PICTURE_SIZE + 16)
-            sheet.image(left, 0, image, stretched(slices))
-            sheet.text(left + 4, 6, name, 16, weight="bold")
-        sheet.figure.savefig(unfinished)
+    sheet = Sheet(2 * PICTURE_SIZE + 16, PICTURE_SIZE)
+    for i, (name, image) in enumerate(zip(("before", "after"), slices, strict=True)):
+        sheet.image(i * (PICTURE_SIZE + 16), 0, stretched(slices).as_bytes(image))
+        sheet.text(i * (PICTURE_SIZE + 16) + 4, 4, name, 22, "Sans-Bold")
+    with writing(path) as unfinished:
+        unfinished.write_bytes(sheet.as_bytes())

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .figure import draw
 from .geometry import Geometry
 from .scores import Scores
 from .views import Row
@@ -81,8 +82,6 @@ class Comparison:
 
     def figure(self, format: str) -> bytes:
         """Draw the figure, and return it as a ``"png"``, ``"pdf"`` or ``"svg"`` file."""
-        from .figure import draw  # Matplotlib is slow to import
-
         scores = self.results[0].scores
         headings = [["uncorrected", *([scores.describe(0)] if scores else [])]]
         headings += [[f"{i}  {r.method}", *r.summary] for i, r in enumerate(self.results, 1)]

@@ -1,70 +1,76 @@
-"""A Matplotlib figure laid out in pixels, so that images are not resampled a second time."""
+"""A picture laid out in pixels. Pillow draws it in less time than Matplotlib takes to import."""
 
+import base64
 import io
-import threading
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Sequence
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
-from matplotlib import style
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.transforms import Affine2D
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
-from .greys import GreyScale
-
-DPI = 100
 INK, FAINT, ALERT, ACCENT = "#1b1f24", "#59636e", "#b3400e", "#f5b400"
-
-# Matplotlib's settings and fonts are global, so one thread draws at a time.
-_drawing = threading.RLock()
-# A letter that the font lacks is drawn as a box, which says enough.
-warnings.filterwarnings("ignore", "Glyph .* missing", module="nabu_rings")
+SVG = '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {} {}"><image href="{}"/></svg>'
 
 
 class Sheet:
-    """A figure on which places are in pixels from the top left."""
+    """Places are in pixels from the top left. `pen` draws lines and shapes."""
 
     def __init__(self, width: int, height: int) -> None:
-        self.width, self.height = width, height
-        self.figure = Figure(figsize=(width / DPI, height / DPI), dpi=DPI)
-        self.pixels = Affine2D().scale(1 / DPI) + self.figure.dpi_scale_trans  # from the bottom
+        self.picture = Image.new("RGB", (width, height), "white")
+        self.pen = ImageDraw.Draw(self.picture)
 
-    def axes(self, left: float, top: float, width: float, height: float) -> Axes:
-        bottom = 1 - (top + height) / self.height
-        return self.figure.add_axes(
-            (left / self.width, bottom, width / self.width, height / self.height)
-        )
+    def text(
+        self,
+        left: float,
+        top: float,
+        text: str,
+        size: int,
+        font: str = "Sans",
+        colour: str = INK,
+        anchor: str = "la",
+    ) -> None:
+        """Write in "Sans", "Sans-Bold" or "SansMono". `anchor` is as in Pillow."""
+        self.pen.text((left, top), text, colour, _font(font, size), anchor)
 
-    def text(self, left: float, top: float, text: str, size: float, **looks: Any) -> None:
-        looks = {"color": INK, "va": "top"} | looks
-        self.figure.text(left / self.width, 1 - top / self.height, text, size=size, **looks)
+    def text_upward(
+        self, left: int, middle: float, text: str, size: int, font: str = "Sans"
+    ) -> None:
+        line = Sheet(size * len(text), size * 5 // 4)
+        line.text(line.picture.width / 2, 0, text, size, font, anchor="ma")
+        mask = line.picture.convert("L").point(lambda grey: 255 - grey).rotate(90, expand=True)
+        self.picture.paste(INK, (left, int(middle - mask.height / 2)), mask)
 
-    def image(self, left: float, top: float, values: np.ndarray, scale: GreyScale) -> None:
-        colours = np.asarray(Image.fromarray(scale.as_bytes(values)).convert("RGBA"))
-        self.figure.figimage(colours, left, self.height - top - len(values), zorder=-1)
+    def image(self, left: int, top: int, colours: np.ndarray) -> None:
+        """Paste 8-bit greys ``(height, width)`` or colours ``(height, width, 3)``."""
+        self.picture.paste(Image.fromarray(colours), (int(left), int(top)))
 
-    def grey_bar(self, left: float, top: float, height: float, scale: GreyScale) -> None:
-        axes, ticks = self.axes(left, top, 16, height), np.linspace(0, 1, 5)
-        greys = np.linspace(1, 0, 256)[:, None]
-        axes.imshow(greys, "gray", extent=(0, 1, 0, 1), aspect="auto")
-        axes.set_xticks([])
-        axes.set_yticks(ticks, [f"{value:.2g}" for value in scale.value_of(ticks)], size=13)
-        axes.yaxis.tick_right()
+    def bar(
+        self, left: int, top: int, colours: np.ndarray, labels: Sequence[str], size: int
+    ) -> None:
+        """Draw a scale with one of `colours` in each line of pixels, and evenly spaced labels."""
+        self.image(left, top, np.repeat(colours[:, None], 16, axis=1))
+        self.pen.rectangle((left, top, left + 16, top + len(colours)), outline=INK)
+        for down, label in zip(np.linspace(0, len(colours), len(labels)), labels, strict=True):
+            self.text(left + 22, top + down, label, size, anchor="lm")
 
     def as_bytes(self, format: str = "png") -> bytes:
         """Return a PNG, PDF or SVG file. Noisy pictures gain little from slower compression."""
-        quickly = {"pil_kwargs": {"compress_level": 1}} if format == "png" else {}
-        with plain_style():
-            self.figure.savefig(file := io.BytesIO(), format=format, **quickly)
+        if format == "svg":
+            return SVG.format(*self.picture.size, data_uri(self.as_bytes())).encode()
+        self.picture.save(file := io.BytesIO(), format, compress_level=1, quality=95)
         return file.getvalue()
 
 
-@contextmanager
-def plain_style() -> Iterator[None]:
-    """Draw with Matplotlib's default settings, and take no text for a formula."""
-    with _drawing, style.context(["default", {"text.parse_math": False}]):
-        yield
+def data_uri(picture: bytes, format: str = "png") -> str:
+    return f"data:image/{format};base64,{base64.b64encode(picture).decode()}"
+
+
+@cache
+def _font(name: str, size: int) -> ImageFont.FreeTypeFont:
+    """Load a font that comes with Matplotlib, since Pillow's own has few letters."""
+    spec = find_spec("matplotlib")
+    assert spec and spec.origin
+    folder = Path(spec.origin).with_name("mpl-data") / "fonts" / "ttf"
+    return ImageFont.truetype(str(folder / f"DejaVu{name}.ttf"), size)

@@ -3,10 +3,10 @@
 import textwrap
 from collections.abc import Sequence
 
-from matplotlib.patches import Rectangle
+import numpy as np
 
 from ..errors import without_python_names
-from .drawing import ACCENT, ALERT, FAINT, Sheet, plain_style
+from .drawing import ACCENT, ALERT, FAINT, Sheet
 from .views import Row
 from .words import printable
 
@@ -15,9 +15,8 @@ PANEL, SINOGRAM_HEIGHT, GAP, MARGIN = 480, 300, 10, 24
 LEFT, RIGHT = 70, 140  # for the rows' names and their grey scales
 LINE = 36
 LETTER = 15  # the width of one at TEXT, in the monospaced font
-
-# In points.
-TITLE, TEXT = 22, 17
+TITLE, TEXT = 30, 24
+BOLD, MONO = "Sans-Bold", "SansMono"
 
 ON_GREYS = "Each row of pictures has one grey scale, stretched at the commonest values"
 HOW_TO_READ = (
@@ -26,7 +25,6 @@ HOW_TO_READ = (
 )
 
 
-@plain_style()
 def draw(
     row: Row,
     title: str,
@@ -50,35 +48,31 @@ def draw(
     commands_top = top + sum(len(panel.images[0]) + GAP for panel in panels.values()) + MARGIN
     sheet = Sheet(width, commands_top + LINE * (1 + len(footer)) + MARGIN)
 
-    sheet.text(LEFT, MARGIN, printable(title), TITLE + 2, weight="bold")
+    sheet.text(LEFT, MARGIN, printable(title), TITLE + 2, BOLD)
     for i, (line, colour) in enumerate(header):
-        sheet.text(LEFT, MARGIN + (i + 1.5) * LINE, line, TEXT, color=colour)
+        sheet.text(LEFT, MARGIN + (i + 1.5) * LINE, line, TEXT, colour=colour)
     for left, (name, *lines) in zip(lefts, columns, strict=True):
-        sheet.text(left, headings_top, name, TITLE, weight="bold")
+        sheet.text(left, headings_top, name, TITLE, BOLD)
         for i, line in enumerate(lines):
             sheet.text(left, headings_top + (i + 1.3) * LINE, line, TEXT)
     for name, (caption, images, scale) in panels.items():
         height = len(images[0])
-        sheet.text(
-            LEFT - 16, top + height / 2, caption, TITLE, rotation=90, va="center", ha="right"
-        )
+        sheet.text_upward(MARGIN, top + height / 2, caption, TITLE)
         for left, image in zip(lefts[-len(images) :], images, strict=True):
-            sheet.image(left, top, image, scale)
-        sheet.grey_bar(lefts[-1] + PANEL + GAP, top + 16, max(height - 32, 1), scale)
+            sheet.image(left, top, scale.as_bytes(image))
+        greys = np.linspace(255, 0, max(height - 32, 1)).astype(np.uint8)
+        labels = [f"{value:.2g}" for value in scale.value_of(np.linspace(1, 0, 5))]
+        sheet.bar(lefts[-1] + PANEL + GAP, top + 16, greys, labels, TEXT - 6)
         if name == "slice" and row.geometry:  # outline the centre that is enlarged below
-            side = PANEL * row.zoom_width / row.width
-            corner = LEFT + (PANEL - side) / 2, sheet.height - top - (PANEL + side) / 2
-            outline = Rectangle(
-                corner, side, side, fill=False, color=ACCENT, transform=sheet.pixels
-            )
-            sheet.figure.add_artist(outline)
+            ends = PANEL / 2 * (1 + np.array([-1, 1]) * row.zoom_width / row.width)
+            sheet.pen.rectangle([(LEFT + end, top + end) for end in ends], outline=ACCENT, width=2)
         if name == "removed":
-            sheet.text(LEFT + 30, top + height / 2, HOW_TO_READ, TEXT + 2, va="center", color=FAINT)
+            sheet.text(LEFT + 30, top + height / 2, HOW_TO_READ, TEXT + 2, "Sans", FAINT, "lm")
         top += height + GAP
     if footer:
-        sheet.text(LEFT, commands_top, "To correct all of it", TEXT + 2, weight="bold")
+        sheet.text(LEFT, commands_top, "To correct all of it", TEXT + 2, BOLD)
     for i, line in enumerate(footer):
-        sheet.text(LEFT, commands_top + (i + 1.2) * LINE, line, TEXT, family="monospace")
+        sheet.text(LEFT, commands_top + (i + 1.2) * LINE, line, TEXT, MONO)
     return sheet
 
 

@@ -1,6 +1,5 @@
 """The page of ``--report``, for a scan or a volume."""
 
-import base64
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,8 @@ from ..pipeline.files.run import Correction
 from ..pipeline.files.runner import Progress
 from ..pipeline.memory import memory_limit
 from ..threads import parallel_map
+from .detector_map import maps_png
+from .drawing import data_uri
 from .preview import as_jpeg, scores_of, written_rows
 from .saving import writing
 from .views import Row
@@ -65,8 +66,6 @@ def save_report(
 
 def _detector_map(job: Job, done: Correction, limit: int) -> str:
     """Draw the mean of input minus output."""
-    from .detector_map import maps_png  # Matplotlib is slow to import
-
     step, written, rows, removed = job.step, job.written(), done.rows, []
     stride = max(len(written.order) // SAMPLED_FRAMES, 1)
     frames = slice(stride // 2, None, stride)
@@ -92,10 +91,6 @@ def _section(row: Row) -> dict[str, Any]:
             for panel in panels.values()
         ],
     }
-
-
-def data_uri(picture: bytes, format: str = "png") -> str:
-    return f"data:image/{format};base64,{base64.b64encode(picture).decode()}"
 
 
 def _counts(job: Job, done: Correction, rows: list[Row], scores: list) -> list[tuple[str, str]]:

@@ -2,6 +2,7 @@ import io
 import os
 import shlex
 from pathlib import Path
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -15,6 +16,7 @@ from nabu_rings.api.subject import open_subject
 from nabu_rings.io.frames import Frames
 from nabu_rings.pipeline.table import METHODS
 from nabu_rings.report import figure
+from nabu_rings.report.drawing import Sheet
 from nabu_rings.report.geometry import Geometry
 from nabu_rings.report.slices import reconstruct
 from nabu_rings.report.views import Row
@@ -24,27 +26,32 @@ QUICK = ("--method", "mean-subtraction")
 
 @pytest.fixture
 def drawn(monkeypatch):
-    """What each figure was drawn from, and its sheet."""
-    calls, draw, as_file = [], figure.draw, Comparison.figure
+    """What each figure was drawn from, the texts in it, and the places of its images."""
+    calls, as_file = [], Comparison.figure
 
     def spy(comparison, format):
-        calls.append([comparison])
+        calls.append(SimpleNamespace(comparison=comparison, texts=[], corners=[]))
         return as_file(comparison, format)
 
+    def text(sheet, left, top, text, *others, own=Sheet.text, **looks):
+        calls[-1].texts.append(text)
+        own(sheet, left, top, text, *others, **looks)
+
+    def image(sheet, left, top, colours, own=Sheet.image):
+        calls[-1].corners += [(left, top)] * (colours.shape[1] == figure.PANEL)
+        own(sheet, left, top, colours)
+
     monkeypatch.setattr(Comparison, "figure", spy)
-    monkeypatch.setattr(figure, "draw", lambda *a: calls[-1].append(draw(*a)) or calls[-1][1])
+    monkeypatch.setattr(Sheet, "text", text)
+    monkeypatch.setattr(Sheet, "image", image)
     return calls
-
-
-def texts(sheet):
-    return [text.get_text() for text in sheet.figure.texts]
 
 
 def test_each_column_is_what_its_command_writes(cli, scan_file, drawn):
     flags = ["--option", "levels=3", "--option", "filter_cutoff=(0, 9)", "--darks", "90"]
     printed = cli("compare", "scan.h5", "figure.png", "--row", 19, *flags)
-    [(comparison, sheet)] = drawn
-    commands = [text[3:] for text in texts(sheet) if "nabu-rings correct" in text]
+    comparison = drawn[0].comparison
+    commands = [text[3:] for text in drawn[0].texts if "nabu-rings correct" in text]
     assert {result.method for result in comparison.results} == set(METHODS)
     for result, command in zip(comparison.results, commands, strict=True):
         assert command in printed
@@ -56,19 +63,17 @@ def test_each_column_is_what_its_command_writes(cli, scan_file, drawn):
 
 def test_the_saved_figure_shows_rings_before_and_fewer_after(cli, scan_file, simulation, drawn):
     cli("compare", scan_file, "figure.png", "--method", "auto")
-    [(comparison, sheet)] = drawn
+    comparison = drawn[0].comparison
     assert comparison.geometry.axis == pytest.approx(simulation.axis, abs=0.3)
     versions = [simulation.perfect[:, 20], comparison.uncorrected]
     perfect = Row(20, versions, comparison.geometry).panels(figure.PANEL)["centre"].images[0]
     expected = comparison.shown.panels(figure.PANEL)["centre"].scale(perfect)
-    upwards = np.asarray(Image.open("figure.png").convert("L"))[::-1] / 255
-
-    def error(image):
-        box = upwards[image.oy :, image.ox :][: figure.PANEL, : figure.PANEL]
-        return np.std(box[::-1] - expected)
-
-    assert len(sheet.figure.images) == 7
-    before, after = map(error, sheet.figure.images[4:6])
+    greys = np.asarray(Image.open("figure.png").convert("L")) / 255
+    assert len(drawn[0].corners) == 7
+    before, after = (
+        np.std(greys[top:, left:][: figure.PANEL, : figure.PANEL] - expected)
+        for left, top in drawn[0].corners[4:6]
+    )
     assert after < before / 2
 
 
@@ -130,25 +135,25 @@ def test_the_back_ends_agree(scan_file, backend):
 
 def test_axis_and_span_are_taken_as_given(cli, scan_file, drawn):
     cli("compare", scan_file, "figure.SVG", "--axis", 40.5, "--span", 360, *QUICK)
-    geometry = drawn[0][0].geometry
+    geometry = drawn[0].comparison.geometry
     assert (geometry.axis, geometry.angles[75]) == (40.5, 180)
     assert "<svg" in Path("figure.SVG").read_text()
+    assert drawn[0].comparison.figure("pdf").startswith(b"%PDF")
 
 
 @pytest.mark.parametrize("shape", [(8, 8), (9, 301)])
 def test_a_blank_sinogram_gives_a_figure_and_a_warning(cli, drawn, shape):
     tifffile.imwrite("blank.tif", np.zeros(shape, "f"))
     assert "--axis" in cli("compare", "blank.tif", "figure.png", *QUICK)
-    assert any("axis was not found" in text for text in texts(drawn[0][1]))
+    assert any("axis was not found" in text for text in drawn[0].texts)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="other systems refuse such a name")
-@pytest.mark.filterwarnings("ignore:Glyph")
 def test_an_odd_name_stays_text(cli, scan_file, drawn):
     name = "-$\\frac$ 样品; touch x'.h5"
     scan_file.rename(name)
     printed = cli("compare", *QUICK, "--", name, "figure.png")
-    assert f"{name}, row 20" in texts(drawn[0][1])
+    assert f"{name}, row 20" in drawn[0].texts
     [command] = [line.split("sinogram:")[1] for line in printed.splitlines() if "sinogram:" in line]
     assert shlex.split(command)[2] == f"./{name}"
 

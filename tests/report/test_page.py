@@ -15,7 +15,7 @@ import tifffile
 from nabu_rings import open_scan
 from nabu_rings.demo.detector import wide
 from nabu_rings.demo.simulation import simulate, write_dxchange
-from nabu_rings.report import detector_map, page
+from nabu_rings.report import page
 from nabu_rings.report.detector_map import strongest
 from nabu_rings.report.saving import writing
 
@@ -25,7 +25,7 @@ QUICK = ("--method", "mean-subtraction")
 @pytest.fixture
 def shown(monkeypatch):
     """The arrays behind the pictures: the detector map, and each row's pair of sinograms."""
-    arrays, maps_png, section = {}, detector_map.maps_png, page._section
+    arrays, maps_png, section = {}, page.maps_png, page._section
 
     def map_spy(maps, first_row):
         arrays["map"] = maps["offsets"]
@@ -36,7 +36,7 @@ def shown(monkeypatch):
         return section(row)
 
     monkeypatch.setattr(page, "IMAGE_SIZE", 48)
-    monkeypatch.setattr(detector_map, "maps_png", map_spy)
+    monkeypatch.setattr(page, "maps_png", map_spy)
     monkeypatch.setattr(page, "_section", section_spy)
     return arrays
 

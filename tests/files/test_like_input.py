@@ -235,3 +235,76 @@ def test_a_lossy_filter_is_not_applied_again(tmp_path, raw, lossy):
     output = correct_file(source, tmp_path / "out.h5", **COPY).output
     assert_corrected(output, raw)
     np.testing.assert_allclose(scans.read(output), expected_counts(raw), atol=0.05)
+
+
+@pytest.mark.parametrize("name", ["in.h5", "in.zarr"])
+def test_packed_values_are_packed_again(tmp_path, raw, name):
+    library = h5py.File if name == "in.h5" else pytest.importorskip("zarr").open
+    stored = np.rint((raw.attenuation + 0.5) / 1e-4).astype("u2")
+    file = library(tmp_path / name, mode="w")
+    file["data"] = stored
+    file["data"].attrs.update(scale_factor=1e-4, add_offset=-0.5)
+    del file
+    reading = {"layout": "projections", "data_kind": "attenuation"}
+    output = correct_file(tmp_path / name, tmp_path / f"o{name}", **COPY, **reading).output
+    written = library(output, mode="r")["data"][:]
+    assert written.dtype == "u2"
+    np.testing.assert_allclose(1e-4 * written - 0.5, scans.filtered(1e-4 * stored - 0.5), atol=6e-5)
+
+
+def write_bruker(folder, name, raw):
+    scans.write_tiffs(folder, raw.projections, name + "{:08}.tif")
+    settings = "Rotation Step (deg)=3.75", "Number Of Files=48", "Reference Intensity=25000"
+    text = "\n".join(["[Acquisition]", f"Filename Prefix={name}", *settings])
+    (folder / f"{name}.log").write_text(text)
+    return text
+
+
+@pytest.mark.parametrize(("opened", "is_alone"), [("", True), ("a.log", True), ("a.log", False)])
+def test_every_connected_part_is_corrected_into_one_folder(tmp_path, opened, is_alone):
+    parts, folder = [scans.raw_scan(seed=seed) for seed in (0, 1)], tmp_path / "in"
+    texts = [write_bruker(folder, f"a~0{i}", part) for i, part in enumerate(parts)]
+    (folder / "a.log").write_text(texts[0])
+    names = {file.name for file in folder.iterdir()} | {"nabu_rings.h5"}
+    if not is_alone:
+        write_bruker(folder, "b", parts[0])
+    output = correct_file(folder / opened, tmp_path / "out", **COPY).output
+    assert {file.name for file in output.iterdir()} == names
+    for i, part in enumerate(parts):
+        expected = 25000 * np.exp(-scans.filtered(-np.log(part.projections / 25000)))
+        assert abs(tifffile.imread(sorted(output.glob(f"a~0{i}*.tif"))) - expected).max() < 1.1
+
+
+NORTH_STAR = "Radiographs-Plastic Part 6-5-2024/Plastic Part 6-5-2024-radio{:04}.tif"
+
+
+@pytest.mark.parametrize(
+    ("scanner", "settings", "frames", "others"),
+    [
+        ("ge", "*.pca", "ABC230530_410{:05}.tif", ["ABC230530_410_Dark_1000.tif"]),
+        ("nikon", "*_1.xtekct", "Lego_alignment test_1_{:04}.tif", []),
+        ("tescan", "Acq*", "scan_{:06}.tif", ["io000000.tif", "di000000.tif"]),
+        ("north_star", "*.nsipro", NORTH_STAR, ["Geometry/geom0.tif", "Corrections/gain0.tif"]),
+        ("bruker_1272", "*3.log", "DRP_P21_3~0{1}{0:08}.tif", []),
+    ],
+)
+@pytest.mark.parametrize("by_folder", [True, False])
+def test_a_copy_has_all_the_files_of_a_real_scanner(
+    data_dir, tmp_path, raw, scanner, settings, frames, others, by_folder
+):
+    folder, first = tmp_path / "in", int(scanner in ("ge", "nikon"))
+    folder.mkdir()
+    for file in (data_dir / "side_files" / scanner).iterdir():
+        (folder / file.name).write_bytes(file.read_bytes())
+    pairs = list(enumerate(raw.projections, first))
+    images = {frames.format(i, part): frame for i, frame in pairs for part in (0, 1)}
+    for name, image in (
+        images | dict(zip(others, [raw.flats[0], raw.darks[0]], strict=False))
+    ).items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        tifffile.imwrite(folder / name, image)
+    source = folder if by_folder else next(folder.glob(settings))
+    output = correct_file(source, tmp_path / "out", **COPY).output
+    for file in filter(lambda path: path.is_file(), folder.rglob("*")):
+        name = file.relative_to(folder).as_posix()
+        assert ((output / name).read_bytes() == file.read_bytes()) == (name not in images), name

@@ -10,6 +10,8 @@ import numpy as np
 
 from ...errors import OptionError, flag
 from .. import record
+from ..scan import Scan
+from ..side_files import is_settings
 from ..writer import Corrected, Output, Writer
 from .grouping import subfolders
 from .planes import PlaneImages
@@ -72,7 +74,7 @@ class FolderCopyWriter(Writer):
         return files
 
     def sources(self, output: Output) -> list[Path]:
-        """List the files to copy. For a pattern, other images in its folder are not the scan's."""
+        """List the files to copy. For a pattern, other images and settings are not the scan's."""
         scan, root = output.source, _root(output)
         if scan.path.is_file():
             return [scan.path]
@@ -81,6 +83,8 @@ class FolderCopyWriter(Writer):
         own = [file for file in scan.files if file.is_relative_to(root)]
         endings = {*self.suffixes, output.frames.images.files[0].suffix.lower()}
         others = [file for file in _files_in(root) if file.suffix.lower() not in endings]
+        if isinstance(scan, Scan):
+            others = [file for file in others if not is_settings(file)]
         return list(dict.fromkeys(own + others))
 
     def targets(self, path: Path, output: Output) -> dict[Path, Path]:
@@ -135,7 +139,9 @@ def _root(output: Output) -> Path:
     scan = output.source
     if scan.path.is_dir():
         return scan.path
-    return Path(os.path.commonpath([file.parent for file in output.frames.images.files]))
+    folders = {file.parent for file in output.frames.images.files}
+    others = set(scan.files) - set(output.frames.images.files)
+    return Path(os.path.commonpath([*folders, *(f.parent for f in others if is_settings(f))]))
 
 
 def _files_in(folder: Path) -> list[Path]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from ...errors import InputError
 from ..frames import Frames
+from ..opening import connected_parts
 from ..scan import Scan
 from ..tiff.copy_writer import TiffCopyWriter
 from ..writer import Output
@@ -63,11 +64,12 @@ def joined(parts: list[Scan]) -> Scan:
     projections, *references = (Frames.whole(JoinedImages(frames)) for frames in stacks)
     pairs = zip(first.flats + first.darks, references, strict=True)
     series = [replace(own, frames=frames) for own, frames in pairs]
-    files = projections.images.files
+    file, *_ = files = projections.images.files
     start = os.path.commonprefix([file.name for file in files])  # noqa: RUF071
+    is_alone = len(connected_parts(file.parent)) == len(parts)
     return replace(
-        first,
-        path=files[0].with_name(f"{glob.escape(start)}*{files[0].suffix}"),
+        first.also_from(*(file for part in parts for file in part.storage.other_files)),
+        path=file.parent if is_alone else file.with_name(f"{glob.escape(start)}*{file.suffix}"),
         projections=projections,
         flats=series[: len(first.flats)],
         darks=series[len(first.flats) :],

@@ -71,7 +71,7 @@ class HdfCopyWriter(Writer):
             hdf5.open_file(images.path) as source,
             hdf5.main_source(source[images.dataset]) as data,
         ):
-            return not data.chunks and images.axes == (0, 1, 2)
+            return not data.chunks and images.axes == (0, 1, 2) and not images.packing
 
     def create(self, path: Path, output: Output, description: dict[str, Any]) -> None:
         _copy(path, output, lambda file, data: _copy_other_frames(file, data, output))
@@ -98,8 +98,10 @@ class HdfCopyWriter(Writer):
                     source.read(images[run], lines, values[run])
                 else:
                     values[run] = corrected.read(range(first, first + len(images[run])), lines)
-            return values
+            return source.packing.pack(values, stored_type) if source.packing else values
 
+        with hdf5.open_file(source.path) as file:
+            stored_type = file[source.dataset].dtype
         _copy(path, output, lambda f, data: datasets.fill(f, data, read, corrected, 0, source.axes))
 
 

@@ -1,6 +1,5 @@
 """Slices as BMP, PNG or JPEG pictures, such as Bruker's NRecon writes."""
 
-import re
 import shutil
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from PIL import Image, PngImagePlugin
 from ...errors import InputError, OptionError
 from ..folders.copy_writer import FolderCopyWriter, Read
 from ..folders.numbering import in_order
+from ..side_files import Settings, read_ini
 from ..writer import Output
 from .formats import MIN_SERIES_FILES, PICTURES, files_at, picture_series
 from .slice_files import SliceFiles, check_alike
@@ -34,18 +34,16 @@ def read(path: Path) -> Volume:
     shape = len(own), middle.shape[0], middle.shape[1]
     images = SliceFiles(tuple((file, 0) for file in own), shape, middle.dtype, _decode)
     notes = ("JPEG would lose detail, so the slices are written as PNG",) * (format == "jpeg")
-    spacing = logged_spacing(own[0]) or (None, None, None)
-    return Volume(path, format, images, PictureWriter, spacing=spacing, notes=notes)
+    return Volume(path, format, images, PictureWriter, spacing=_logged_spacing(own[0]), notes=notes)
 
 
-def logged_spacing(first: Path) -> Spacing | None:
+def _logged_spacing(first: Path) -> Spacing:
     """Read the size of a voxel from NRecon's log, which is named like the slices."""
-    log = first.with_name(f"{first.stem.rstrip('0123456789')}.log")
-    text = log.read_text("latin-1").partition("[Reconstruction]")[2] if log.is_file() else ""
-    if not (size := re.search(r"(?m)^Pixel Size \(um\)=\s*(\d+[.,]?\d*)", text)):
-        return None
-    step, pixel = re.search(r"Section Step=\s*(\d+)", text), float(size[1].replace(",", "."))
-    return spacing_in_metres([pixel, pixel, step and pixel * int(step[1])], "um")
+    path = first.with_name(f"{first.stem.rstrip('0123456789')}.log")
+    log = read_ini(path) if path.is_file() else Settings(path, {})
+    pixel = log.size("Reconstruction/Pixel Size (um)")
+    step = log.size("Reconstruction/Section to Section Step", pixel or 0)
+    return spacing_in_metres([pixel, pixel, step], "um")
 
 
 def _facts(path: Path) -> dict[str, object]:

@@ -1,6 +1,5 @@
 """Raw voxels: with a ``.vgi`` of VGStudio, with GE's ``.pcr``, or with a given shape and type."""
 
-import configparser
 import re
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ import numpy as np
 from ... import validation
 from ...errors import InputError, flag
 from .. import record
+from ..side_files import Settings, read_ini
 from .block import Block, BlockWriter
 from .volume import Spacing, Volume, naming_damage, spacing_in_metres
 
@@ -23,7 +23,7 @@ class Header(NamedTuple):
 
     name: str
     offset: int
-    sizes: list[int]
+    sizes: list[str]
     dtype: str
     spacing: Spacing
 
@@ -40,34 +40,32 @@ def read(path: Path) -> Volume:
         return read_bare(path, None, None)
     headers.sort(key=lambda file: file != path)
     with naming_damage(headers[0], "the header of a raw volume"):
-        parser = configparser.ConfigParser(delimiters="=", interpolation=None, strict=False)
-        lines = map(str.strip, headers[0].read_text("latin-1").removeprefix("ï»¿").splitlines())
-        parser.read_file(s.lower() if s[0] == "[" else s for s in lines if re.match(r"\[|\w.*=", s))
-        header = PARSERS[headers[0].suffix.lower()](parser)
-    # Folders are moved, and files are renamed together with their headers.
-    named = path.with_name(PureWindowsPath(header.name).name or f"{path.stem}.vol")
-    found = [file for file in alike if file.suffix.lower() in DATA_SUFFIXES]
-    data = path if path in found else named if named.is_file() or not found else found[0]
-    block = _exactly(Block.of(data, header.offset, header.sizes, header.dtype), headers[0].name)
+        header = PARSERS[headers[0].suffix.lower()](read_ini(headers[0]))
+        # Folders are moved, and files are renamed together with their headers.
+        named = path.with_name(PureWindowsPath(header.name).name or f"{path.stem}.vol")
+        found = [file for file in alike if file.suffix.lower() in DATA_SUFFIXES]
+        data = path if path in found else named if named.is_file() or not found else found[0]
+        block = _exactly(Block.of(data, header.offset, header.sizes, header.dtype), headers[0].name)
     return Volume(path, "raw", block, RawWriter, spacing=header.spacing, headers=tuple(headers))
 
 
-def _vgi(parser: configparser.ConfigParser) -> Header:
-    file = parser["file1"]
-    if "file2" in parser or file.get("fileformat", "raw").lower() != "raw":
+def _vgi(own: Settings) -> Header:
+    # [representation] has a size and a type too, but those are of the volume once it is loaded.
+    if own.text("file2/name") or own.text("file1/FileFormat", "raw").lower() != "raw":
         raise ValueError("it lists a stack of images: name the folder of those")
-    dtype = f"<{VGI_KINDS[file['datatype'].lower()]}{int(file['bitsperelement']) // 8}"
-    steps = parser.get("geometry", "resolution", fallback="").replace(",", ".").split()
-    unit = parser.get("geometry", "unit", fallback="mm").replace("Â", "")
-    sizes, offset = [*map(int, file["size"].split())], file.getint("skipheader", 0)
-    return Header(file.get("name", ""), offset, sizes, dtype, spacing_in_metres(steps, unit))
+    kind = VGI_KINDS[own.values["file1/datatype"].lower()]
+    dtype = f"<{kind}{int(own.values['file1/bitsperelement']) // 8}"
+    steps = own.text("geometry/resolution").replace(",", ".").split()
+    spacing = spacing_in_metres(steps, own.text("geometry/unit", "mm"))
+    sizes, offset = own.values["file1/size"].split(), int(own.number("file1/SkipHeader") or 0)
+    return Header(own.text("file1/name"), offset, sizes, dtype, spacing)
 
 
-def _pcr(parser: configparser.ConfigParser) -> Header:
-    volume = parser["volumedata"]
-    sizes = [int(volume[f"volume_size{axis}"]) for axis in "xyz"]
-    spacing = spacing_in_metres([volume.get("voxelsizerec", "0").replace(",", ".")] * 3, "mm")
-    return Header(volume.get("vol_file", ""), 0, sizes, PCR_TYPES[volume["format"]], spacing)
+def _pcr(own: Settings) -> Header:
+    sizes = [own.values[f"volumedata/volume_size{axis}"] for axis in "xyz"]
+    spacing = spacing_in_metres([own.size("VolumeData/VoxelSizeRec")] * 3, "mm")
+    dtype = PCR_TYPES[own.values["volumedata/format"]]
+    return Header(own.text("VolumeData/VOL_File"), 0, sizes, dtype, spacing)
 
 
 PARSERS = {".vgi": _vgi, ".pcr": _pcr}

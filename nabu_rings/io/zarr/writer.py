@@ -10,6 +10,7 @@ import numpy as np
 
 from ...errors import OptionError, flag
 from .. import record
+from ..frames import Packing
 from ..stacks import Stack, split_name, stacks_of
 from ..writer import Corrected, Output, Writer
 from . import images as zarr
@@ -100,7 +101,9 @@ class ZarrCopyWriter(ZarrWriter):
         pyramid = Store(store).pyramid_of(own := output.source.dataset or "")
         names = pyramid.levels if pyramid else [own]
         levels = [zarr.open_node(zarr.folder_of(path, name), "r+") for name in names]
-        _fill(levels[0], images.stack, corrected, None if is_whole else frames.indices)
+        _fill(
+            levels[0], images.stack, corrected, None if is_whole else frames.indices, images.packing
+        )
         ome.fill_levels(levels)
 
 
@@ -145,7 +148,13 @@ def _create(
     )
 
 
-def _fill(array: Any, stack: Stack, corrected: Corrected, places: np.ndarray | None = None) -> None:
+def _fill(
+    array: Any,
+    stack: Stack,
+    corrected: Corrected,
+    places: np.ndarray | None = None,
+    packing: Packing | None = None,
+) -> None:
     """Write the corrected images, whole files at a time. `places` has their numbers, if not all."""
     (n_images, n_lines, n_x), (depth, height, _) = (
         stack.shape,
@@ -153,14 +162,18 @@ def _fill(array: Any, stack: Stack, corrected: Corrected, places: np.ndarray | N
     )
     blocks = itertools.product(zarr.cut(range(n_images), depth), zarr.cut(range(n_lines), height))
 
+    def read(images: range, lines: range) -> np.ndarray:
+        values = corrected.read(images, lines)
+        return packing.pack(values, array.dtype) if packing else values
+
     def write(block: tuple[range, range]) -> None:
         images, lines = block
         if places is None:
-            values = corrected.read(images, lines)
+            values = read(images, lines)
         else:
             values = array[stack.selection(images, lines)]
             first, last = np.searchsorted(places, [images.start, images.stop])
-            values[places[first:last] - images.start] = corrected.read(range(first, last), lines)
+            values[places[first:last] - images.start] = read(range(first, last), lines)
         array[stack.selection(images, lines)] = values if len(stack.axes) == 3 else values[0]
 
     for _ in corrected.map(write, list(blocks), depth * height * n_x * array.dtype.itemsize):

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from ..folders.numbering import name_pattern
+from ..guesses import SLICE_WORDS, tokens_of
 
 # The endings of a volume's file, and the module of this package whose `read` opens it.
 MODULES = {".nrrd": "nrrd", ".nhdr": "nrrd", ".mha": "metaimage", ".mhd": "metaimage"}
@@ -15,8 +16,6 @@ PICTURES = {".bmp": "bmp", ".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg"}
 OTHER_IMAGES = (".tif", ".tiff", ".fits", ".fit", ".fts", ".edf")
 # NRecon's shadow projection, its previews and its trial slices.
 PREVIEW = re.compile(r"(?i)_(spr|prev(iew)?|pp|arc|thumb(nail)?)(?![a-z])[-_\d]*$")
-# Reconstruction programs put one of these words in the names of slices.
-SLICE_NAME = re.compile(r"(?i)(?<![a-z])(rec|recon?s?|reconstruct[a-z]*|slices)(?![a-z])")
 MIN_SERIES_FILES = 3
 
 
@@ -31,7 +30,7 @@ def module_for(path: Path) -> str | None:
     pictures = next(iter(picture_series(files)), [])
     if pictures and (len(pictures) >= MIN_SERIES_FILES or len(pictures) == len(files)):
         # NRecon's slices often lie among the TIFF projections, which may be more.
-        is_named = [any(SLICE_NAME.search(f.stem) for f in each) for each in (pictures, others)]
+        is_named = [any(is_named_as_slices(f.stem) for f in each) for each in (pictures, others)]
         if (is_named[0], len(pictures)) > (is_named[1], len(others)):
             return "pictures"
     rest = [file for file in files if file.suffix.lower() not in (*OTHER_IMAGES, *PICTURES)]
@@ -45,6 +44,10 @@ def files_at(path: Path) -> list[Path]:
     folder, pattern = (path, "*") if path.is_dir() else (path.parent, path.name)
     start = glob.escape(str(folder)) if folder.is_dir() else folder
     return sorted(filter(Path.is_file, map(Path, glob.glob(str(Path(start, pattern))))))
+
+
+def is_named_as_slices(name: str) -> bool:
+    return not SLICE_WORDS.isdisjoint(tokens_of(name))
 
 
 def is_dicom(path: Path) -> bool:

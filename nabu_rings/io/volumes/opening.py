@@ -114,7 +114,7 @@ def sign_of_a_scan(path: Path, dataset: str | None) -> str | None:
         files = [file for series in scan.flats for file in series.frames.images.files]
         if any(file.is_relative_to(scan.path) for file in files):
             return "has flats"
-        is_named = formats.SLICE_NAME.search(
+        is_named = formats.is_named_as_slices(
             f"{scan.dataset} {scan.projections.images.files[0].stem}"
         )
         if scan.angles is not None and not is_named:

@@ -1,18 +1,16 @@
 """Telling slices from a scan, where the files do not say. A filter for one harms the other."""
 
-import re
-
 import numpy as np
 
 from ...errors import InputError, flag
 from ...io import record
 from ...io.frames import Images
+from ...io.guesses import RAW, SINOGRAMS, SLICE_WORDS, tokens_of
 from ...io.scan import Scan
-from ...io.volumes.formats import SLICE_NAME
 from ...io.volumes.volume import Volume
 from ...methods.slices.centre import has_rings
 
-SCAN_NAME = re.compile(r"(?i)(?<![a-z])(proj(ection)?|radio(graph)?|sino(gram)?)s?(?![a-z])")
+SCAN_WORDS = (RAW | SINOGRAMS) - {"ct", "tomo", "raw"}  # volumes have those names too
 MIN_SIZE = 48  # smaller images say too little
 MAX_PIXELS = 2**26
 BORDER = 0.02  # of the size
@@ -35,12 +33,12 @@ def refuse_slices(scan: Scan) -> None:
 
 def refuse_projections(volume: Volume) -> None:
     """Raise an `InputError` unless something shows that a volume with no rings holds slices."""
-    name = _name(volume.dataset, volume.images)
-    if SLICE_NAME.search(name) or record.find(volume.path):
+    words = _words(volume.dataset, volume.images)
+    if words & SLICE_WORDS or record.find(volume.path):
         return
     image, turns = _look(volume.images)
     is_like_slices = volume.spacing[0] or _has_round_mask(image) or _is_surrounded_by_air(image)
-    if turns or SCAN_NAME.search(name) or not is_like_slices:
+    if turns or words & SCAN_WORDS or not is_like_slices:
         raise InputError(
             f"no rings were found in {volume.path}, and it could hold projections: if so, use"
             f" `nabu-rings correct`. If it holds slices, give {flag('centre')}"
@@ -50,11 +48,11 @@ def refuse_projections(volume: Volume) -> None:
 def _sign_of_slices(scan: Scan) -> str | None:
     if (own := record.read(scan.path)) and own.method == "slices":
         return "its record says so"
-    images, name = scan.projections.images, _name(scan.dataset, scan.projections.images)
+    images, words = scan.projections.images, _words(scan.dataset, scan.projections.images)
     _, height, width = images.shape
     if scan.data_kind or min(height, width) < MIN_SIZE or height * width > MAX_PIXELS:
         return None
-    if height == width and SLICE_NAME.search(name) and not SCAN_NAME.search(name):
+    if height == width and words & SLICE_WORDS and not words & (RAW | SINOGRAMS):
         return "it is named so"
     image, turns = _look(images)
     if turns:
@@ -66,8 +64,8 @@ def _sign_of_slices(scan: Scan) -> str | None:
     return "its images have rings" if has_rings(image) else None
 
 
-def _name(dataset: str | None, images: Images) -> str:
-    return f"{dataset or ''} {images.files[0].stem if images.files else ''}"
+def _words(dataset: str | None, images: Images) -> set[str]:
+    return set(tokens_of(f"{dataset or ''} {images.files[0].stem if images.files else ''}"))
 
 
 def _look(images: Images) -> tuple[np.ndarray, bool]:

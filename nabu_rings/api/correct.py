@@ -4,8 +4,8 @@ import os
 from typing import Any
 
 from ..errors import InputError, OptionError
-from ..io.folders.parts import joined
-from ..io.opening import Source, connected_parts, open_scan
+from ..io.folders.parts import open_whole
+from ..io.opening import Source, open_scan
 from ..io.output import absolute
 from ..io.scan import Scan
 from ..io.volumes.volume import Volume
@@ -133,9 +133,7 @@ def correct_file(
 def as_scan(input: str | os.PathLike[str] | Scan, like_input: bool = False, **reading: Any) -> Scan:
     """Open `input` with these arguments of `open_scan`, unless it is open already."""
     if not isinstance(input, Scan):
-        if like_input and (parts := connected_parts(input)):
-            return joined([open_scan(part, **reading) for part in parts])
-        return open_scan(input, **reading)
+        return (open_whole if like_input else open_scan)(input, **reading)
     if given := [name for name, value in reading.items() if value is not None]:
         raise OptionError(f"the input is an open Scan: give {given[0]} to open_scan instead")
     return input

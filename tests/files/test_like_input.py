@@ -268,7 +268,8 @@ def test_every_connected_part_is_corrected_into_one_folder(tmp_path, opened, is_
     names = {file.name for file in folder.iterdir()} | {"nabu_rings.h5"}
     if not is_alone:
         write_bruker(folder, "b", parts[0])
-    output = correct_file(folder / opened, tmp_path / "out", **COPY).output
+    report = None if is_alone else tmp_path / "page.html"
+    output = correct_file(folder / opened, tmp_path / "out", report=report, **COPY).output
     assert {file.name for file in output.iterdir()} == names
     for i, part in enumerate(parts):
         expected = 25000 * np.exp(-scans.filtered(-np.log(part.projections / 25000)))

@@ -16,6 +16,7 @@ from skimage.transform import radon
 from nabu_rings import InputError, correct_slices, open_scan, remove_rings_from_slices
 from nabu_rings.cli import main
 from nabu_rings.demo.simulation import simulate
+from nabu_rings.io.opening import open_stack
 from nabu_rings.io.volumes.opening import open_volume
 from nabu_rings.pipeline.files.slice_signs import refuse_slices
 
@@ -187,7 +188,7 @@ def test_a_scan_with_flats_is_not_taken_for_slices(tmp_path):
 @pytest.mark.parametrize("kind", ["counts", "attenuation", "inside the sample", "sinograms"])
 def test_projections_with_no_flats_are_not_taken_for_slices(tmp_path, kind):
     counts = simulate((40, 64, 96)).striped
-    views = {"attenuation": -np.log(counts / 1e4), "inside the sample": counts[..., 32:64]}
+    views = {"attenuation": -np.log(counts.clip(1) / 1e4), "inside the sample": counts[..., 32:64]}
     images = (views | {"sinograms": counts.swapaxes(0, 1)}).get(kind, counts)
     result = run("slices", write_folder(tmp_path / "in", images), tmp_path / "out")
     assert result.exit_code == 2 and not (tmp_path / "out").exists()
@@ -246,7 +247,7 @@ def test_scans_of_a_small_sample_are_not_taken_for_slices(tmp_path, view, kind):
     scan = 1000 * np.exp(-scan) if kind == "counts" else scan
     scan *= disc(80, 80, 78) > 0 if "round" in view else 1
     np.save(tmp_path / "scan.npy", scan.astype(np.float32))
-    assert refuse_slices(open_scan(tmp_path / "scan.npy")) is None
+    assert refuse_slices(open_stack(tmp_path / "scan.npy")) is None
 
 
 @pytest.mark.parametrize("name", ["neutron.tif", "i12_blob.npy", "stitched.npy", "savu_tiff/tiffs"])

@@ -7,13 +7,13 @@ import glob
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
 from ...errors import InputError
 from ..frames import Frames
-from ..opening import connected_parts
+from ..opening import connected_parts, open_scan
 from ..scan import Scan
 from ..tiff.copy_writer import TiffCopyWriter
 from ..writer import Output
@@ -49,6 +49,12 @@ class JoinedImages:
             if rows := range(max(lines.start - i * n_z, 0), min(lines.stop - i * n_z, n_z)):
                 top = rows.start + i * n_z - lines.start
                 out[:, top : top + len(rows)] = part[images.start : images.stop].read(rows)
+
+
+def open_whole(path: str | os.PathLike[str], **reading: Any) -> Scan:
+    """Open a scan as `open_scan` does, or all its connected parts as one."""
+    parts = [open_scan(part, **reading) for part in connected_parts(path)]
+    return joined(parts) if parts else open_scan(path, **reading)
 
 
 def joined(parts: list[Scan]) -> Scan:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ... import __version__
 from ...io import record
-from ...io.opening import open_scan
+from ...io.folders.parts import open_whole
 from ...io.output import absolute, output_for_scan
 from ...io.scan import Scan
 from ...io.volumes.volume import Volume
@@ -78,7 +78,7 @@ class Job:
         step, output = self.step, self.output
         assert isinstance(step, Processing)
         ignored = dict.fromkeys(("flats", "darks", "angles"), "none")
-        stored = open_scan(output.path, dataset=output.dataset, layout=output.layout, **ignored)
+        stored = open_whole(output.path, dataset=output.dataset, layout=output.layout, **ignored)
         normalization = replace(step.normalization, motion=None)
         if output.writer.is_copy:  # it needs the flats and darks of the input
             frames = replace(step.source.projections, images=stored.projections.images)

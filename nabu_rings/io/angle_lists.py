@@ -15,6 +15,7 @@ from .side_files import IMAT_ROW, read_text
 from .units import DEGREES, factor
 
 MAX_TITLE_LINES = 200
+ENCODER_NOISE = 1e-3
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _DECIMAL_COMMA = re.compile(r"^([-+]?\d+),(\d+(?:[eE][-+]?\d+)?°?)$")
 # A file's name or a frame's number, and then a number.
@@ -37,8 +38,6 @@ class Table(NamedTuple):
 def read_angle_list(path: Path, column: str | None, scan: Scan, notes: list[str]) -> np.ndarray:
     """Read the angles of `scan` from a text file, in degrees. `column` names a table's column."""
     text = read_text(path).replace("\N{MINUS SIGN}", "-")
-    if "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text: save it as plain text or CSV")
     if max(map(text.count, "\n\r,;\t")) > 2 * MAX_ANGLES:
         raise InputError(f"{path} is too long for a list of angles")
     lines = [line for line in enumerate(text.splitlines(), 1) if re.search(r"\w", line[1])]
@@ -54,6 +53,11 @@ def read_angle_list(path: Path, column: str | None, scan: Scan, notes: list[str]
     else:
         values, first_line = _plain_list(path, lines, counts)
         unit = ""
+    # The stage rests at the first and the last angle while flats and darks are taken.
+    moves = np.flatnonzero(np.abs(np.diff(values)) > ENCODER_NOISE)
+    if len(values) not in counts and len(moves) and np.ptp(moves) + 2 in counts:
+        notes.append(f"the repeats at the ends of {path.name} are left out")
+        values = values[moves[0] : moves[-1] + 2]
     if len(values) not in counts:
         raise InputError(
             f"{path} has {len(values)} angles, but the scan has {scan.shape[0]} projections"

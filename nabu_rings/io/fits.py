@@ -23,12 +23,8 @@ SUFFIXES = (".fits", ".fit", ".fts")
 STORED_TYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
 # FITS has no keyword for the angle of a sample. These words occur in those that instruments use.
 ANGLE_KEY = re.compile(r"(?<![A-Z])(ROT|ANG|THETA|OMEGA|SRY|PHI(?![A-Z]))|ANGLE", re.IGNORECASE)
-# A card with a number, which may be in quotes with its unit. PSI writes it as b'8.000 deg'.
-CARD = re.compile(
-    r"(?:HIERARCH )?\s*([^=]+?)\s*=\s*b?'?\s*"
-    r"([-+]?\d+\.?\d*(?:[ED][-+]?\d+)?)\s*([a-z]*)\s*'?\s*(/.*)?",
-    re.IGNORECASE,
-)
+# A number, which may be in quotes with its unit. PSI writes it as b'8.000 deg'.
+VALUE = re.compile(r"b?'? *([-+]?\d+\.?\d*(?:[ED][-+]?\d+)?) *([a-z]*)", re.IGNORECASE)
 
 _silencing = threading.Lock()
 
@@ -110,8 +106,11 @@ def _planes(path: Path) -> list[Plane]:
 def _numbers(header: str) -> dict[str, float]:
     """Read the exposure time and what could be an angle, also from cards that astropy refuses."""
     numbers = {}
-    cards = (header[start : start + 80] for start in range(0, len(header), 80))
-    for key, number, unit, _ in (match.groups() for match in map(CARD.fullmatch, cards) if match):
+    for start in range(0, len(header), 80):
+        key, _, text = header[start : start + 80].removeprefix("HIERARCH").partition("=")
+        if not (match := VALUE.fullmatch(text.partition("/")[0].strip().rstrip("' "))):
+            continue
+        key, (number, unit) = key.strip(), match.groups()
         value = float(number.upper().replace("D", "E"))
         if key in ("EXPTIME", "EXPOSURE"):
             numbers["exposure"] = value

@@ -178,12 +178,12 @@ X_AXIS = re.compile(r"(^|_)(x|col(umn)?s?|width|horizontal)(_|$)")
 Y_AXIS = re.compile(r"(^|_)([yz]|rows?|slices?|height|vertical)(_|$)")
 # No scan has fewer angles than the first, and few have fewer than the second.
 FEWEST_ANGLES, FEW_ANGLES = 8, 32
-# Few scans have over this many times as many rows as angles.
-MAX_ROWS_PER_ANGLE = 3
 # Stripes are sought at this many places along each axis, among at most this many lines.
 N_PLACES, MAX_LINES = 8, 256
 # They must be this share of the pixel-to-pixel variance, and this many times that the other way.
-MIN_STRIPE_SHARE, MIN_STRIPE_RATIO = 0.05, 8
+MIN_STRIPE_SHARE, MIN_STRIPE_RATIO = 0.05, 6
+# The sample must vary with the angle by this share of how it varies with the row.
+MIN_TURNING = 0.1
 
 
 def axes_by_name(axis_names: Sequence[str]) -> tuple[str | None, tuple[int, int, int]]:
@@ -244,22 +244,28 @@ def _stripes_cross_images(images: Images) -> bool | None:
     pair, places = np.empty((2, len(lines), n_x), np.float32), []
     for first in firsts.tolist():
         images.read(range(first, first + 2), lines, pair)
-        places.append(np.diff(pair[:, np.add.outer(tops, [0, 1])].astype(float), 2))
-    # The axes are: place among the images, one of two images, place among the lines, one of two.
-    fine = np.nan_to_num(np.array(places), posinf=0, neginf=0)
+        places.append(pair[:, np.add.outer(tops, [0, 1])].astype(float))
+    # The axes: a place among the images, one of two images, and the same for the lines.
+    values = np.nan_to_num(np.array(places), posinf=0, neginf=0)
+    here, fine = values[:, 0, :, 0], np.diff(values, 2)
 
-    def share_that_stays(values: np.ndarray, axis: int) -> float:
-        power, of_mean = np.sum(values**2) / n_places, np.sum(values.mean(axis) ** 2)
+    def share_that_stays(steps: np.ndarray, axis: int) -> float:
+        limit = np.percentile(np.abs(steps), 80)  # so that the sample's few edges count little
+        steps = steps.clip(-limit, limit) if limit else steps
+        power, of_mean = np.sum(steps**2) / n_places, np.sum(steps.mean(axis) ** 2)
         return float((n_places * of_mean - power) / ((n_places - 1) * power)) if power else 0.0
 
     in_images = share_that_stays(fine[:, 0, :, 0] - fine[:, 0, :, 1], 0)
     in_lines = share_that_stays(fine[:, 0, :, 0] - fine[:, 1, :, 0], 1)
     weak, strong = sorted([in_images, in_lines])
-    n_angles, n_rows = (n_images, n_lines) if in_images > in_lines else (n_lines, n_images)
     chance = 8 / n_places**1.5 / np.sqrt(n_x)  # four standard errors of a share in pure noise
     is_clear = strong > max(MIN_STRIPE_SHARE, chance, MIN_STRIPE_RATIO * weak)
-    # The edges of an upright rod are the same in all rows, and can pass for stripes.
-    return in_images > in_lines if is_clear and n_rows <= MAX_ROWS_PER_ANGLE * n_angles else None
+    # The edges of upright rods are the same in all rows, and can pass for stripes. But then the
+    # coarse shapes stay too, which a turn would change.
+    axis = int(in_lines > in_images)
+    coarse = np.array([part.mean(axis=2) for part in np.array_split(here, min(n_x, 16), axis=2)])
+    turns = coarse.var(axis=1 + axis).mean() > MIN_TURNING * coarse.var(axis=2 - axis).mean()
+    return not axis if is_clear and turns else None
 
 
 # ---- Numbers without a unit
@@ -325,7 +331,7 @@ ANGLE_WORDS = [
 ]
 # Words that make it something else, as in "angle step" or "temp (deg C)".
 OTHER_QUANTITIES = {"temp", "temperature", "speed", "velocity", "rpm", "step", "error", "std"}
-OTHER_QUANTITIES |= {"delta", "index", "id", "number", "time", "offset", "two", "dose"}
+OTHER_QUANTITIES |= {"delta", "index", "id", "number", "time", "offset", "two", "dose", "current"}
 MEASURED = {"actual", "act", "measured", "meas", "readback", "rbv", "encoder", "enc"}
 PLANNED = {"set", "setpoint", "target", "nominal", "demand", "planned", "requested", "commanded"}
 COUNTERS = {"frame", "image", "img", "no", "nr", "n", "num", "number", "proj", "projection", "i"}
@@ -379,10 +385,10 @@ def likeliest_rotations(columns: dict[str, np.ndarray]) -> list[str]:
 
 # ---- Flats and darks that nothing marks
 
-MIN_FRAMES, N_PROBES = 16, 7
-# A dark gets less than this share of what the darkest projection gets.
+MIN_FRAMES, N_PROBES = 12, 9
+# A dark gets less than this share of what the projections get.
 DARK_SHARE = 0.4
-# A flat gets this share more than the brightest projection, beyond the projections' own spread.
+# A flat gets this share more than the projections, beyond their own spread.
 FLAT_EXCESS = 0.03
 MIN_FLATS, MAX_FLATS = 4, 1000
 # A jump is at least this share of the level, and this many times the other steps.
@@ -401,14 +407,14 @@ def refuse_unmarked(scan: Scan, roles: list[str]) -> None:
     frames, n_frames = scan.projections, scan.shape[0]
     if not roles or scan.layout != "projections" or n_frames < MIN_FRAMES:
         return
-    probes = np.linspace(0.35 * n_frames, 0.65 * n_frames, N_PROBES).astype(int)
+    probes = np.linspace(0.3 * n_frames, 0.7 * n_frames, N_PROBES).astype(int)
     first, *middle, last = _levels(frames[np.unique([0, *probes, n_frames - 1])])
-    low, high = min(middle), max(middle)
+    low, high = np.percentile(middle, [25, 75])  # some may be flats taken on the way
 
     def roles_at(levels: np.ndarray) -> np.ndarray:
         # A frame of zeros was never taken.
         is_dark = (levels > 0) & (levels < DARK_SHARE * low)
-        is_flat = levels > high * (1 + FLAT_EXCESS) + 2 * (high - low)
+        is_flat = levels > high * (1 + FLAT_EXCESS) + 3 * (high - low)
         return np.select([is_dark & ("darks" in roles), is_flat & ("flats" in roles)], [1, 2], 0)
 
     if low <= 0 or not roles_at(np.array([first, last])).any():

@@ -8,6 +8,7 @@ import itertools
 import math
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath, PureWindowsPath
 
@@ -26,9 +27,12 @@ def read_text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is past the limit of {MAX_BYTES >> 20} MiB for a text file")
-        return path.read_text("utf-8-sig", "replace")
+        text = path.read_text("utf-8-sig", "replace")
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}") from error
+    if "\0" in text[:100]:
+        raise InputError(f"{path} is not UTF-8 text: save it as plain text or CSV")
+    return text
 
 
 @dataclass(frozen=True)
@@ -225,6 +229,17 @@ _ANY_SCANNER = re.compile("|".join(scanner.file_name for scanner in SCANNERS), r
 PART_NAME = re.compile(r"(.*)~\d\d_?")
 
 
+def _is_foreign(path: Path) -> bool:
+    """Return whether a file is the log of some other program, which may hold anything."""
+    if path.suffix.lower() != ".log":
+        return False
+    with suppress(OSError), open(path, "rb") as file:
+        return not re.search(
+            rb"(?i)rotation\s*step|number\s*of\s*darks", file.read(2**16).replace(b"\0", b"")
+        )
+    return True
+
+
 def is_settings(path: Path) -> bool:
     """Return whether a file holds the settings of a laboratory scanner."""
     return path.is_file() and any(Description.all_of(path.parent, [path.name]))
@@ -242,15 +257,9 @@ class Description:
         """Read those of the files `names` that are a scanner's settings."""
         names = sorted(filter(_ANY_SCANNER.fullmatch, names), key=lambda name: (len(name), name))
         for scanner, name in itertools.product(SCANNERS, names):
-            if re.fullmatch(scanner.file_name, name, re.IGNORECASE):
-                try:
-                    own = cls(scanner, scanner.read(folder / name))
-                except InputError:
-                    if name.lower().endswith(".log"):  # any program may have written it
-                        continue
-                    raise
-                if own.prefixes:
-                    yield own
+            if re.fullmatch(scanner.file_name, name, re.I) and not _is_foreign(folder / name):
+                own = cls(scanner, scanner.read(folder / name))
+                yield from [own] if own.prefixes else []
 
     @property
     def path(self) -> Path:
@@ -303,7 +312,8 @@ class Description:
             step = (stop - start if stop is not None else self._number("span") or 360) / per_span
         numbers = (steps + self.scanner.first_number).tolist()
         for path, column in self.angle_lists().items():
-            listed = _listed_angles(path, column)
+            if not (listed := _listed_angles(path, column)):
+                continue
             # Nikon's .ang counts the other way than its other files, as TIGRE and CIL read it.
             if path.suffix == ".ang" and len(listed) > 1:
                 turned = np.unwrap(list(listed.values()), period=360)
@@ -343,7 +353,7 @@ def is_log(name: str) -> bool:
 
 def read_log(path: Path, numbers: np.ndarray) -> Log | None:
     """Read a log of TOMCAT or APS 1-ID for the files with these numbers. None if it is neither."""
-    if path.stat().st_size > MAX_BYTES:
+    if _is_foreign(path):
         return None
     return (_read_tomcat if path.suffix.lower() == ".log" else _read_aps)(path, numbers)
 

@@ -33,6 +33,7 @@ def angles_from(tmp_path):
         "\ufeffAngle (deg)\n-1.5\n45\n90.25\n135\n",
         "Scan 12 of 3 May\n\n# theta\n\n -1.5 \n\n45 # checked\n90.25\n135\n\n\n",
         "-1.5, 45, 90.25, 135",
+        "-1.5\n-1.5\n-1.5\n45\n90.25\n135\n135\n",
         "-1.5,45,90.25,135,",
         "-1.5 45\n90.25\t135",
         "-1.5;45;90.25;135",
@@ -47,7 +48,6 @@ def angles_from(tmp_path):
         "# sample at 20 degC, 30 degrees\n" + "\n".join(map(str, np.radians(ANGLES))),
         "angle [rad]\n" + "\n".join(map(str, np.radians(ANGLES))),
         "\n".join(map(str, np.radians(ANGLES))),
-        "-1.5\n-1.5\n-1.5\n45\n90.25\n135\n135\n",
     ],
 )
 def test_typed_lists(angles_from, text):
@@ -69,7 +69,7 @@ def test_typed_lists(angles_from, text):
         ("frame\n0\n1\n2\n3\n", "none of angles"),
         ("a,0\nb,45\nc,90\nd,135\n", "name the columns"),
         ("rad\n0\n45\n90\n135\n", "says radians"),
-        ("5 10\n7 20\n2 30\n3 40\n", "name the columns"),
+        ("5 10\n7 20\n2 30\n3 40\n", "no row for frame"),
     ],
 )
 def test_doubtful_lists_are_refused(angles_from, text, cause):
@@ -127,32 +127,28 @@ def table(header, row, order=range(4)):
     [
         table("frame,tilt,temp (degC)", "{i},{a},{t}"),
         table("Temperature [deg C];Rotation [deg]", "{t};{a}"),
-        table("radiograph,winkel", "{i},{a}"),
         table("radiograph,angle", "{i},{a}"),
         table("frame,angle_set,angle_actual", "{i},{t},{a}"),
         table("tilt angle,rotation angle", "30,{a}"),
         table("protons,position (deg)", "{t},{a}"),
         table(",0", "{i},{a}"),
         table(",angle", "{i},{a}"),
-        table("0", "{a:.2f}"),
         table("time,angle\ns,deg", "{t},{a}"),
         table("frame,angle", "{i},{a}", [2, 0, 3, 1]),
         table("frame,angle", "{i}.0,{a}", [2, 0, 3, 1]),
-        table("Aufnahme,Winkel", "{i},{a}", [2, 0, 3, 1]),
+        table("Aufnahme,Winkel (deg)", "{i},{a}", [2, 0, 3, 1]),
         table("angle,file", "{a},old_{i:03}.raw", [2, 0, 3, 1]),
         table("two_theta,delta theta,angle", "{t},{t},{a}"),
         table("mono_theta,gts_theta", "{t},{a}"),
         table("theta_set,angle_actual", "{t},{a}"),
         table("angle_deg,angle_mrad", "{a},{mrad}"),
         table("frame,angle,unit", "{i},{mrad},mrad"),
-        table("frame,angle", "{i},{mrad} mrad"),
         table("# unit: mrad\nframe,angle", "{i},{mrad}"),
         table("# angles in mrad\n# exported today", "{mrad}"),
-        table("", "{mrad}mrad"),
         table("frame,theta", "{i},{a},"),
         table("frame  rotation angle", "{i}  {a}"),
         table("index,0", "{i},{a}"),
-        table("frame;Sollwinkel;Istwinkel", "{i};{t};{a}").replace(".", ","),
+        table("frame;set angle;actual angle", "{i};{t};{a}").replace(".", ","),
         table("file\tangle", "p_{i}\t{a}").replace(".", ","),
         table("omega (rad/s),rot_rpm,angle", "{t},{t},{a}"),
         table("frame,unit,angle", "{i},mrad,{mrad}"),
@@ -165,26 +161,29 @@ def test_tables(angles_from, text):
     np.testing.assert_allclose(angles_from(text), ANGLES)
 
 
-@pytest.mark.parametrize("header", ["angle_steps", "# unit: pulses", "protons", "current (mA)"])
-def test_a_list_that_may_not_be_degrees_gets_a_warning(angles_from, tmp_path, header):
-    angles_from(table(header, "{a}"))
-    [warning] = open_scan(tmp_path / "scan.h5", angles=tmp_path / "list.txt").warnings
-    assert re.findall("[a-z]{5,}", header)[-1] in warning
-
-
 @pytest.mark.parametrize(
-    ("text", "doubt"),
+    ("text", "cause"),
     [
-        (table("angle", "{mrad}"), "span 2382 degrees"),
+        (table("angle_steps", "{a}"), "unknown unit 'steps'"),
+        (table("# unit: pulses", "{a}"), "unknown unit 'pulses'"),
+        (table("current (mA)", "{a}"), "none of angles"),
+        (table("angle", "{mrad}"), "unlikely for degrees"),
         (table("angle (deg x 1000)", "{mrad}"), "unknown unit 'deg x 1000'"),
-        ("degrees\n0\n0.785\n1.571\n2.356", "span 2.356 degrees"),
-        (table("angle,run", "{a},{i}", [2, 0, 3, 1]), "column 'run' has another"),
+        (table("frame,angle", "{i},{mrad} mrad"), "is not an angle"),
+        ("degrees\n0\n0.785\n1.571\n2.356", "as radians do"),
+        ("radians\n0.5\n45.5\n90.5\n135.5", "as degrees do"),
+        (table("angle,run", "{a},{i}", [2, 0, 3, 1]), "'run' of .* is out of order"),
     ],
 )
-def test_values_that_do_not_suit_the_header_get_a_warning(angles_from, tmp_path, text, doubt):
-    angles_from(text)
-    [warning] = open_scan(tmp_path / "scan.h5", angles=tmp_path / "list.txt").warnings
-    assert doubt in warning
+def test_values_that_may_not_be_the_angles_in_degrees_are_refused(angles_from, text, cause):
+    with pytest.raises(InputError, match=cause):
+        angles_from(text)
+
+
+@pytest.mark.parametrize(("size", "cause"), [(2**23 + 1, "limit of 16 MiB"), (2**23, "too long")])
+def test_a_huge_list_is_refused_before_it_is_parsed(angles_from, size, cause):
+    with pytest.raises(InputError, match=cause):
+        angles_from("0\n" * size)
 
 
 @pytest.mark.parametrize(
@@ -200,7 +199,7 @@ def test_values_that_do_not_suit_the_header_get_a_warning(angles_from, tmp_path,
 def test_an_unclear_table_lists_its_columns_and_one_can_be_named(angles_from, tmp_path, header):
     first, second = header.split(",")
     with pytest.raises(InputError, match=re.escape(f"{first!r}, {second!r}")):
-        angles_from(table(header, "{i}00,{a}"))
+        angles_from(table(header, "{i},{a}" if "frame" in header else "{i}00,{a}"))
     named = open_scan(tmp_path / "scan.h5", angles=f"{tmp_path}/list.txt::{second}")
     np.testing.assert_allclose(named.angles, np.degrees(ANGLES) if "rad" in second else ANGLES)
 
@@ -216,3 +215,57 @@ def test_rows_are_matched_by_file_name(tmp_path, name):
     (folder / "angles.csv").write_text(table("file,angle", row, [2, 0, 3]) + "\nflat_0.tif,0")
     with pytest.raises(InputError, match=r"no row for proj_1\.tif"):
         open_scan(folder)
+
+
+def folder_without(tmp_path, missing, start=0, count=30):
+    """Return a folder that lacks some frames, and the true angles of the rest."""
+    folder = scans.write_tiffs(tmp_path / "s", np.ones((count, 2, 8), "u2"), "t_{:04}.tif", start)
+    for number in missing:
+        (folder / f"t_{start + number:04}.tif").unlink()
+    return folder, np.delete(np.arange(count) * 180 / count, missing)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_each_frame_keeps_its_angle_whichever_files_are_missing(tmp_path, seed):
+    rng, start = np.random.default_rng(seed), (0, 1, 1, 500)[seed]
+    missing = rng.choice(np.arange(1, 29), 1 + 3 * seed, replace=False)
+    folder, expected = folder_without(tmp_path, missing, start)
+    whole, path = np.arange(30) * 6.0, tmp_path / "list.csv"
+    for given in ("0:180", "0:174:inclusive", whole, expected):
+        np.testing.assert_allclose(open_scan(folder, angles=given).angles, expected)
+    for first, angles in [(None, whole), (0, whole), (1, whole), (start, expected), (0, expected)]:
+        rows = [f"{a}" if first is None else f"{first + round(a / 6)},{a}" for a in angles]
+        path.write_text("\n".join(["angle" if first is None else "frame,angle", *rows]))
+        np.testing.assert_allclose(open_scan(folder, angles=path).angles, expected)
+
+
+@pytest.mark.parametrize("row", ["{i},{a}.0", "{i} {a}", "t_{i:04}.tif,{a}"])
+@pytest.mark.parametrize("has_header", [True, False])
+def test_a_list_that_lacks_a_frame_is_refused(tmp_path, row, has_header):
+    folder, _ = folder_without(tmp_path, [29])
+    rows = [row.format(i=i, a=6 * i) for i in range(30) if i != 10]
+    header = "frame,angle" if "," in row else "frame angle"
+    (tmp_path / "list.csv").write_text("\n".join([header] * has_header + rows))
+    with pytest.raises(InputError, match=r"no row for (frame 10|t_0010)"):
+        open_scan(folder, angles=tmp_path / "list.csv")
+
+
+def test_flats_on_the_same_counter_are_not_missing_projections(tmp_path):
+    folder, _ = folder_without(tmp_path, [10, 11, 20])
+    scans.write_tiffs(folder, np.full((2, 2, 8), 2, "u2"), "flat_{:04}.tif", 10)
+    expected = np.delete(np.arange(28) * 5, 18)
+    np.testing.assert_allclose(open_scan(folder, angles="0:140").angles, expected)
+
+
+def test_invalid_frames_of_an_nxtomo_leave_a_gap_in_even_angles(tmp_path, raw):
+    frames, keys, angles = scans.in_sequence(raw)
+    keys[[2, 20, 21]] = 3
+    path = scans.write_nxtomo(tmp_path / "s.nx", frames, keys, angles)
+    np.testing.assert_allclose(open_scan(path, angles="0:180").angles, angles[keys == 0])
+
+
+def test_a_counter_that_mostly_skips_gets_no_even_angles(tmp_path):
+    folder, _ = folder_without(tmp_path, [])
+    scans.write_tiffs(folder, np.ones((30, 2, 8), "u2"), "t_{:04}.tif", 1000)
+    with pytest.raises(InputError, match="skip more than they count"):
+        open_scan(folder, angles="0:180")

@@ -7,6 +7,7 @@ import pytest
 import tifffile
 
 from nabu_rings import InputError, correct_file, open_scan
+from nabu_rings.io import formats
 
 from . import scans
 from .test_commands import run
@@ -109,7 +110,8 @@ def test_two_scans_on_the_same_counter_are_not_merged(tmp_path):
         ("bone_tomo_{}", "bone_flat_{}", "bone_dark_{}"),
         ("{}", "OB_sample_{}", "DC_sample_{}"),
         ("proj_{}", "flatimages/{}", "darkframes/{}"),
-        ("proj_{}", "direct_beam/{}", "no_beam/{}"),
+        ("pear__0000_{:04}", "pear_bak_{:04}", "pear_drk_{:04}_0011"),
+        ("样品_{}", "样品_flat_{}", "样品_dark_{}"),
         ("scan_{:06}", "io{:06}", "di{:06}"),
         ("Tomo/a_{}", "I0/a_{}", "DC/a_{}"),
         ("Tomo/a_{}", "refs/flat_{}", "refs/dark_{}"),
@@ -157,11 +159,10 @@ def test_a_folder_beside_the_projections_holds_both_flats_and_darks(tmp_path):
     assert_found(open_scan(folder / "Tomo"), [3], [2])
 
 
-def test_a_sample_whose_whole_name_is_a_role_is_taken_with_a_warning(tmp_path):
-    folder = write(tmp_path / "scan", numbered("reference_{}.tif"))
+def test_a_sample_whose_whole_name_is_a_role_is_taken_for_the_projections(tmp_path):
+    folder = write(tmp_path / "scan", numbered("ref_{}.tif"))
     scan = open_scan(write(folder, numbered("flat_{}.tif", 3), FLAT))
     assert_found(scan, [3])
-    assert "reference_0.tif are named as flats" in scan.warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -184,7 +185,6 @@ def test_a_neighbouring_sample_is_not_taken_for_flats(tmp_path):
     assert_found(open_scan(folder / "bone"))
     scan = open_scan(write(folder, numbered("flats/img_{}.tif", 3), FLAT) / "bone")
     assert_found(scan, [3])
-    assert "holds other scans too" in scan.warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -264,12 +264,16 @@ def test_an_aps_log_splits_one_counter(tmp_path):
     assert_found(open_scan(folder), [3, 3], [2])
 
 
-def test_without_a_log_the_warning_says_how_to_split(tmp_path):
+def test_without_a_log_the_refusal_says_how_to_split(tmp_path):
     folder = on_one_counter(tmp_path / "scan")
-    flags = ["--method", "mean-subtraction", "-q", "--overwrite"]
-    advice = run("correct", folder, tmp_path / "out.h5", *flags).output.partition("give ")[2]
-    assert advice == "--darks 0:2 --flats 2:5 --flats 17:20\n"
-    assert run("correct", folder, tmp_path / "out.h5", *flags, *advice.split()).output == ""
+    flags = ["--method", "mean-subtraction", "-q", "--angles", "0:180"]
+    refusal = run("correct", folder, tmp_path / "out.h5", *flags)
+    advice = " ".join(refusal.output.split()).partition("off, give ")[2]
+    assert (refusal.exit_code, advice) == (2, "--darks 0:2 --flats 2:5 --flats 17:20")
+    with pytest.raises(InputError, match="--flats 17:20"):
+        open_scan(folder, darks="0:2", flats="2:5")
+    assert open_scan(folder, darks="none", flats="none").shape[0] == N + 8
+    assert run("correct", folder, tmp_path / "out.h5", *flags, *advice.split()).exit_code == 0
     assert scans.read(tmp_path / "out.h5").shape == (N, 2, 8)
     by_name = {"darks": folder / "*000[12].tif", "flats": [folder / "*000[345].tif", "17:20"]}
     assert_found(open_scan(folder, **by_name), [3, 3], [2])
@@ -279,3 +283,102 @@ def test_a_fading_beam_is_not_taken_for_flats(tmp_path):
     frames = np.linspace(2000, 1000, 30)[:, None, None] * np.ones((2, 8))
     folder = scans.write_tiffs(tmp_path / "scan", frames.astype("u2"))
     assert correct_file(folder, tmp_path / "out.h5", "mean-subtraction").warnings == []
+
+
+@pytest.mark.parametrize("container", ["npy", "tif", "h5"])
+def test_unmarked_flats_in_one_stack_are_refused(tmp_path, raw, container):
+    frames = np.concatenate([raw.flats, raw.projections[:24], raw.flats, raw.projections[24:]])
+    save = {"npy": np.save, "tif": tifffile.imwrite}.get(container)
+    path = tmp_path / f"scan.{container}"
+    save(path, frames) if save else scans.write_hdf5(path, exchange__data=frames)
+    with pytest.raises(InputError, match=r"give --flats 0:3 --flats 27:30$"):
+        open_scan(path, angles="0:180")
+    scan = open_scan(path, angles="0:180", flats=["0:3", "27:30"])
+    np.testing.assert_allclose(scan.angles, raw.angles)
+
+
+@pytest.mark.parametrize(
+    ("flats", "other"),
+    [
+        ("ob_{}", "ob-bb_{}"),
+        ("OB/a_{}", "OB_BB/a_{}"),
+        ("OB/ob_{}", "OB/ob_bb_{}"),
+        ("flat_{}", "flat_old_{}"),
+        ("flat_{}", "empty_{}"),
+        ("flats/tomo_{}", "flats_scatter/tomo_{}"),
+    ],
+)
+def test_only_the_plainest_name_gives_the_flats(tmp_path, flats, other):
+    folder = write(tmp_path / "scan", numbered("tomo_{}.tif"))
+    write(write(folder, numbered(flats + ".tif", 3), FLAT), numbered(other + ".tif", 3), OTHER)
+    for scan in (open_scan(folder), open_scan(folder, flats=folder)):
+        assert_found(scan, [3])
+    assert any(other.format(0) in note for note in open_scan(folder).notes)
+
+
+@pytest.mark.parametrize(
+    ("others", "cause"),
+    [
+        (["ob-bb_{}"], "has no flats, unless"),
+        (["Hellbild/{}"], "has no flats, unless"),
+        (["flat_monday_{}", "flat_tuesday_{}"], "several series could be the flats"),
+    ],
+)
+def test_doubtful_flats_are_refused(tmp_path, others, cause):
+    folder = write(tmp_path / "scan", numbered("tomo_{}.tif"))
+    for other in others:
+        write(folder, numbered(other + ".tif", 3), OTHER)
+    with pytest.raises(InputError, match=f"{cause}.*--flats"):
+        open_scan(folder)
+    assert_found(open_scan(folder, flats="none"))
+
+
+@pytest.mark.parametrize("name", ["air", "empty", "white", "flat", "black", "dark", "wet_ref"])
+def test_a_scan_beside_it_is_not_taken_for_flats_by_its_name(tmp_path, name):
+    write(tmp_path, numbered("wet/wet_{}.tif", 30))
+    write(tmp_path, numbered(f"{name}/{name}_{{}}.tif", 30), OTHER)
+    role = "darks" if name in ("black", "dark") else "flats"
+    with pytest.raises(InputError, match=rf"{name}/.* as long as a scan.*--{role}"):
+        open_scan(tmp_path / "wet")
+    assert len(getattr(open_scan(tmp_path / "wet", **{role: tmp_path / name}), role)) == 1
+    assert values(open_scan(tmp_path / name).projections)[0] == OTHER
+    assert [s.path.name for s in formats.image_folders().scans_in(tmp_path / name).scans] == [name]
+
+
+@pytest.mark.parametrize(
+    ("scan", "flats"),
+    [
+        ("scan{k}_{{}}", "scan{k}_flat"),
+        ("scan{k}/{{}}", "scan{k}_flat/0"),
+        ("tomo_{k}/{{}}", "flat_{k}/0"),
+        ("tomo{k}_{{}}", "flat{k}_0"),
+        ("s{k}_{{}}", "flats/s{k}_0"),
+    ],
+)
+def test_numbered_scans_each_get_their_own_flats(tmp_path, scan, flats):
+    for k, (value, flat) in enumerate([(OTHER, OTHER), (PROJECTION, FLAT)], 1):
+        write(tmp_path, numbered(scan.format(k=k) + ".tif"), value)
+        write(tmp_path, [flats.format(k=k) + ".tif"], flat)
+    assert_found(open_scan(tmp_path / (scan.format(k=2).format("[0-9]*") + ".tif")), [1])
+
+
+@pytest.mark.parametrize("n_later", [N, 8])
+def test_a_resumed_scan_in_two_folders(tmp_path, n_later):
+    write(tmp_path, numbered("Tomo_1/pear_{:04}.tif", 20))
+    write(tmp_path, numbered("Tomo_2/pear_{:04}.tif", n_later))
+    for path in (tmp_path, tmp_path / "Tomo_*/pear_*.tif"):
+        with pytest.raises(InputError, match=r"Tomo_1, .*Tomo_2"):
+            open_scan(path)
+    write(tmp_path, numbered("a/p_{}.tif", 5) + numbered("b/p_{}.tif", N - 5, 5))
+    assert_found(open_scan(tmp_path / "[ab]/p_*.tif"))
+
+
+@pytest.mark.parametrize("name", ["a_rec{:08}.bmp", "a_rec{:08}.png", "slice{}.dcm"])
+def test_slices_in_another_format_are_named(tmp_path, name):
+    for own in numbered(name):
+        (tmp_path / own).write_bytes(
+            b"II*\0".ljust(128, b"\0") + b"DICM" if "dcm" in name else b"BM"
+        )
+    for path in (tmp_path, tmp_path / name.format(0)):
+        with pytest.raises(InputError, match="nabu-rings slices"):
+            open_scan(path)

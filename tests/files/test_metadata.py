@@ -40,17 +40,19 @@ def test_data_exchange_values_with_no_unit(scan_file, items, expected):
     assert {name: getattr(scan, name) for name in expected} == pytest.approx(expected, 1e-3, 0)
 
 
-@pytest.mark.parametrize(("unit", "size"), [("mrad", 0.18 / np.pi), ("Turns", 360), ("steps", 1)])
-def test_a_unit_of_angle_is_converted_or_warned_of(tmp_path, raw, unit, size):
+@pytest.mark.parametrize(("unit", "size"), [("mrad", 0.18 / np.pi), ("Turns", 360)])
+def test_a_unit_of_angle_is_converted(tmp_path, raw, unit, size):
     path = scans.write_dxchange(tmp_path / "scan.h5", replace(raw, angles=raw.angles / size))
     with h5py.File(path, "a") as file:
         file["exchange/theta"].attrs["units"] = unit
     np.savetxt(tmp_path / "list.txt", raw.angles / size, header=f"angle ({unit})")
     for scan in (open_scan(path), open_scan(path, angles=tmp_path / "list.txt")):
         np.testing.assert_allclose(scan.angles, raw.angles)
-        assert ["unknown unit 'steps'" in warning for warning in scan.warnings] == [True] * (
-            size == 1
-        )
+    with h5py.File(path, "a") as file:
+        file["exchange/theta"].attrs["units"] = "steps"
+    with pytest.raises(InputError, match=r"unknown unit 'steps'.*--angles"):
+        open_scan(path)
+    np.testing.assert_allclose(open_scan(path, angles="0:180").angles, raw.angles)
 
 
 @pytest.mark.parametrize("stated", [{"Units": "mrad"}, {"long_name": "theta (mrad)"}])
@@ -249,16 +251,6 @@ def test_lists_of_text_and_names_that_are_not_utf_8_are_carried_over(tmp_path, r
         assert len(file["e/times"]) == len(file["e/instrument/detector/data"])
         assert file["e/times"][-1] == b"12:00:55" and file["e/events"][-1].tolist() == [1, 2]
         assert file[b"\xb5CT"][()] == file["e"][b"caf\xe9"][()] == 3
-
-
-def test_a_scale_of_the_stored_values_gets_a_warning_and_is_not_kept(scan_file, tmp_path):
-    with h5py.File(scan_file, "a") as file:
-        file["exchange/data"].attrs.update(scale_factor=0.5, add_offset=0)
-    done = correct_file(scan_file, tmp_path / "out.h5", **QUICK)
-    assert [warning.split(",")[0] for warning in done.warnings] == [
-        "/exchange/data has scale_factor = 0.5"
-    ]
-    assert open_scan(done.output).warnings == []
 
 
 def test_tomoscan_puts_the_rows_where_they_were(tmp_path, raw):

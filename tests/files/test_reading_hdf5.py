@@ -207,9 +207,8 @@ def test_nabu_sinogram_dump(tmp_path, raw):
 
 def test_plain_datasets(tmp_path, raw):
     path = scans.write_hdf5(tmp_path / "plain.h5", a__stack=raw.projections, notes=[1, 2])
-    assert open_scan(path).shape == (5, 48, 64)
-    assert "--layout projections" in open_scan(path).warnings[0]
-    assert open_scan(path, layout="projections").shape == (48, 5, 64)
+    assert open_scan(path).shape == (48, 5, 64)
+    assert open_scan(path, layout="sinograms").shape == (5, 48, 64)
     assert open_scan(path, angles=raw.angles).layout == "projections"
 
     scans.write_hdf5(path, b=raw.flats, one=raw.projections[:, 0])

@@ -27,7 +27,7 @@ def test_many_pages(tmp_path, raw, options):
     path = tmp_path / "stack.tif"
     tifffile.imwrite(path, raw.projections, **options)
     np.testing.assert_array_equal(open_scan(path, layout="projections").read(), raw.projections)
-    np.testing.assert_array_equal(open_scan(path).read(), raw.projections.swapaxes(0, 1))
+    np.testing.assert_array_equal(open_scan(path).read(), raw.projections)
     path.write_bytes(path.read_bytes()[:15000])
     with pytest.raises(InputError, match=r"stack\.tif"):
         open_scan(path)
@@ -128,5 +128,33 @@ def test_names_of_samples_and_outputs_are_not_taken_for_roles(tmp_path, raw):
     scans.correct(tmp_path / "scan", tmp_path / "scan/corrected")
     np.testing.assert_array_equal(open_scan(tmp_path / "scan").read(), raw.projections)
     scans.write_tiffs(tmp_path / "scan/proj", raw.flats, "other{}.tif")
-    with pytest.raises(InputError, match=r"such as '.*sinoatrial_node_\*"):
+    with pytest.raises(InputError, match=r"such as '.*sinoatrial_node_\[0-9\]\*"):
         open_scan(tmp_path / "scan")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"compression": "zlib", "rowsperstrip": 7, "predictor": True},
+        {"compression": "lzw", "rowsperstrip": 50, "byteorder": ">"},
+        {"compression": "zstd", "tile": (16, 32)},
+        {"tile": (32, 16)},
+    ],
+)
+def test_any_rows_of_strips_and_tiles(tmp_path, threads, options):
+    threads(2)
+    values = np.random.default_rng(0).integers(0, 60000, (9, 45, 70)).astype("u2")
+    tifffile.imwrite(tmp_path / "a.tif", values, **options)
+    scan = open_scan(tmp_path / "a.tif", layout="projections")
+    for start, stop in [(0, 45), (6, 8), (7, 33), (44, 45)]:
+        np.testing.assert_array_equal(scan.read(start, stop), values[:, start:stop])
+
+
+def test_files_of_one_size_that_differ_in_their_tags_are_each_parsed(tmp_path):
+    values = np.arange(-60, 60, dtype="i2").reshape(10, 3, 4)
+    for i, frame in enumerate(values):
+        order, kind = "<>"[i % 3 == 1], "iu"[i == 6]
+        tifffile.imwrite(
+            tmp_path / f"{i}.tif", frame.astype(f"{kind}2"), byteorder=order, metadata=None
+        )
+    np.testing.assert_array_equal(open_scan(tmp_path).read(), values)

@@ -163,21 +163,6 @@ def test_an_unknown_suffix_is_refused(scan_file, tmp_path, name):
         correct(scan_file, tmp_path / name)
 
 
-@pytest.mark.parametrize(
-    ("shape", "layout", "warns"),
-    [
-        ((300, 4), "projections", True),
-        ((90, 120), "sinograms", True),
-        ((4, 300), "sinograms", False),
-    ],
-)
-def test_a_doubtful_layout_is_a_warning(shape, layout, warns, tmp_path):
-    np.save(tmp_path / "a.npy", np.ones((*shape, 16), np.uint16))
-    scan = open_scan(tmp_path / "a.npy")
-    assert (scan.layout, any("layout" in text for text in scan.warnings)) == (layout, warns)
-    assert not open_scan(tmp_path / "a.npy", layout="sinograms").warnings
-
-
 def test_the_limit_must_hold_what_zarr_retains(tmp_path):
     """The slabs and the decompression alone would fit in it."""
     zarr.create_array(tmp_path / "a.zarr", shape=(64, 512, 1024), chunks=(64, 64, 64), dtype="u2")

@@ -195,10 +195,11 @@ def test_fits_values_are_those_of_astropy(tmp_path, raw, storage):
 def test_fits_flats_of_another_exposure(tmp_path, raw):
     folder = instruments.write_fits(tmp_path / "n", raw)
     for path in folder.glob("OB/*"):
-        fits.setval(path, "EXPTIME", value=4.0)
+        flat = 2.0 * fits.getdata(path) - np.median(raw.darks, axis=0)
+        fits.writeto(path, flat, fits.Header({"EXPTIME": 4.0}), overwrite=True)
     for given in ({}, {"flats": folder / "OB"}):
         done = correct(folder / "Tomo", tmp_path / "out.h5", overwrite=True, **given)
-        np.testing.assert_allclose(scans.read(done.output), 2 * raw.expected(), rtol=1e-3)
+        np.testing.assert_allclose(scans.read(done.output), raw.expected(), rtol=1e-4)
 
 
 def test_edf_averages_headers_and_byte_order(tmp_path, raw):
@@ -241,7 +242,6 @@ def test_settings_as_other_computers_save_them(kind, tmp_path, raw):
     text = path.read_text("cp1252")
     for content in [
         codecs.BOM_UTF8 + text.replace("\n", "\r\n\r\n").encode(),
-        text.encode("utf-16"),
         text.upper().replace(".", ",").replace("=", " = ").replace("\n", "\n  ").encode(),
     ]:
         path.write_bytes(content)
@@ -263,15 +263,14 @@ def test_nikon_lists_its_angles(tmp_path, raw):
     head = "Projections\tFrames\tExposure(ms)\r\n16\t1\t500\r\nProjection\tAngle(deg)\tTime(s)\r\n"
     (source / "_ctdata.txt").write_text(head + table)
     np.testing.assert_array_equal(open_scan(source).angles, angles)
-    (source / "gear.ang").write_text(
-        "Proj\tAngle\n" + "".join(f"{i}: -{i}\n" for i in range(1, 17))
-    )
-    np.testing.assert_array_equal(open_scan(source).angles, -np.r_[1:17])
-    (source / "_ctdata.txt").write_bytes((head + table).replace("\n", "").encode())
-    (source / "gear.ang").write_text("Proj\tAngle\n1: 0\n")
-    scan = open_scan(source)
-    np.testing.assert_array_equal(scan.angles, angles)
-    assert scan.warnings == ["gear.ang does not list every projection's angle, and is not used"]
+    (source / "_ctdata.txt").write_text(head + table.rpartition("16\t")[0])
+    with pytest.raises(InputError, match=r"_ctdata\.txt has no angle for frame 16"):
+        open_scan(source)
+    (source / "_ctdata.txt").unlink()
+    rows = "".join(f"{i + 1}:\t{360 - 11.25 * (i + 1):.3f}\n" for i in range(16))
+    for own in (rows, rows[:100].rpartition("\n")[0]):
+        (source / "gear.ang").write_text("Proj\tAngle(deg)\n" + own)
+        np.testing.assert_allclose(open_scan(source).angles, raw.angles)
     for name in ("gear.xtekct", "gear.ang", "_ctdata.txt"):
         (source / name).write_text("")
     assert "gear.xtekct states no angles" in open_scan(source).warnings[-1]

@@ -27,7 +27,7 @@ ANGLE_LISTS = re.compile(
     re.IGNORECASE,
 )
 PACKED_IMAGES = re.compile(r".+\.(fits?|fts|edf|tiff?)\.(gz|bz2|xz|zst)", re.IGNORECASE)
-# PETRA III P05 numbers its folders, and keeps the frames two folders below those.
+# PETRA III P05 numbers its folders, and keeps the frames in folders below those.
 PETRA_FOLDERS = {"scan_0000": "dark", "scan_0001": "flat", "scan_0002": "tomo"}
 MAX_DEPTH = 3
 # Fewer files than this beside the projections are single images, and not another series.
@@ -240,7 +240,9 @@ class ImageFolders:
         is_shared = len(homes) == 1 and len(scan.files) > 1 and not record.has_own_file(homes[0])
         for place in [*homes, *[scan.folder.parent] * is_shared]:
             offers = [
-                o for o in self._offers(scan, place, place in homes) if o.decisive.role == role
+                o
+                for o in self._offers(scan, place, place in homes)
+                if o.decisive.role == role and o.series.reader is scan.reader
             ]
             if offers := best_offers(self._without_those_of_twins(offers, scan, place), role):
                 for offer in offers:
@@ -257,13 +259,13 @@ class ImageFolders:
 
     def offers_below(self, folder: Path, sample: tuple[str, ...]) -> Iterator[Offer]:
         """Yield every series in and below a folder, named beside `sample`."""
-        of_folder = read_name(_folder_tokens(folder.name), sample)
         for own in self.walk(folder, MAX_DEPTH - 1):
-            between = tokens_of("/".join(own.relative_to(folder).parts))
-            for series in self.series_in(own):
-                is_told = read_name(between, sample).role
-                name = read_name(between if is_told else series.tokens, sample)
-                yield Offer(series, of_folder, name)
+            names = [read_name(_folder_tokens(name), sample) for name in (folder.name, own.name)]
+            for series in (
+                self.series_in(own) if own == folder or not self.descriptions_in(own) else []
+            ):
+                for part in _by_sample(series, sample):
+                    yield Offer(part, names[bool(names[1].role)], read_name(part.tokens, sample))
 
     def angle_list(self, scan: FileSeries, flats: list[Offer]) -> Path | None:
         """Find the list of angles. Among several, only one named just "angles" counts."""
@@ -318,7 +320,12 @@ class ImageFolders:
         is_needed = any(not holder.is_relative_to(home) for holder in holders)
         for folder in [*wider[:is_needed], home]:
             try:
-                if (chosen := self.only_scan(folder)) and chosen.files == series.files:
+                is_its_format = self.commonest_reader(folder) is series.reader
+                if (
+                    is_its_format
+                    and (chosen := self.only_scan(folder))
+                    and chosen.files == series.files
+                ):
                     return folder
             except InputError:
                 continue
@@ -388,6 +395,8 @@ class ImageFolders:
         taken = {file for series in described.values() for file in series.files}
         scans = [s for s in described.values() if s.descriptions[0].path.parent == folder]
         free = _without_references([s for s in all_series if taken.isdisjoint(s.files)])
+        if not free and len(all_series) == 1 and read_name(tokens_of(folder.name)).role:
+            free = [] if self._is_for_flats(folder) else all_series  # as for air/ beside wet/
         if described:  # a scanner leaves previews and calibrations too
             return scans + [series for series in free if len(series.files) >= MIN_SCAN_FILES]
         # The frames may have been renamed. Their reader checks that they fit the settings.
@@ -486,10 +495,10 @@ class ImageFolders:
         is_lenient, own = is_home and len(scans) <= 1, set(scan.files)
         for series in self.series_in(place):
             if own.isdisjoint(series.files) and not guesses.COPY_MARK.search(series.files[0].stem):
-                series = _part_for(series, sample)
-                name = read_name(series.tokens, sample)
-                if name.role and (is_lenient or not name.others):
-                    yield Offer(series, name, name)
+                for part in _by_sample(series, sample) if series.name.role else [series]:
+                    name = read_name(part.tokens, sample)
+                    if name.role and (is_lenient or not name.others):
+                        yield Offer(part, name, name)
         tokens = set(sample)
         for child, others in self.role_folders(place):
             if is_lenient or others <= tokens:
@@ -497,7 +506,9 @@ class ImageFolders:
                 is_plain = not name.others or name.is_sure
                 is_named = (name.role or name.is_general) and is_plain
                 if is_named and is_searched(folder) and not scan.folder.is_relative_to(folder):
-                    yield from self.offers_below(folder, sample)
+                    yield from (
+                        [] if self.descriptions_in(folder) else self.offers_below(folder, sample)
+                    )
 
     def _without_those_of_twins(
         self, offers: list[Offer], scan: FileSeries, place: Path
@@ -509,7 +520,7 @@ class ImageFolders:
             return {token.partition("#")[2] for token in tokens if "#" in token}
 
         own = [offer for offer in offers if numbers(offer.series) & numbers(scan)]
-        if not own or len(own) == len(offers):
+        if not own or len(own) == len(offers) or any(offer.name.n_shared for offer in offers):
             return offers
         if place == scan.folder:
             return own if len(self.candidates_in(place)) > 1 else offers
@@ -574,12 +585,12 @@ def _without_references(all_series: list[FileSeries]) -> list[FileSeries]:
     return [s for s in all_series if (is_scan(s) if s.name.role else s in named)]
 
 
-def _part_for(series: FileSeries, sample: tuple[str, ...]) -> FileSeries:
-    """Of a series such as scan1_flat and scan2_flat, keep the files of one sample."""
-    if not series.name.role or sample_of(tokens_of(series.files[0].stem)) == series.name.others:
-        return series
-    own = [file for file in series.files if not read_name(tokens_of(file.stem), sample).others]
-    return FileSeries.of(own, series.reader) if own else series
+def _by_sample(series: FileSeries, sample: tuple[str, ...]) -> list[FileSeries]:
+    """Split a series such as scan1_flat and scan2_flat, if the sample has a number too."""
+    if not any("#" in token for token in sample):
+        return [series]
+    groups = _grouped(series.files, lambda file: tokens_of(file.stem)[:-1])
+    return [series] if len(groups) == 1 else [FileSeries.of(own, series.reader) for own in groups]
 
 
 def _folder_tokens(name: str) -> tuple[str, ...]:
@@ -591,8 +602,7 @@ def _tokens_between(top: Path, folder: Path) -> tuple[str, ...]:
 
 
 def _petra_folder(folder: Path) -> Path | None:
-    top = folder.parent.parent
-    return top if top.name in PETRA_FOLDERS else None
+    return next((own for own in folder.parents[: MAX_DEPTH - 1] if own.name in PETRA_FOLDERS), None)
 
 
 def _homes(folder: Path) -> list[Path]:

@@ -90,8 +90,8 @@ class FolderReader(Reader):
         sample = FileSeries(list(files) or [scan.path], self, None).tokens
         if path.is_dir():
             offers = list(folders.offers_below(path, sample))
-            named = best_offers([o for o in offers if o.name.role == role], role)
-            is_mixed = len({offer.name.role for offer in offers}) > 1
+            named = best_offers([o for o in offers if o.decisive.role == role], role)
+            is_mixed = len({offer.decisive.role for offer in offers}) > 1
             offers = named or ([] if is_mixed else offers)
         else:
             own = [path] if path.is_file() else matches(path, self.suffixes)

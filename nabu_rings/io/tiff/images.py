@@ -17,6 +17,7 @@ import numpy as np
 import tifffile
 
 from ...errors import InputError, RingsError
+from ...threads import parallel_for
 from ..raw import read_exactly
 from ..units import MAX_PIXEL_SIZE, METRES, factor
 
@@ -43,6 +44,8 @@ class Page(NamedTuple):
     dtype: np.dtype  # with the file's byte order
     offset: int | None  # of the pixels, if they are stored plainly in one piece
     calibration: tuple[float, float] | None = None  # ImageJ shows a + b * pixel
+    tags_at: int = 0
+    lines_per_piece: int = 1  # of a strip or a tile
 
     @property
     def value_type(self) -> np.dtype:
@@ -82,7 +85,8 @@ class TiffImages:
                 )
         height, width = first.shape
         dtype = np.result_type(*{page.value_type for page in pages})
-        chunk = (1, height) if any(page.offset is None for page in pages) else None
+        heights = [min(page.lines_per_piece, height) for page in pages if page.offset is None]
+        chunk = (1, max(heights)) if heights else None
         return cls(tuple(pages), (len(pages), height, width), dtype, chunk)
 
     @property
@@ -90,18 +94,36 @@ class TiffImages:
         return tuple(dict.fromkeys(page.path for page in self.pages))
 
     def read(self, images: range, lines: range, out: np.ndarray) -> None:
-        pairs = zip(self.pages[images.start : images.stop], out, strict=True)
-        for (path, is_compressed), group in groupby(
-            pairs, lambda p: (p[0].path, p[0].offset is None)
-        ):
-            with _naming_damage(path):
-                (_decode if is_compressed else _read_plainly)(path, group, lines)
+        pages = self.pages[images.start : images.stop]
+
+        def read_some(start: int, stop: int) -> None:
+            pairs = zip(pages[start:stop], out[start:stop], strict=True)
+            for (path, is_plain), group in groupby(pairs, lambda p: (p[0].path, bool(p[0].offset))):
+                with _naming_damage(path):
+                    (_read_plainly if is_plain else _decode)(path, group, lines)
+
+        if self.compressed_chunk_shape and len(lines) >= self.compressed_chunk_shape[1]:
+            parallel_for(read_some, len(pages))
+        else:
+            read_some(0, len(pages))
 
 
 def _decode(path: Path, pairs: Iterator[tuple[Page, np.ndarray]], lines: range) -> None:
+    """Decode the strips or tiles that hold `lines`, and no others."""
     with tifffile.TiffFile(path) as tiff:
-        for page, piece in pairs:
-            page.convert(tiff.pages[page.number].asarray()[lines.start : lines.stop], piece)
+        for page, image in pairs:
+            tiff.filehandle.seek(page.tags_at)
+            stored = tifffile.TiffPage(tiff, page.number)
+            n_across = math.ceil(page.shape[1] / stored.chunks[1])
+            first, last = (line // page.lines_per_piece for line in (lines[0], lines[-1]))
+            for i in range(first * n_across, (last + 1) * n_across):
+                tiff.filehandle.seek(stored.dataoffsets[i])
+                stream = tiff.filehandle.read(stored.databytecounts[i]) or None
+                pixels, place, shape = stored.decode(stream, i, jpegtables=stored.jpegtables)
+                top, left = place[2] - lines.start, place[3]
+                piece = image[max(top, 0) : top + shape[1], left : left + shape[2]]
+                pixels = np.zeros(shape, page.dtype) if pixels is None else pixels
+                page.convert(pixels[0, max(-top, 0) :, :, 0][: len(piece), : piece.shape[1]], piece)
 
 
 def _read_plainly(path: Path, pairs: Iterator[tuple[Page, np.ndarray]], lines: range) -> None:
@@ -236,7 +258,16 @@ def _page(path: Path, tiff: tifffile.TiffFile, number: int, page: Any) -> Page:
     if not pieces or max(offset + size for offset, size in pieces) > tiff.filehandle.size:
         raise InputError(f"{path} is truncated")
     dtype = page.dtype.newbyteorder(tiff.byteorder)
-    return Page(path, number, page.shape, dtype, pieces[0][0] if page.is_final else None)
+    return Page(
+        path,
+        number,
+        page.shape,
+        dtype,
+        pieces[0][0] if page.is_final else None,
+        None,
+        page.offset,
+        page.chunks[0],
+    )
 
 
 @contextmanager

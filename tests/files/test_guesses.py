@@ -1,0 +1,89 @@
+"""Stacks that do not state their layout, and values that are packed."""
+
+from contextlib import suppress
+
+import h5py
+import numpy as np
+import pytest
+import tifffile
+
+from nabu_rings import InputError, correct_file, open_scan
+
+from . import scans
+
+
+def projections(n_angles, n_z, seed, stripes=0.02, share=1.0, noise=0.01, tilt=1.0):
+    """Attenuation of some leaning rods, by a detector with a `share` of faulty pixels."""
+    rng, (theta, z, x) = np.random.default_rng(seed), np.ogrid[:n_angles, :n_z, -1:1:96j]
+    values = rng.normal(0, noise, (n_angles, n_z, 96))
+    for radius, far, phase, lean in rng.uniform([0.1, 0, 0, -0.3], [0.3, 0.4, 6, 0.3], (4, 4)):
+        middle = (far + tilt * lean * z / n_z) * np.cos(np.pi * theta / n_angles + phase)
+        values += np.sqrt(np.maximum(radius**2 - (x - middle) ** 2, 0))
+    return (values + rng.normal(0, stripes, (n_z, 96)) * (rng.random((n_z, 96)) < share)).astype(
+        "f"
+    )
+
+
+@pytest.mark.parametrize("shape", [(240, 64), (64, 64), (60, 150), (20, 40), (48, 5), (12, 3)])
+@pytest.mark.parametrize("name", ["a.tif", "a.npy", "a.h5"])
+def test_a_striped_stack_needs_no_layout(tmp_path, shape, name):
+    values, path = projections(*shape, 0), tmp_path / name
+    for stored in (values, values.swapaxes(0, 1).copy()):
+        path.unlink(missing_ok=True)
+        if name == "a.h5":
+            scans.write_hdf5(path, data=stored)
+        elif name == "a.npy":
+            np.save(path, stored)
+        else:
+            tifffile.imwrite(path, stored, photometric="minisblack")
+        np.testing.assert_array_equal(open_scan(path).read(), values)
+
+
+def test_the_layout_is_right_or_refused():
+    rng, n_right = np.random.default_rng(0), 0
+    for seed in range(60):
+        sizes = rng.integers(32, 130, 2)
+        traits = [rng.choice(own) for own in ([0, 0.002, 0.02], [0.02, 1], [0, 0.01], [0, 1])]
+        values = projections(*sizes, seed, *traits)
+        for layout, stored in [("projections", values), ("sinograms", values.swapaxes(0, 1))]:
+            with suppress(InputError):
+                assert open_scan(stored).layout == layout, (sizes, traits)
+                n_right += 1
+    assert n_right > 10
+
+
+def test_a_stack_with_no_sign_of_its_layout_is_refused(tmp_path):
+    np.save(path := tmp_path / "a.npy", np.random.default_rng(0).poisson(900, (90, 64, 32)))
+    with pytest.raises(InputError, match=r"--layout projections.*--layout sinograms"):
+        open_scan(path)
+    assert open_scan(path, angles=np.arange(64)).shape == (64, 90, 32)
+    assert open_scan(path, flats=np.full((64, 32), 1000)).shape == (90, 64, 32)
+    assert open_scan(path.rename(tmp_path / "sinograms.npy")).shape == (64, 90, 32)
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {"scale_factor": 1e-4, "add_offset": -0.1},
+        {"scaling_factor": 1e-4, "offset": -1000},
+        {"scale": 1e4, "offset": 1000, "dim0": "angle"},
+    ],
+    ids=["netCDF", "NeXus", "CIL"],
+)
+@pytest.mark.parametrize("kind", ["plain", "series", "zarr"])
+def test_packed_values_are_unpacked(tmp_path, attributes, kind):
+    values = projections(48, 5, 0, noise=0.003, stripes=0.01)
+    stored, dataset = np.rint((values + 0.1) / 1e-4).astype("u2"), None
+    if kind == "zarr":
+        zarr = pytest.importorskip("zarr", "3")
+        zarr.create_array(path := tmp_path / "a.zarr", data=stored, attributes=attributes)
+    else:
+        stored, dataset = (
+            (np.stack([stored] * 2), "data[1]") if kind == "series" else (stored, None)
+        )
+        with h5py.File(path := tmp_path / "a.h5", "w") as file:
+            file.create_dataset("data", data=stored).attrs.update(attributes)
+    scan = open_scan(path, dataset=dataset)
+    np.testing.assert_allclose(scan.read(), values, atol=6e-5)
+    done = correct_file(scan, tmp_path / f"out{path.suffix}", "munch", backend="cpu")
+    np.testing.assert_allclose(open_scan(done.output).read(), scans.filtered(values), atol=2e-4)

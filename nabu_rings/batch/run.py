@@ -172,8 +172,9 @@ class Batch:
             for n_done, item in enumerate(own):
                 if not is_due(item):
                     continue
-                self._add(self.work.run(item, runner, partial(show, n_done)))
-                show(n_done, "correcting", 1, 1)
+                self._add(result := self.work.run(item, runner, partial(show, n_done)))
+                if result.status != "skipped" or item is own[-1]:
+                    show(n_done, "correcting", 1, 1)
                 if (started := time.monotonic()) > summary_due:
                     self._save_summary(items)
                     taken = time.monotonic() - started

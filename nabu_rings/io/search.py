@@ -25,8 +25,8 @@ from .volumes.raw import DATA_SUFFIXES
 
 SLICES = "reconstructed slices, which `batch --slices` takes"
 # Files with these endings hold no images, and are passed over without a word.
-NOTES = ".txt .log .csv .tsv .md .ini .cfg .conf .json .xml .yaml .yml .toml .html .pdf .py .sh"
-NOTES += " .ipynb .doc .docx .xls .xlsx .tlt .rawtlt .ang .pca .pcj .pcp .pcr .xtekct .out .err"
+NOTES = ".txt .log .csv .tsv .md .ini .cfg .conf .json .xml .yaml .yml .toml .html .pdf .py .sh .out .err"
+NOTES += " .ipynb .doc .docx .xls .xlsx .tlt .rawtlt .ang .pca .pcj .pcp .pcr .xtekct .nsipro"
 
 
 @dataclass(frozen=True)
@@ -304,6 +304,8 @@ class _Walk:
         if record.has_own_file(path):
             return self._leave_out(path, OUTPUT)
         if seen := self._look(path, None, files, partial(examine_volume, path)):
+            if path.suffix.lower() == ".pcr" and not (seen.opens or path.with_suffix(".vol").exists()):
+                return self._leave_out(path, "its volume is not there")  # it comes with every scan
             own = tuple(map(Path, seen.parts)) or tuple(files)
             if self.used.issuperset(set(own) - {path}) and len(own) > 1 and path.is_file():
                 return self._leave_out(path, "describes the same volume as another file")

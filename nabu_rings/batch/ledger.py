@@ -80,7 +80,7 @@ class Entry:
         A hash of the options and of the stamps of the input's files. While it stays the same, the
         scan need not be opened. `unwatched` lists those files that the search does not know of.
     key, taken
-        The scan's first file, from the root of the inputs; and when it was last changed.
+        The scan's `naming.key_of`, and when its frames were last changed.
     error
         Why the latest run failed, if it did.
     fingerprint, n_bytes, has_report

@@ -3,6 +3,7 @@
 import os
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -176,7 +177,11 @@ class Work:
 
     def _seen(self, found: Found, unwatched: list[str]) -> str:
         inputs = stamps_of([*found.files, *unwatched], found.path.parent)
-        return hash_of([self.reading, self.choices, found.dataset, inputs])
+        return hash_of([self._settings, found.dataset, inputs])
+
+    @cached_property
+    def _settings(self) -> str:
+        return hash_of([self.reading, self.choices])
 
     def _is_done(self, entry: Entry) -> bool:
         """Return whether all that this run would write is there, as an earlier one left it."""

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from .. import __version__
 from ..errors import InputError, flag, naming_failed_writes
 from ..io.search import Findings, Search
 from ..locks import holding
@@ -29,6 +30,7 @@ SUMMARY_SECONDS, SUMMARY_SHARE = 20.0, 0.05
 MAX_POLL_SECONDS = 5.0
 STEPS_PER_SCAN = 100
 MAX_LOGGED = 20
+SEARCH_NAME = f"search_{__version__}"  # another version may see other scans in the same files
 
 
 @dataclass
@@ -48,7 +50,7 @@ class Batch:
 
     def __post_init__(self) -> None:
         self.ledger = self.work.ledger
-        self.search.known = self.ledger.recall("search")
+        self.search.known = self.ledger.recall(SEARCH_NAME)
 
     def dry_run(self) -> None:
         for item in self._own(self._items(self._find_some(None)), is_dry=True):
@@ -150,16 +152,13 @@ class Batch:
         """Hold this shard's place in the output folder, and give the runner."""
         folder, (number, count) = self.ledger.output_dir, self.shard
         lock = self.ledger.folder / ("lock" if count == 1 else f"lock_{number}_of_{count}")
-        with naming_failed_writes(folder):
+        with open_runner(self.max_memory, self.scheduler) as runner, naming_failed_writes(folder):
             self.ledger.folder.mkdir(parents=True, exist_ok=True)
-        with (
-            holding(lock, f"another batch is writing to {folder}"),
-            open_runner(self.max_memory, self.scheduler) as runner,
-        ):
-            yield runner
+            with holding(lock, f"another batch is writing to {folder}"):
+                yield runner
 
     def _correct(self, runner: Runner, findings: Findings, is_due: Callable[[Item], bool]) -> None:
-        self.ledger.remember("search", self.search.known)
+        self.ledger.remember(SEARCH_NAME, self.search.known)
         items = self._items(findings)
         own, summary_due = self._own(items), time.monotonic() + SUMMARY_SECONDS
 

@@ -45,7 +45,7 @@ def save_summary(
     is_marked = marks.exists()
     marks.mkdir(exist_ok=True)
     while True:  # until it holds what other shards have finished in the meantime
-        entries = _entries(ledger, found, failures)
+        entries = _entries(ledger, found, failures, left_out)
         shown = ascii([__version__, [(each.result, each.report) for each in entries], left_out])
         state = hashlib.sha256(shown.encode()).hexdigest()
         states = {path: _read(marks / _hash(path)) if path.exists() else "" for path in paths}
@@ -63,7 +63,7 @@ def save_summary(
             with writing(path) as unfinished:
                 savers[path.name](unfinished)
                 (marks / _hash(unfinished)).write_text(state)
-        if _entries(ledger, found, failures) == entries:
+        if _entries(ledger, found, failures, left_out) == entries:
             return edited
 
 
@@ -75,12 +75,17 @@ def _read(path: Path) -> str | None:
     return path.read_text() if path.exists() else None
 
 
-def _entries(ledger: Ledger, found: list[ScanResult], failures: list[ScanResult]) -> list[Entry]:
+def _entries(
+    ledger: Ledger, found: list[ScanResult], failures: list[ScanResult], left_out: dict[Path, str]
+) -> list[Entry]:
     """List what the summary shows. An output or a failed scan that was deleted is not among it."""
     by_name = {result.name: Entry(result) for result in found}
     for entry in ledger.entries():
         result = entry.result
         is_there = result.name in by_name or _exists(result.source)
+        reason = left_out.get(Path(result.source.partition("::")[0]), "")
+        if reason.startswith("part of"):  # its master file came later
+            result.warnings.append(f"its input has turned out to be {reason}: use that output")
         if entry.error and is_there:
             by_name[result.name] = Entry(replace(result, status="failed", error=entry.error))
         elif result.output.exists() if entry.is_finished else is_there:

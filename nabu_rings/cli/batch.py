@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..errors import without_python_names
 from ..report.words import describe_shape, duration, printable
 from . import flags
 from .printing import progress_bar, say, showing_log
@@ -89,7 +90,7 @@ def batch(
         left_out = [{"path": path, "reason": reason} for path, reason in run.left_out.items()]
         summary = None if dry_run else run.ledger.output_dir / "index.html"
         content = {"counts": counts, "summary": summary, "scans": scans, "left_out": left_out}
-        click.echo(json.dumps(content, indent=2, default=str))
+        click.echo(without_python_names(json.dumps(content, indent=2, default=str)))
     if counts["failed"] or not quiet:
         words = {status: f"to {plan}" for status, plan in PLANS.items()} if dry_run else {}
         parts = [f"{count} {words.get(status, status)}" for status, count in sorted(counts.items())]
@@ -111,4 +112,6 @@ def _print_result(result: "ScanResult") -> None:
     elif result.status == "corrected":
         before, after = result.stripes_before, result.stripes_after
         stripes = "" if before is None else f"stripes {before:.2%} -> {after:.2%}, "
+        if result.rings_before is not None:
+            stripes += f"wide rings {result.rings_before:.1%} -> {result.rings_after:.1%}, "
         say(f"{result.name}: {stripes}{duration(result.seconds)}")

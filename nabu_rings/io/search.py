@@ -304,7 +304,9 @@ class _Walk:
         if record.has_own_file(path):
             return self._leave_out(path, OUTPUT)
         if seen := self._look(path, None, files, partial(examine_volume, path)):
-            if path.suffix.lower() == ".pcr" and not (seen.opens or path.with_suffix(".vol").exists()):
+            if path.suffix.lower() == ".pcr" and not (
+                seen.opens or path.with_suffix(".vol").exists()
+            ):
                 return self._leave_out(path, "its volume is not there")  # it comes with every scan
             own = tuple(map(Path, seen.parts)) or tuple(files)
             if self.used.issuperset(set(own) - {path}) and len(own) > 1 and path.is_file():

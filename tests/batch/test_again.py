@@ -224,6 +224,25 @@ def test_late_flats_and_scans_keep_the_name_of_an_output(tmp_path, raw, monkeypa
     assert results == {"a/Tomo": "skipped", "b": "skipped", "b_again": "corrected"}
 
 
+def test_scans_that_are_named_one_by_one_share_an_output_folder(folder):
+    shutil.copytree("in/a", "in/b")
+    for name in "ab":
+        assert list(batch(f"in/{name}", "both")) == [name]
+    assert statuses(output="both") == ["skipped"] * 2
+
+
+def test_frames_whose_master_comes_later_are_marked(tmp_path, raw, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "in").mkdir()
+    scans.write_virtual_nxtomo(tmp_path / "in/a.nx", raw)
+    os.rename("in/a.nx", "a.nx")
+    assert "corrected" in statuses(layout="projections", flats="none", darks="none")
+    os.rename("a.nx", "in/a.nx")
+    assert list(batch()) == ["a.nx"]
+    others = [row for row in table("out/summary.csv") if row["name"] != "a.nx"]
+    assert others and all("part of a.nx" in row["warnings"] for row in others)
+
+
 @pytest.fixture
 def released(tmp_path, monkeypatch):
     """A file and a folder of TIFFs in "in", and the batch that release 0.1.0 made of them."""

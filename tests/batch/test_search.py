@@ -6,12 +6,14 @@ import h5py
 import numpy as np
 import pytest
 import tifffile
+from PIL import Image
 
-from nabu_rings import InputError, correct_files
+from nabu_rings import InputError, correct_file, correct_files
 from nabu_rings.io.search import Search
 
 from ..files import scans
 from ..files.scans import write_dxchange, write_tiffs
+from ..formats import instruments
 
 
 @pytest.fixture
@@ -180,3 +182,43 @@ def test_bad_inputs_are_named(top, tmp_path, raw):
     assert "does not exist" in found["absent_h5"]
     with pytest.raises(InputError, match="holds the inputs"):
         correct_files(top, top)
+
+
+def test_connected_parts_stay_in_one_folder(top, tmp_path):
+    parts = [instruments.shaded(scans.raw_scan(16, 5, 512, seed=seed)) for seed in (0, 1)]
+    for number, part in enumerate(parts):
+        instruments.write_bruker(top / "b", part, f"bone~0{number}")
+    for status in ("corrected", "skipped"):
+        results = correct_files(top, tmp_path / "all", "munch", like_input=True, backend="cpu")
+        assert [(result.name, result.status) for result in results] == [("b", status)]
+    correct_file(top / "b/bone~01.log", tmp_path / "one", "munch", like_input=True, backend="cpu")
+    assert {*os.listdir(tmp_path / "all/b")} == {*os.listdir(top / "b"), "nabu_rings.h5"}
+    together, alone = (
+        tifffile.imread(f"{tmp_path}/{name}/bone~01*.tif") for name in ("all/b", "one")
+    )
+    np.testing.assert_allclose(together, alone, atol=1)
+
+
+def test_volumes_of_every_format_are_found_once(top, tmp_path, raw):
+    nrrd, nibabel = pytest.importorskip("nrrd"), pytest.importorskip("nibabel")
+    y, x = np.mgrid[-16:16, -16:16]
+    volume = np.uint8(
+        100 * (np.hypot(y, x) < 12) + np.random.default_rng(0).poisson(9, (9, 32, 32))
+    )
+    nrrd.write(str(top / "a.nhdr"), volume.T, {"encoding": "raw"})
+    nibabel.save(nibabel.Nifti1Image(volume.T, np.eye(4)), top / "b.nii.gz")
+    volume.tofile(top / "c.raw")
+    write_tiffs(top / "tiffs", volume)
+    write_tiffs(top / "lab", np.resize(raw.projections, (20, 3, 16)))
+    write_tiffs(top / "lab", raw.flats, "flat_{}.tif")
+    for z, image in enumerate(volume):
+        Image.fromarray(image).save(top / f"lab/bone_rec{z:04}.bmp")
+    Image.new("RGB", (9, 9)).save(top / "photo.jpg")
+    write_dxchange(top / "scan.h5", raw)
+    stated = {"shape": volume.shape, "dtype": "uint8"}
+    for status in ("corrected", "skipped"):
+        results = correct_files(top, tmp_path / "out", slices=True, backend="cpu", **stated)
+        names = ["a.nhdr", "b.nii.gz", "c.raw", "lab", "tiffs"]
+        assert [(r.name, r.error or r.status) for r in results] == [
+            (name, status) for name in names
+        ]

@@ -20,7 +20,7 @@ from ..io.volumes.opening import open_volume
 from ..io.volumes.raw import DATA_SUFFIXES
 from ..io.volumes.volume import Volume
 from ..pipeline.files import safety
-from ..pipeline.files.job import make_job
+from ..pipeline.files.job import Job, make_job
 from ..pipeline.files.run import Correction, run_job
 from ..pipeline.files.runner import Progress, Runner
 from ..pipeline.files.safety import Receipt
@@ -115,6 +115,8 @@ class Work:
         is_current = is_current or entry.job == current.job
         if is_current and self._is_done(entry):
             current.result = replace(entry.result, source=found.source)
+            if runner and not self.ledger.arrays(item.name, PICTURE_PREFIX):  # it was interrupted
+                self._add_preview(current, job, [])
             return self._skip(current, stored, runner)
 
         there = Receipt.of(job.output)
@@ -147,8 +149,6 @@ class Work:
         self, entry: Entry, done: Correction, runner: Runner, progress: Progress
     ) -> ScanResult:
         """Note a finished output at once, and again with its preview and its report."""
-        from ..report.preview import preview
-
         result, job, bad_pixels = entry.result, done.job, _bad_pixels(done)
         result.status, result.notes, result.warnings = "corrected", done.notes, done.warnings
         result.n_repaired, result.seconds = len(bad_pixels), done.seconds
@@ -158,22 +158,27 @@ class Work:
             report_path(result.output).unlink()  # it shows the output that has been replaced
         entry = replace(entry, receipt=Receipt.of(job.output), report={}, error=None)
         entry.taken = max(map(os.path.getmtime, job.output.frames.images.files))
-        self.ledger.save(entry, arrays := {"bad_pixels": bad_pixels})
+        self.ledger.save(replace(entry, seen=""), {"bad_pixels": bad_pixels})
+        self._add_preview(entry, job, done.middle_row)
+        if self.report:
+            from ..report.page import save_report
 
-        shown = preview(job, middle_row=done.middle_row)
+            save_report(job, done, report_path(result.output), runner.limit, progress)
+            self.ledger.save(replace(entry, report=_report_stamps(result.output)))
+        return result
+
+    def _add_preview(self, entry: Entry, job: Job, middle_row: list[np.ndarray]) -> None:
+        from ..report.preview import preview
+
+        result, shown = entry.result, preview(job, middle_row=middle_row)
         result.warnings += shown.warnings()
         if shown.scores:
             result.stripes_before, result.stripes_after = shown.scores.stripes
             result.rings_before, result.rings_after = shown.scores.rings or (None, None)
+        arrays = self.ledger.arrays(result.name)
         for caption, jpeg in shown.pictures.items():
             arrays[PICTURE_PREFIX + caption] = np.frombuffer(jpeg, np.uint8)
-        if self.report:
-            from ..report.page import save_report  # Matplotlib is slow to import
-
-            save_report(job, done, report_path(result.output), runner.limit, progress)
-            entry.report = _report_stamps(result.output)
         self.ledger.save(entry, arrays)
-        return result
 
     def _seen(self, found: Found, unwatched: list[str]) -> str:
         inputs = stamps_of([*found.files, *unwatched], found.path.parent)

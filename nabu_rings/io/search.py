@@ -25,8 +25,8 @@ from .volumes.raw import DATA_SUFFIXES
 
 SLICES = "reconstructed slices, which `batch --slices` takes"
 # Files with these endings hold no images, and are passed over without a word.
-NOTES = ".txt .log .csv .tsv .md .ini .cfg .conf .json .xml .yaml .yml .toml .html .pdf .py .sh .out .err"
-NOTES += " .ipynb .doc .docx .xls .xlsx .tlt .rawtlt .ang .pca .pcj .pcp .pcr .xtekct .nsipro"
+NOTES = ".txt .log .csv .tsv .md .ini .cfg .conf .json .xml .yaml .yml .toml .html .pdf .py .sh"
+NOTES += " .ipynb .doc .docx .xls .xlsx .tlt .rawtlt .ang .pca .pcj .pcp .pcr .xtekct .nsipro .out"
 
 
 @dataclass(frozen=True)

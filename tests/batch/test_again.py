@@ -72,14 +72,17 @@ def test_an_interrupted_scan_is_resumed(raws, tmp_path):
         scans.assert_close(scans.read(tmp_path / "out" / name), raw.expected())
 
 
-def test_a_run_that_ends_before_it_notes_its_output(raws, monkeypatch):
+@pytest.mark.parametrize("step", ["_finish", "_add_preview"])
+def test_a_run_that_ends_just_after_an_output(raws, monkeypatch, step):
     def interrupted(*_):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(one_scan.Work, "_finish", interrupted)
+        patch.setattr(one_scan.Work, step, interrupted)
         batch()
-    assert statuses() == ["skipped", "corrected", "corrected"]
+    first, *others = batch().values()
+    assert [result.status for result in (first, *others)] == ["skipped", "corrected", "corrected"]
+    assert (first.stripes_after is None) == (step == "_finish")
 
 
 def test_the_users_work_on_an_output_stays(raws, tmp_path):

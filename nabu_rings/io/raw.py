@@ -96,3 +96,14 @@ def read_exactly(file: Any, out: np.ndarray) -> None:
         if not count:
             raise InputError(f"{file.name} is truncated")
         remaining = remaining[count:]
+
+
+def copy_around(source: Path, target: Path, holes: list[tuple[int, int]]) -> None:
+    """Copy a file, and leave holes for new pixels. Each is an offset and a length."""
+    size = source.stat().st_size
+    with open(source, "rb") as old, open(target, "wb") as new:
+        for offset, length in [*sorted(holes), (size, 0)]:
+            while (position := old.tell()) < offset:
+                new.write(old.read(min(offset - position, 2**22)))
+            new.seek(old.seek(offset + length))
+        new.truncate(size)

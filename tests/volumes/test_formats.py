@@ -308,8 +308,8 @@ def test_a_cut_file_is_named(tmp_path, name, kept):
 @pytest.mark.parametrize(
     ("key", "value", "message"),
     [
-        ("SeriesInstanceUID", "1.2.4", "mixed series"),
-        ("ImageOrientationPatient", [1, 0, 0, 0, 1, 0], "mixed series"),
+        ("SeriesInstanceUID", "1.2.4", "series is mixed"),
+        ("ImageOrientationPatient", [1, 0, 0, 0, 1, 0], "series is mixed"),
         ("ImagePositionPatient", [5, 1, 2], "same position"),
         ("PhotometricInterpretation", "PALETTE COLOR", "colour"),
     ],
@@ -334,7 +334,7 @@ def test_colours_and_mixed_pictures_are_refused(tmp_path):
     with pytest.raises(InputError, match="several series"):
         open_volume(folder)
     formats.write_pictures(folder, values[:1, :50], ".png")
-    with pytest.raises(InputError, match="mixed series"):
+    with pytest.raises(InputError, match=r"shape \(50, 110\)"):
         open_volume(folder / "bone*.png")
     assert open_volume(folder / "tooth*.png").shape == values.shape
 

@@ -8,6 +8,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from ...errors import InputError, flag
+from ...threads import parallel_map
 from .. import guesses
 from ..frames import Frames, Packing
 from ..raw import read_exactly
@@ -90,18 +91,21 @@ class PlaneImages:
         return tuple(dict.fromkeys(plane.path for plane in self.planes))
 
     def read(self, images: range, lines: range, out: np.ndarray) -> None:
-        for plane, piece in zip(self.planes[images.start : images.stop], out, strict=True):
+        def read_one(i: int) -> None:
+            plane = self.planes[images[i]]
             if plane.offset is None:
                 pixels = self.decode(plane)[lines.start : lines.stop]
             else:
-                pixels = np.empty(piece.shape, plane.stored)
+                pixels = np.empty(out.shape[1:], plane.stored)
                 try:
                     with open(plane.path, "rb", buffering=0) as file:
                         file.seek(plane.offset + lines.start * pixels[0].nbytes)
                         read_exactly(file, pixels)
                 except OSError as error:
                     raise InputError(f"{plane.path} cannot be read: {error.strerror}") from error
-            piece[...] = plane.to_values(pixels)
+            out[i] = plane.to_values(pixels)
+
+        list((parallel_map if self.compressed_chunk_shape else map)(read_one, range(len(images))))
 
 
 def planes_of(frames: Frames) -> list[Plane]:

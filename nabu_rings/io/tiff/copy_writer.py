@@ -15,7 +15,7 @@ import tifffile
 
 from ...errors import InputError, flag
 from ..folders.copy_writer import FolderCopyWriter, Read
-from ..raw import RawImages
+from ..raw import RawImages, copy_around
 from ..writer import Output, RawTarget, Target
 from . import images as tiff
 
@@ -45,8 +45,9 @@ class TiffCopyWriter(FolderCopyWriter):
 
     def create(self, path: Path, output: Output, description: dict[str, Any]) -> None:
         targets, pages = self.copy_other_files(path, output), _pages(output)
+        size = math.prod(pages[0].shape) * pages[0].dtype.itemsize
         for source, numbers in self.corrected_files(output).items():
-            _copy_around_pixels(source, targets[source], pages[numbers.start : numbers.stop])
+            copy_around(source, targets[source], [(pages[i].offset or 0, size) for i in numbers])
 
     def open(self, path: Path, output: Output) -> Target:
         targets, pages = self.targets(path, output), _pages(output)
@@ -84,18 +85,6 @@ def _pages(output: Output, images: range | None = None) -> list[tiff.Page]:
     """List the input's pages that the output's images replace: all, or those of `images`."""
     pages, indices = cast(tiff.TiffImages, output.frames.images).pages, output.replaced_images
     return [pages[i] for i in (indices if images is None else indices[images.start : images.stop])]
-
-
-def _copy_around_pixels(source: Path, target: Path, pages: list[tiff.Page]) -> None:
-    """Copy a file, and leave holes for the pixels of `pages`."""
-    size = source.stat().st_size
-    holes = sorted((p.offset or 0, math.prod(p.shape) * p.dtype.itemsize) for p in pages)
-    with open(source, "rb") as old, open(target, "wb") as new:
-        for offset, length in [*holes, (size, 0)]:
-            while (position := old.tell()) < offset:
-                new.write(old.read(min(offset - position, 2**22)))
-            new.seek(old.seek(offset + length))
-        new.truncate(size)
 
 
 def _as_stored(values: np.ndarray, page: tiff.Page) -> np.ndarray:

@@ -4,7 +4,6 @@ import bz2
 import math
 import os
 import re
-import shutil
 import struct
 import zlib
 from collections.abc import Iterator
@@ -17,7 +16,7 @@ from typing import Any, cast
 import numpy as np
 
 from ...errors import InputError, OptionError
-from ..raw import RawImages
+from ..raw import RawImages, copy_around
 from ..writer import Corrected, Output, RawTarget, Target, Writer
 from .volume import naming_damage
 
@@ -150,11 +149,9 @@ class BlockWriter(Writer):
 
     def create(self, path: Path, output: Output, description: dict[str, Any]) -> None:
         block = _block(output)
-        with open(block.path, "rb") as old, open(_targets(path, output)[block.path], "wb") as new:
-            new.write(old.read(block.offset))
-            new.seek(old.seek(block.offset + output.n_bytes))
-            shutil.copyfileobj(old, new)
-            new.truncate()
+        copy_around(
+            block.path, _targets(path, output)[block.path], [(block.offset, output.n_bytes)]
+        )
         self._write_headers(path, output, output.n_bytes)
 
     def open(self, path: Path, output: Output) -> Target:
@@ -207,7 +204,8 @@ def _packed(block: Block, corrected: Corrected) -> Iterator[bytes]:
     if block.packing == "text":
         yield from (f"{' '.join(map(str, line))}\n".encode() for image in images for line in image)
     elif block.packing == "bzip2":
-        yield from map((packer := bz2.BZ2Compressor()).compress, images)
+        packer = bz2.BZ2Compressor()
+        yield from (packer.compress(image.data) for image in images)
         yield packer.flush()
     else:
         yield from _deflated(block, corrected)

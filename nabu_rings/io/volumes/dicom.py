@@ -1,10 +1,8 @@
 """DICOM: a series of files with one slice each, or one file with many."""
 
+import os
 import re
 import struct
-from dataclasses import dataclass
-from functools import partial
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, cast
 
@@ -14,13 +12,15 @@ import numpy as np
 from ...errors import InputError
 from ..extras import require
 from ..folders.copy_writer import FolderCopyWriter, Read
+from ..folders.numbering import last_number
+from ..folders.planes import Plane, PlaneImages
+from ..frames import Packing
 from ..writer import Corrected, Output
 from .formats import files_at, is_dicom
-from .slice_files import SliceFiles, check_alike
 from .volume import Volume, naming_damage, spacing_in_metres
 
-ALIKE = {"series": "SeriesInstanceUID", "height": "Rows", "width": "Columns"}
-ALIKE |= {"number of bits": "BitsAllocated", "sign": "PixelRepresentation"}
+ALIKE = ["SeriesInstanceUID", "BitsAllocated", "PixelRepresentation"]
+ALIKE += ["ImageOrientationPatient", "PixelSpacing"]
 # In a file of many slices, these sequences hold what a single slice has at the top.
 SEQUENCES = {
     "ImagePositionPatient": "PlanePositionSequence",
@@ -32,54 +32,39 @@ SEQUENCES = {
 # These would be untrue of the new pixels.
 STALE = ["SmallestImagePixelValue", "LargestImagePixelValue", "IconImageSequence"]
 STALE += ["ExtendedOffsetTable", "ExtendedOffsetTableLengths"]
+PIXEL_TAG = struct.Struct("<HH2sxxI")  # what comes before the pixels: group, element, kind, size
 EVEN = 0.1  # the share by which the steps between slices may differ
 
 
-@dataclass(frozen=True)
-class Slice:
-    """One slice: its place on disk, its height along the axis in mm, and its scale."""
-
-    place: tuple[Path, int]
-    height: float | None
-    number: int
-    scale: tuple[float, float]
-
-
 def read(path: Path) -> Volume:
-    slices, facts = list[Slice](), {}
+    planes, first = list[Plane](), None
     for file in _files(path):
         with naming_damage(file, "DICOM"):
-            header = _header(file)
-            if header is None:
-                continue
-            pixel = [*map(float, _item(header, 0, "PixelSpacing") or [0, 0])]
-            axes = np.array(_item(header, 0, "ImageOrientationPatient") or np.eye(2, 3), float)
-            facts[file] = {name: header.get(key) for name, key in ALIKE.items()}
-            facts[file] |= {"orientation": axes.ravel().round(2).tolist(), "pixel size": pixel}
-            normal = np.cross(*axes.reshape(2, 3))
-            for frame in range(int(header.get("NumberOfFrames") or 1)):
-                position = _item(header, frame, "ImagePositionPatient")
-                height = float(normal @ np.array(position, float)) if position else None
-                number = int(header.get("InstanceNumber") or 0)
-                slices.append(Slice((file, frame), height, number, _scale(header, frame)))
-    if not slices:
+            if (header := _header(file)) is not None:
+                first = first or header
+                _check_alike(first, header)
+                planes += (
+                    _plane(file, header, n) for n in range(header.get("NumberOfFrames") or 1)
+                )
+    if first is None:
         raise InputError(f"{path} is DICOM, but holds no image")
-    check_alike(facts)
-    slices, steps = _in_order(slices)
-    first, is_even = _stored(*slices[0].place), np.ptp(steps) <= EVEN * np.median(steps)
+    planes, steps = _in_order(planes)
+    scale = Packing()
     # With one scale for all, the stored integers are corrected, so that they can be dithered.
-    is_uniform = len({each.scale for each in slices}) == 1
-    images = SliceFiles(
-        tuple(each.place for each in slices),
-        (len(slices), first.shape[0], first.shape[1]),
-        first.dtype if is_uniform else np.dtype(np.float32),
-        _stored if is_uniform else partial(_scaled, {each.place: each.scale for each in slices}),
-    )
-    spacing = spacing_in_metres([*pixel[::-1], np.mean(steps) * is_even], "mm")
-    scale = slices[0].scale if is_uniform else (1.0, 0.0)
+    if len({plane.packing for plane in planes}) == 1:
+        scale, planes = planes[0].packing, [plane._replace(packing=Packing()) for plane in planes]
+    is_even = np.ptp(steps) <= EVEN * np.median(steps)
+    y, x = _item(first, 0, "PixelSpacing") or (0, 0)
     uneven = f"the slices are {min(steps):g} to {max(steps):g} mm apart: are some missing?"
-    warnings = () if is_even else (uneven,)
-    return Volume(path, "dicom", images, DicomWriter, None, spacing, scale, warnings=warnings)
+    return Volume(
+        path,
+        "dicom",
+        PlaneImages.of(planes, _decode),
+        DicomWriter,
+        spacing=spacing_in_metres([x, y, np.mean(steps) * is_even], "mm"),
+        scale=(scale.scale, scale.zero),
+        warnings=() if is_even else (uneven,),
+    )
 
 
 def _files(path: Path) -> list[Path]:
@@ -110,61 +95,66 @@ def _header(path: Path) -> Any:
 def _item(header: Any, frame: int, key: str) -> Any:
     """Return an item of one slice, wherever the file keeps it."""
     own = header.get("PerFrameFunctionalGroupsSequence")
-    for group in [
-        *([own[frame]] if own else []),
-        *header.get("SharedFunctionalGroupsSequence", []),
-    ]:
+    groups = [*([own[frame]] if own else []), *header.get("SharedFunctionalGroupsSequence", [])]
+    for group in groups if key in SEQUENCES else []:
         if sequence := group.get(SEQUENCES[key]):
             return sequence[0].get(key)
     return header.get(key)
 
 
-def _scale(header: Any, frame: int) -> tuple[float, float]:
+def _check_alike(first: Any, header: Any) -> None:
+    for key in ALIKE:
+        one, other = (_item(each, 0, key) for each in (first, header))
+        if one != other and not (
+            key in SEQUENCES and one and other and np.allclose(one, other, 1e-3, 1e-4)
+        ):
+            raise InputError(
+                f"the series is mixed: {key} is {one} in {first.filename}, and {other} in"
+                f" {header.filename}. Choose one series with a pattern in quotes"
+            )
+
+
+def _plane(path: Path, header: Any, frame: int) -> Plane:
+    """Describe one slice, with its number, and with its height along the axis in mm if stated."""
+    place = {"number": float(header.get("InstanceNumber") or last_number(path)) + frame}
+    if position := _item(header, frame, "ImagePositionPatient"):
+        axes = _item(header, frame, "ImageOrientationPatient") or np.eye(2, 3)
+        place["height"] = float(np.cross(*np.reshape(axes, (2, 3))) @ np.array(position, float))
     slope, intercept = (_item(header, frame, f"Rescale{name}") for name in ("Slope", "Intercept"))
-    return float(slope or 1), float(intercept or 0)
+    stored = np.dtype(f"<{'ui'[header.PixelRepresentation]}{header.BitsAllocated // 8}")
+    packing = Packing(float(intercept or 0), float(slope or 1))
+    return Plane(path, frame, (header.Rows, header.Columns), stored, None, place, packing)
 
 
-def _in_order(slices: list[Slice]) -> tuple[list[Slice], np.ndarray]:
-    """Sort by position, or by number if there is none. Also return the steps, or a zero."""
-    heights = {each.height for each in slices}
-    if None in heights or len(heights) == 1:
-        keys: list[Any] = [(each.number, each.place[1]) for each in slices]
-    else:
-        keys = [each.height for each in slices]
-    order = sorted(range(len(slices)), key=keys.__getitem__)
-    for one, other in pairwise(order):
-        if keys[one] == keys[other]:
-            names = " and ".join(str(slices[i].place[0]) for i in (one, other))
-            raise InputError(f"{names} are at the same position, so the series is mixed")
-    steps = np.diff(sorted(keys)) if isinstance(keys[0], float) else np.zeros(1)
-    return [slices[i] for i in order], steps
+def _in_order(planes: list[Plane]) -> tuple[list[Plane], np.ndarray]:
+    """Sort by height, or by number if there is none. Also return the steps, or zeros."""
+    heights = {plane.header.get("height") for plane in planes}
+    key = "number" if None in heights or len(heights) == 1 else "height"
+    planes = sorted(planes, key=lambda plane: plane.header[key])
+    steps = np.diff([plane.header[key] for plane in planes])
+    for i in np.flatnonzero(steps == 0):
+        names = f"{planes[i].path} and {planes[i + 1].path}"
+        raise InputError(f"the series is mixed: {names} are at the same position")
+    return planes, steps if key == "height" else np.zeros(1)
 
 
-def _stored(path: Path, frame: int) -> np.ndarray:
+def _decode(plane: Plane) -> np.ndarray:
     pydicom = require("pydicom", "dicom")
-    uid = pydicom.uid
-    with naming_damage(path, "DICOM"):
+    path, uid = plane.path, pydicom.uid
+    with naming_damage(path, "DICOM"), open(path, "rb") as file:
         syntax = pydicom.filereader.read_file_meta_info(path).TransferSyntaxUID
-        if syntax in (uid.JPEGLossless, uid.JPEGLosslessSV1, *uid.JPEGLSTransferSyntaxes):
-            # Clinical archives use these, and pydicom has no decoder of its own for them.
-            data, is_ls = pydicom.dcmread(path), syntax in uid.JPEGLSTransferSyntaxes
-            count = int(data.get("NumberOfFrames") or 1)
-            packed = pydicom.encaps.get_frame(data.PixelData, frame, number_of_frames=count)
-            pixels = (imagecodecs.jpegls_decode if is_ls else imagecodecs.jpeg_decode)(packed)
-            unused = data.BitsAllocated - data.BitsStored  # the shifts carry the sign over them
-            return (pixels.astype(_stored_type(data)) << unused) >> unused
-        source = pydicom.dcmread(path) if syntax.is_deflated else path
-        pixels = pydicom.pixels.pixel_array(source, index=frame)
-    return pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
-
-
-def _stored_type(header: Any) -> np.dtype:
-    return np.dtype(f"<{'ui'[header.PixelRepresentation]}{header.BitsAllocated // 8}")
-
-
-def _scaled(scales: dict[Any, tuple[float, float]], path: Path, frame: int) -> np.ndarray:
-    slope, intercept = scales[path, frame]
-    return slope * _stored(path, frame) + intercept
+        is_ls = syntax in uid.JPEGLSTransferSyntaxes
+        if not is_ls and syntax not in (uid.JPEGLossless, uid.JPEGLosslessSV1):
+            source = pydicom.dcmread(file) if syntax.is_deflated else file
+            return pydicom.pixels.pixel_array(source, index=plane.number)
+        # Clinical archives use these, and pydicom has no decoder of its own for them.
+        header = pydicom.dcmread(file, stop_before_pixels=True)
+        file.seek(PIXEL_TAG.size, os.SEEK_CUR)
+        count = header.get("NumberOfFrames") or 1
+        packed = pydicom.encaps.get_frame(file, plane.number, number_of_frames=count)
+        pixels = (imagecodecs.jpegls_decode if is_ls else imagecodecs.jpeg_decode)(packed)
+        unused = header.BitsAllocated - header.BitsStored  # the shifts carry the sign over them
+        return (pixels.astype(plane.stored) << unused) >> unused
 
 
 class DicomWriter(FolderCopyWriter):
@@ -173,7 +163,7 @@ class DicomWriter(FolderCopyWriter):
     suffixes = (".dcm", ".dicom", ".ima")
 
     def file_of_each_image(self, output: Output) -> list[Path]:
-        return [path for path, _ in cast(SliceFiles, output.frames.images).places]
+        return [plane.path for plane in cast(PlaneImages, output.frames.images).planes]
 
     def sources(self, output: Output) -> list[Path]:
         """Leave out DICOMDIR, which lists the old UIDs."""
@@ -189,26 +179,27 @@ class DicomWriter(FolderCopyWriter):
     def rewrite(
         self, source: Path, target: Path, images: range, output: Output, read: Read
     ) -> None:
-        pydicom, places = require("pydicom", "dicom"), cast(SliceFiles, output.frames.images).places
+        pydicom, planes = (
+            require("pydicom", "dicom"),
+            cast(PlaneImages, output.frames.images).planes,
+        )
         header = pydicom.dcmread(source, stop_before_pixels=True)
         self._mark_as_derived(header, pydicom)
-        dtype, bits = _stored_type(header), header.BitsStored
-        lowest = -(2 ** (bits - 1)) if dtype.kind == "i" else 0
-        frames = sorted((places[z][1], z) for z in images if places[z][0] == source)
-        size = len(frames) * header.Rows * header.Columns * dtype.itemsize
+        own = sorted(
+            (z for z in images if planes[z].path == source), key=lambda z: planes[z].number
+        )
+        lowest = -(2 ** (header.BitsStored - 1)) * header.PixelRepresentation
+        size = len(own) * header.Rows * header.Columns * header.BitsAllocated // 8
         if size >= 2**32 - 1:
             raise InputError(f"the copy of {source} would pass DICOM's limit of 4 GB")
         with open(target, "wb") as file:
             pydicom.dcmwrite(file, header, enforce_file_format=True)
             # The pixels follow slice by slice, so that a file of many need not fit in memory.
-            kind = b"OB" if dtype.itemsize == 1 else b"OW"
-            file.write(struct.pack("<HH2sxxI", 0x7FE0, 0x0010, kind, size + size % 2))
-            for frame, z in frames:
-                values = read(z)
-                if values.dtype.kind == "f":
-                    slope, intercept = _scale(header, frame)
-                    values = np.rint((values - intercept) / slope)
-                file.write(values.clip(lowest, lowest + 2**bits - 1).astype(dtype).data)
+            kind = b"OB" if header.BitsAllocated == 8 else b"OW"
+            file.write(PIXEL_TAG.pack(0x7FE0, 0x0010, kind, size + size % 2))
+            for z in own:
+                pixels = planes[z].to_stored(read(z))
+                file.write(pixels.clip(lowest, lowest + 2**header.BitsStored - 1).data)
             file.write(bytes(size % 2))
 
     def _mark_as_derived(self, header: Any, pydicom: Any) -> None:
@@ -217,9 +208,8 @@ class DicomWriter(FolderCopyWriter):
         original.ReferencedSOPInstanceUID = header.get("SOPInstanceUID")
         header.SourceImageSequence, header.DerivationDescription = [original], self.derivation
         header.SeriesInstanceUID, header.SOPInstanceUID = self.series, pydicom.uid.generate_uid()
-        header.SeriesDescription = (
-            f"{(header.get('SeriesDescription') or '')[:48]} rings removed".strip()
-        )
+        name = header.get("SeriesDescription") or ""
+        header.SeriesDescription = f"{name[:48]} rings removed".strip()
         kinds = header.get("ImageType") or []
         header.ImageType = ["DERIVED", "SECONDARY", *([] if isinstance(kinds, str) else kinds[2:])]
         for key in STALE:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ...errors import InputError, OptionError, RingsError, flag
 from .. import record
-from ..formats import reader_of
+from ..formats import accepting_reader, reader_of
 from ..frames import check_size
 from ..opening import open_scan, open_stack
 from . import formats, raw
@@ -77,16 +77,15 @@ def open_volume(
 
 def _open_stack(path: Path, dataset: str | None) -> Volume:
     """Open a format that scans are stored in too."""
-    try:
-        stack = open_stack(path, dataset)
-    except InputError as error:
-        if not any(words in str(error) for words in (" holds no ", " is neither ")):
-            raise
-        inside = sorted(path.iterdir()) if path.is_dir() else []
+    if not path.exists() and not formats.files_at(path):
+        raise InputError(f"{path} is missing, or matches no file")
+    if not accepting_reader(path):
+        inside = filter(is_volume, sorted(path.iterdir()) if path.is_dir() else [])
         hint = f"If it is raw, give {flag('shape')} and {flag('dtype')}"
         hint = hint if path.is_file() else "Name the file, or the folder that holds the images"
-        hint = next((f"Did you mean {own}?" for own in inside if is_volume(own)), hint)
-        raise InputError(f"{path} holds no slices in a format that is read. {hint}") from error
+        hint = next((f"Did you mean {own}?" for own in inside), hint)
+        raise InputError(f"{path} holds no slices in a format that is read. {hint}")
+    stack = open_stack(path, dataset)
     if reason := sign_of_a_scan(path, dataset):
         raise InputError(
             f"{path} {reason}, so it holds projections and not slices: use `nabu-rings correct`"

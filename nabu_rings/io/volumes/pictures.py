@@ -2,7 +2,7 @@
 
 import shutil
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import imagecodecs
 import numpy as np
@@ -11,10 +11,10 @@ from PIL import Image, PngImagePlugin
 from ...errors import InputError, OptionError
 from ..folders.copy_writer import FolderCopyWriter, Read
 from ..folders.numbering import in_order
+from ..folders.planes import Plane, PlaneImages
 from ..side_files import Settings, read_ini
 from ..writer import Output
 from .formats import MIN_SERIES_FILES, PICTURES, files_at, picture_series
-from .slice_files import SliceFiles, check_alike
 from .volume import Spacing, Volume, naming_damage, spacing_in_metres
 
 PLAIN_BMP = ("L", "P", "BGR", "BGRX", "BGRA")  # as Pillow names pixels of whole bytes
@@ -28,11 +28,11 @@ def read(path: Path) -> Volume:
             f"{path} holds several series, such as {own[0].name} and {others[0][0].name}: choose"
             " one with a pattern in quotes"
         )
-    own = in_order(own).files
-    check_alike({file: _facts(file) for file in own})
-    middle, format = _decode(own[len(own) // 2], 0), PICTURES[own[0].suffix.lower()]
-    shape = len(own), middle.shape[0], middle.shape[1]
-    images = SliceFiles(tuple((file, 0) for file in own), shape, middle.dtype, _decode)
+    planes, format = [*map(_plane, in_order(own).files)], PICTURES[own[0].suffix.lower()]
+    if len({plane.stored for plane in planes}) > 1:
+        raise InputError(f"the series in {path} is mixed: it has 8-bit and 16-bit pictures")
+    images = PlaneImages.of(planes, _decode)
+    _decode(planes[len(planes) // 2])  # colours show only in the pixels
     notes = ("JPEG would lose detail, so the slices are written as PNG",) * (format == "jpeg")
     return Volume(path, format, images, PictureWriter, spacing=_logged_spacing(own[0]), notes=notes)
 
@@ -46,24 +46,26 @@ def _logged_spacing(first: Path) -> Spacing:
     return spacing_in_metres([pixel, pixel, step], "um")
 
 
-def _facts(path: Path) -> dict[str, object]:
+def _plane(path: Path) -> Plane:
     """Read the header, and check that the file's end is there."""
     with naming_damage(path, "a picture"), open(path, "rb") as file, Image.open(file) as image:
         file.seek(-12, 2)
         if image.format == "PNG" and b"IEND" not in file.read():
             image.verify()
         if image.format == "BMP" and image.tile[0][0] == "raw":
-            _, _, offset, (_, line_bytes, _) = image.tile[0]
+            _, _, offset, (_, line_bytes, _) = cast(Any, image.tile[0])
             if path.stat().st_size < offset + line_bytes * image.height:
                 raise InputError(f"{path} is truncated")
-        return {"size": image.size, "number of bits": 16 if _is_deep(image) else 8}
+        stored = np.dtype(np.uint16 if _is_deep(image) else np.uint8)
+        return Plane(path, 0, (image.height, image.width), stored, None, {})
 
 
 def _is_deep(image: Any) -> bool:
     return image.format == "PNG" and ";16" in image.tile[0][3]
 
 
-def _decode(path: Path, number: int) -> np.ndarray:
+def _decode(plane: Plane) -> np.ndarray:
+    path = plane.path
     with naming_damage(path, "a picture"), Image.open(path) as image:
         tint = JPEG_TINT * (image.format == "JPEG")
         if _is_deep(image):  # Pillow keeps only 8 bits of each colour
@@ -98,7 +100,7 @@ class PictureWriter(FolderCopyWriter):
     ) -> None:
         values = read(images.start)
         with Image.open(source) as old:
-            tile, is_deep = old.tile[0], _is_deep(old)
+            tile, is_deep = cast(Any, old.tile[0]), _is_deep(old)
             if is_deep and not old.mode.startswith("I"):
                 pixels = imagecodecs.png_decode(source.read_bytes())
                 pixels[..., : 3 if pixels.shape[2] > 2 else 1] = values[..., None]

@@ -49,6 +49,8 @@ def make_volume_step(volume: Volume, options: dict[str, Any], backend: str) -> V
     options["rounds"] = volume.dtype.kind != "f"
     how = "as found" if centre is None else "as given"
     notes = [f"the centre of the rings is at Y,X = {axis}, {how}"] if axis.is_found else []
-    *method, warnings = choose_method(SLICES, options, backend)
-    step = VolumeStep(volume, volume.frames, *method, volume.notes, volume.warnings, ())
+    entry, options, backend, warnings = choose_method(SLICES, options, backend)
+    step = VolumeStep(
+        volume, volume.frames, entry, options, backend, volume.notes, volume.warnings, ()
+    )
     return step.noting(notes, warnings + ([] if axis.is_found else [NO_RINGS])).checked()

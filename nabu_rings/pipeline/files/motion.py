@@ -97,14 +97,15 @@ def _ways_to_move(
     # A flat that the shutter or the sample has spoiled is not a state of the beam.
     sizes = np.std(changes, axis=1)
     is_sound = (sizes < 5 * np.median(sizes)) & (np.abs(levels) < 1)
-    if (n_free := is_sound.sum() - len(timing.flats)) + 1 < MIN_FLATS:
-        return None
     limit = 6 * float(np.percentile(sizes, 75)) * np.sqrt(bin_size)
     levels[~is_sound], changes[~is_sound] = np.nan, 0
     changes = changes.clip(-limit, limit)
     for series in np.split(changes, np.cumsum([len(s.frames) for s in timing.flats])[:-1]):
         series -= series.mean(axis=0)
     powers, vectors = np.linalg.eigh(changes @ changes.T / changes.size)
+    # The mean of a series, a spoiled flat and a copy of a flat each leave a power of zero.
+    if (n_free := np.count_nonzero(powers > 1e-9 * powers[-1])) + 1 < MIN_FLATS:
+        return None
     powers, vectors = powers[::-1][:n_free], vectors[:, ::-1]
     noise = np.percentile(powers, 25) * (1 + np.sqrt(len(changes) / changes.shape[1])) ** 4
     count = np.count_nonzero(powers > max(MIN_POWER_OVER_NOISE * noise, MIN_RMS**2))

@@ -1,4 +1,4 @@
-"""What the first release wrote keeps opening, and its interrupted runs can be finished."""
+"""What the first release wrote keeps opening, and its interrupted runs are done again."""
 
 import os
 import shutil

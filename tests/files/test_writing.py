@@ -1,6 +1,8 @@
 """Outputs, as other programs read them."""
 
 import json
+import os
+from dataclasses import replace
 
 import h5py
 import numpy as np
@@ -9,6 +11,8 @@ import pytest
 import nabu_rings
 from nabu_rings import OptionError, correct_file, open_scan
 from nabu_rings.io.hdf5 import datasets
+from nabu_rings.io.raw import RawImages
+from nabu_rings.io.writer import RawTarget
 from nabu_rings.pipeline.files.flatfield import read_attenuation
 from nabu_rings.pipeline.files.normalization import choose_normalization
 
@@ -154,3 +158,37 @@ def test_outputs_that_cannot_be_written(tmp_path, raw, name, arguments, cause):
 def test_names_with_no_suffix_or_the_inputs_own_keep_its_format(scan_file, name):
     source = scan_file.rename(scan_file.with_suffix(".dat"))
     assert correct_file(source, source.with_name(name), "munch").format == "dxchange"
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_record_of_a_zarr_store_is_beside_it_and_is_also_found_inside(scan_file, tmp_path):
+    zarr, store = pytest.importorskip("zarr"), tmp_path / "out.ome.zarr"
+    correct_file(scan_file, store, "mean-subtraction")
+    assert [name for name, _ in zarr.open(store, mode="r").members()] == ["0"]
+    assert "already" in " ".join(open_scan(store).notes)
+    (tmp_path / "out.ome.zarr.nabu_rings.h5").rename(store / "nabu_rings.h5")  # as 0.1.0 wrote it
+    assert "already" in " ".join(open_scan(store).notes)
+    correct_file(scan_file, store, "mean-subtraction", overwrite=True)
+    assert not (store / "nabu_rings.h5").exists()
+
+
+def test_rows_that_several_machines_write_are_not_widened_to_pages(tmp_path, monkeypatch):
+    flags, real_open = [], os.open
+    (tmp_path / "a").write_bytes(bytes(24))
+    target = RawTarget(RawImages.in_a_row(tmp_path / "a", 0, (2, 3, 4), "u1"), "projections")
+    monkeypatch.setattr(os, "open", lambda path, how: flags.append(how) or real_open(path, how))
+    for row, each in enumerate([target, target.shared()]):
+        each.write(range(row, row + 1), np.full((2, 1, 4), row + 1))
+    assert [bool(how & os.O_DSYNC) for how in flags] == [False, True]
+    assert target.read(range(2), range(3))[1, :, 0].tolist() == [1, 2, 0]
+
+
+def test_tomoscan_reads_the_cone_beam_of_an_nxtomo(scan_file, tmp_path):
+    scan_class = pytest.importorskip("tomoscan.esrf.scan.nxtomoscan").NXtomoScan
+    scan = replace(open_scan(scan_file), pixel_size=2e-6, source_distance=0.1, distance=0.3)
+    read = scan_class(str(correct_file(scan, tmp_path / "out.nx", "munch").output), "entry0000")
+    sizes = read.sample_x_pixel_size, read.detector_x_pixel_size
+    assert sizes == pytest.approx((2e-6, 8e-6))
+    assert (read.source_sample_distance, read.sample_detector_distance) == pytest.approx(
+        (-0.1, 0.3)
+    )

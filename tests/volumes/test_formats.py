@@ -233,8 +233,8 @@ def test_dicom_with_all_slices_in_one_file(tmp_path):
     assert (pydicom.dcmread(output).pixel_array[::-1] == expected(values)).all()
 
 
-@pytest.mark.parametrize("opened", [".vgi", ".pcr", ".vol"])
-def test_raw_voxels_get_headers_that_name_them(tmp_path, opened):
+@pytest.mark.parametrize(("opened", "newline"), [(".vgi", "\r"), (".pcr", "\r\n"), (".vol", "\n")])
+def test_raw_voxels_get_headers_that_name_them(tmp_path, opened, newline):
     values = levels("u2")
     values.tofile(tmp_path / "in.vol")
     texts = {
@@ -242,7 +242,7 @@ def test_raw_voxels_get_headers_that_name_them(tmp_path, opened):
         ".pcr": formats.PCR.format(name="before it was renamed.vol"),
     }
     for suffix, text in texts.items():
-        (tmp_path / f"in{suffix}").write_text(text, "latin-1", newline="\r\n")
+        (tmp_path / f"in{suffix}").write_text(text, "latin-1", newline=newline)
     assert open_volume(tmp_path / f"in{opened}").pixel_size == pytest.approx(1e-5)
     correct(tmp_path / f"in{opened}", tmp_path / f"out{opened}")
     assert (tmp_path / "out.vol").read_bytes() == expected(values).tobytes()
@@ -345,3 +345,25 @@ def test_a_copy_is_named_like_its_format(tmp_path):
         correct(source, tmp_path / "out.nii")
     with pytest.raises(InputError, match=r"Did you mean .*in\.nii\.gz"):
         open_volume(tmp_path)
+
+
+def test_one_ct_slice_in_dicom_needs_no_flag(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 100, (40, 50), "i2")
+    formats.dicom_of(noise).save_as(tmp_path / "slice.dcm", enforce_file_format=True)
+    assert run("slices", tmp_path / "slice.dcm", tmp_path / "out.dcm").exit_code == 0
+
+
+@pytest.mark.parametrize("name", ["a.mhd", "a.nii.gz"])
+def test_an_interrupted_volume_has_no_files_until_it_is_resumed(tmp_path, slab_height, name):
+    def interrupt(stage, done, total):
+        if done:
+            raise KeyboardInterrupt
+
+    source, output = formats.write_with_itk(tmp_path / name, levels("u2")), tmp_path / "out" / name
+    output.parent.mkdir()
+    slab_height(5)
+    with pytest.raises(KeyboardInterrupt):
+        correct(source, output, progress=interrupt)
+    assert [path.name for path in output.parent.iterdir()] == [f"{name}.partial"]
+    assert "resuming" in " ".join(correct(source, output, resume=True).notes)
+    assert (formats.read_with_itk(output)[0] == expected(levels("u2"))).all()

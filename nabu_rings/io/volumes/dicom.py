@@ -63,6 +63,7 @@ def read(path: Path) -> Volume:
         DicomWriter,
         spacing=spacing_in_metres([x, y, np.mean(steps) * is_even], "mm"),
         scale=(scale.scale, scale.zero),
+        is_stated=first.get("Modality") == "CT",
         warnings=() if is_even else (uneven,),
     )
 

@@ -51,7 +51,8 @@ def open_volume(
     """
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise OptionError(f"a path was expected, not {path!r}")
-    place = Path(path).expanduser().absolute()
+    name, _, inside = (path, "", "") if os.path.exists(path) else os.fspath(path).partition("::")
+    place, dataset = Path(name).expanduser().absolute(), dataset or inside or None
     try:
         if place.is_file() and not place.stat().st_size:
             raise InputError(f"{place} is empty")

@@ -29,7 +29,7 @@ class Header(NamedTuple):
 
 
 class RawWriter(BlockWriter):
-    data_entry = rb"(?is)(\[file1\].*?\n\s*name\s*=[ \t]*|\n\s*VOL_File\s*=[ \t]*)[^\r\n]*"
+    data_entry = rb"(?i)(\[file1\][^\[]*?[\r\n]\s*name\s*=[ \t]*|VOL_File\s*=[ \t]*)[^\r\n]*"
 
 
 def read(path: Path) -> Volume:
@@ -46,7 +46,15 @@ def read(path: Path) -> Volume:
         found = [file for file in alike if file.suffix.lower() in DATA_SUFFIXES]
         data = path if path in found else named if named.is_file() or not found else found[0]
         block = _exactly(Block.of(data, header.offset, header.sizes, header.dtype), headers[0].name)
-    return Volume(path, "raw", block, RawWriter, spacing=header.spacing, headers=tuple(headers))
+    return Volume(
+        path,
+        "raw",
+        block,
+        RawWriter,
+        spacing=header.spacing,
+        headers=tuple(headers),
+        is_stated=True,
+    )
 
 
 def _vgi(own: Settings) -> Header:

@@ -35,6 +35,8 @@ class Volume:
         The slope and the intercept that turn stored values into the file's units, such as HU.
     headers
         The files that were read and hold no slices.
+    is_stated
+        Whether its format or its header says that it is a reconstruction.
     is_2d
         Whether it is one slice, stored without a z axis.
     notes, warnings
@@ -49,6 +51,7 @@ class Volume:
     spacing: Spacing = (None, None, None)
     scale: tuple[float, float] = (1.0, 0.0)
     headers: tuple[Path, ...] = ()
+    is_stated: bool = False
     is_2d: bool = False
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()

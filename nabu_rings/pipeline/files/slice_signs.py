@@ -34,7 +34,7 @@ def refuse_slices(scan: Scan) -> None:
 def refuse_projections(volume: Volume) -> None:
     """Raise an `InputError` unless something shows that a volume with no rings holds slices."""
     words = _words(volume.dataset, volume.images)
-    if words & SLICE_WORDS or record.find(volume.path):
+    if volume.is_stated or words & SLICE_WORDS or record.find(volume.path):
         return
     image, turns = _look(volume.images)
     is_like_slices = volume.spacing[0] or _has_round_mask(image) or _is_surrounded_by_air(image)

@@ -1,0 +1,1 @@
+from ..files.conftest import slab_height  # noqa: F401

@@ -8,6 +8,7 @@ batch also makes its page and tables, which the loop does not. Linux only.
 
 import argparse
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -20,7 +21,8 @@ import numpy as np
 from .printing import print_table
 
 COMMAND = [sys.executable, "-m", "nabu_rings.cli"]
-LOOP = 'for scan in "$SCANS"/*.h5; do "$@" "$scan" "$OUTPUTS/${scan##*/}" || exit; done'
+LOOP = """for scan; do eval "$CORRECT" '"$scan" "$OUT/${scan##*/}"' || exit; done"""
+LOOP_SCANS = 4  # each takes the same time
 
 
 def make_scans(folder, count, shape):
@@ -54,24 +56,23 @@ def measured(label, command, **variables):
 
 def compare(folder, count, shape, method):
     scans = make_scans(folder / "scans", count, shape)
-    fewer = sorted(scans.iterdir())[: max(2, count // 10)]
+    few = sorted(scans.iterdir())[:LOOP_SCANS]
     flags = ["--method", method, "--backend", "cpu", "--quiet"]
 
     def batch(label, inputs, output):
         return measured(label, [*COMMAND, "batch", *inputs, "-o", folder / output, *flags])
 
-    batch("warming up", fewer[:2], "warm")
+    batch("warming up", few[:2], "warm")
     (folder / "loop").mkdir()
-    places = {"SCANS": str(scans), "OUTPUTS": str(folder / "loop")}
-    loop = ["sh", "-c", LOOP, "sh", *COMMAND, "correct", *flags]
+    loop = ["sh", "-c", LOOP, "sh", *few]
+    variables = {"CORRECT": shlex.join([*COMMAND, "correct", *flags]), "OUT": str(folder / "loop")}
     rows = [
-        measured(f"a loop over {count} scans", loop, **places),
+        measured(f"a loop over {len(few)} scans", loop, **variables),
         batch(f"batch, {count} scans", [scans], "batch"),
         batch("batch again, with all finished", [scans], "batch"),
-        batch(f"batch, {len(fewer)} scans", fewer, "fewer"),
     ]
-    for row in rows[:3]:
-        row["share of the loop's time"] = row["seconds"] / rows[0]["seconds"]
+    for row, n_scans in zip(rows, (len(few), count, count), strict=True):
+        row["seconds a scan"] = row["seconds"] / n_scans
     print_table(f"{method} on scans of {' x '.join(map(str, shape))}", rows, ".3g")
 
 

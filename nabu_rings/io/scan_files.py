@@ -93,6 +93,17 @@ def examine_volume(path: Path) -> ScanFile:
     return ScanFile(parts=[*map(str, dict.fromkeys([*volume.images.files, *volume.files]))])
 
 
+def added_to(output: Path) -> list[Path]:
+    """List the files and folders that were put into an output folder after its record."""
+    with suppress(OSError, RingsError):
+        if output.stat().st_mtime_ns > (output / record.FILE_NAME).stat().st_mtime_ns:
+            own = record.read(output)
+            tops = {name.partition("/")[0] for name in (own and own.files) or []}
+            names = set(os.listdir(output)) - tops - {record.FILE_NAME} if tops else ()
+            return [output / name for name in sorted(names) if name[0] != "."]
+    return []
+
+
 def companions(path: Path, names: list[str]) -> list[Path]:
     """Pick from the sorted `names` beside ``a.h5`` those such as ``a_flats.hdf5``."""
     start = len(path.stem)

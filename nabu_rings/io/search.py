@@ -17,7 +17,16 @@ from .folders.grouping import ImageScan
 from .folders.numbering import name_pattern
 from .guesses import MIN_SCAN_FILES, role_of_array
 from .output import absolute
-from .scan_files import OUTPUT, ScanFile, companions, examine, examine_volume, find_parts, labels_of
+from .scan_files import (
+    OUTPUT,
+    ScanFile,
+    added_to,
+    companions,
+    examine,
+    examine_volume,
+    find_parts,
+    labels_of,
+)
 from .stamps import hash_of, is_litter, stamps_of
 from .volumes.formats import PICTURES
 from .volumes.opening import is_volume, sign_of_a_scan
@@ -196,8 +205,14 @@ class _Walk:
         self._search_files(files)
 
     def _search_folder(self, folder: Path, is_named: bool = False) -> None:
-        if folder.suffix == ".partial" or record.has_own_file(folder):
-            return self._leave_out(folder, OUTPUT)
+        if folder.suffix == ".partial" or (record.has_own_file(folder) and not is_named):
+            self._leave_out(folder, OUTPUT)
+            for path in added_to(folder):  # such as the slices that were made from it
+                if path.is_dir():
+                    self._search_folder(path)
+                else:
+                    self._search_files([path])
+            return None
         if self._is_store(folder):
             return self._add_file(folder, self.search.dataset)
         if not self._is_new(folder):

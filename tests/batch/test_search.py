@@ -143,6 +143,15 @@ def test_nothing_that_may_hold_images_is_left_out_in_silence(top, raw):
     assert "--slices" in findings.left_out[top / "v.nrrd"]
 
 
+def test_what_was_put_into_an_output_is_found(top, tmp_path, raw):
+    correct_file(write_tiffs(tmp_path / "raw", raw.projections), top / "a", "munch", backend="cpu")
+    write_tiffs(top / "a/a_Rec", raw.projections)
+    (top / "a/volume.am").write_text("?")
+    findings = Search([str(top)], slices=True).run()
+    assert [found.path for found in findings.scans] == [top / "a/a_Rec"]
+    assert list(findings.left_out) == [top / "a", top / "a/volume.am"]
+
+
 def test_the_search_lists_each_folder_a_few_times(top, tmp_path, raw, monkeypatch):
     write_tiffs(top / "flats", raw.flats)
     calls = []

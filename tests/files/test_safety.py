@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import tifffile
 
-from nabu_rings import InputError, OutputError, correct_file
+from nabu_rings import InputError, OutputError, correct_file, correct_slices
 from nabu_rings.io.raw import RawImages
 
 from . import scans
@@ -166,3 +166,25 @@ def test_a_scan_that_we_did_not_write_is_never_replaced(scan_file, raw, tmp_path
     with pytest.raises(InputError, match="did not write"):
         scans.correct(scan_file, tmp_path / name, overwrite=True)
     assert (tmp_path / name).read_bytes() == before
+
+
+def test_what_file_managers_leave_is_not_other_files(scan_file, tmp_path):
+    for overwrite in (False, True):
+        (tmp_path / "out").mkdir(exist_ok=True)
+        (tmp_path / "out/.DS_Store").touch()
+        correct_file(scan_file, tmp_path / "out", "munch", format="tiff", overwrite=overwrite)
+    assert len(list(tmp_path.glob("out/*.tif"))) == 48
+
+
+@pytest.mark.parametrize("name", ["out.mhd", "out.raw"])
+def test_a_volume_that_we_did_not_write_is_never_replaced(tmp_path, name):
+    header = "NDims = 3\nDimSize = 32 32 2\nElementType = MET_UCHAR\nElementDataFile = in.raw\n"
+    (source := tmp_path / "in.mhd").write_text(header)
+    np.random.default_rng(0).poisson(90, (2, 32, 32)).astype("u1").tofile(tmp_path / "in.raw")
+    (tmp_path / name).write_text(header)
+    with pytest.raises(InputError, match=name):
+        correct_slices(source, tmp_path / "out.mhd", overwrite=True)
+    assert (tmp_path / name).read_text() == header
+    (tmp_path / name).unlink()
+    for overwrite in (False, True):
+        correct_slices(source, tmp_path / "out.mhd", overwrite=overwrite)

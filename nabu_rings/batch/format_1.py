@@ -15,8 +15,8 @@ from ..pipeline.files.job import Job
 from ..pipeline.files.safety import Receipt
 from .ledger import Entry
 
-SETTINGS = ("the method", "the rows", "the format", "the kind of data", "the pixel size")
-SETTINGS += ("the choice of a copy like the input", "the type", "the compression")
+SETTINGS = ["the method", "the rows", "the format", "the kind of data", "the pixel size"]
+SETTINGS += ["the choice of a copy like the input", "the type", "the compression"]
 
 
 def upgraded(entry: Entry, file: Path, job: Job, choices: dict[str, Any]) -> Entry:

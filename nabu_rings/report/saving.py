@@ -9,6 +9,7 @@ from pathlib import Path
 from ..errors import OptionError, naming_failed_writes
 from ..io.output import absolute
 from ..io.scan import Scan
+from ..io.volumes.volume import Volume
 from ..pipeline.files.safety import check_place
 
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
@@ -16,7 +17,7 @@ REPORT_SUFFIXES = (".html", ".htm")
 
 
 def checked_place(
-    name: str | os.PathLike[str], suffixes: Collection[str], scan: Scan, overwrite: bool
+    name: str | os.PathLike[str], suffixes: Collection[str], scan: Scan | Volume, overwrite: bool
 ) -> Path:
     """Check the name of a figure or a report. Call this before the work, so that none is wasted."""
     path = absolute(name)

@@ -201,8 +201,7 @@ def test_connected_parts_stay_in_one_folder(top, tmp_path):
         results = correct_files(top, tmp_path / "all", "munch", like_input=True, backend="cpu")
         assert [(result.name, result.status) for result in results] == [("b", status)]
     correct_file(top / "b/bone~01.log", tmp_path / "one", "munch", like_input=True, backend="cpu")
-    wanted = {name for name in os.listdir(top / "b") if "arc" not in name}  # not the previews
-    assert {*os.listdir(tmp_path / "all/b")} == {*wanted, "nabu_rings.h5"}
+    assert {*os.listdir(tmp_path / "all/b")} == {*os.listdir(top / "b"), "nabu_rings.h5"}
     together, alone = (
         tifffile.imread(f"{tmp_path}/{name}/bone~01*.tif") for name in ("all/b", "one")
     )

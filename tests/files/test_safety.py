@@ -183,8 +183,8 @@ def test_a_volume_that_we_did_not_write_is_never_replaced(tmp_path, name):
     np.random.default_rng(0).poisson(90, (2, 32, 32)).astype("u1").tofile(tmp_path / "in.raw")
     (tmp_path / name).write_text(header)
     with pytest.raises(InputError, match=name):
-        correct_slices(source, tmp_path / "out.mhd", overwrite=True)
+        correct_slices(source, tmp_path / "out.mhd", centre=(16, 16), overwrite=True)
     assert (tmp_path / name).read_text() == header
     (tmp_path / name).unlink()
     for overwrite in (False, True):
-        correct_slices(source, tmp_path / "out.mhd", overwrite=overwrite)
+        correct_slices(source, tmp_path / "out.mhd", centre=(16, 16), overwrite=overwrite)

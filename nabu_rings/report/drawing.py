@@ -7,6 +7,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
@@ -59,7 +60,10 @@ class Sheet:
         """Return a PNG, PDF or SVG file. Noisy pictures gain little from slower compression."""
         if format == "svg":
             return SVG.format(*self.picture.size, data_uri(self.as_bytes())).encode()
-        self.picture.save(file := io.BytesIO(), format, compress_level=1, quality=95)
+        if format == "png":
+            unfiltered = imagecodecs.PNG.FILTER.NONE
+            return bytes(imagecodecs.png_encode(np.asarray(self.picture), 1, filter=unfiltered))
+        self.picture.save(file := io.BytesIO(), format, quality=95)
         return file.getvalue()
 
 

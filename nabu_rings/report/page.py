@@ -23,9 +23,9 @@ from .views import Row
 from .words import describe_shape, duration, printable
 
 ROW_PLACES = (0.5, 0.25, 0.75)  # shares of the height. The page opens at the first
-IMAGE_SIZE = 720
+IMAGE_SIZE = 640
 # The sample and its noise cancel in input minus output, so a few frames are enough for the map.
-SAMPLED_FRAMES, BLOCK_BYTES = 32, 2**28
+SAMPLED_FRAMES, BLOCK_BYTES = 16, 2**27
 COUNTED_MAPS = {
     "dead_pixels": "dead pixel(s) in the flats, filled",
     "repaired": "faulty pixel(s) replaced by the method",
@@ -69,7 +69,9 @@ def _detector_map(job: Job, done: Correction, limit: int) -> str:
     step, written, rows, removed = job.step, job.written(), done.rows, []
     stride = max(len(written.order) // SAMPLED_FRAMES, 1)
     frames = slice(stride // 2, None, stride)
-    row_bytes = 8 * step.frames.shape[2] * sum(map(len, step.all_frames))
+    is_picked = step.frames.layout == written.frames.layout == "projections"  # or read whole
+    n_frames = len(step.frames) // (stride if is_picked else 1) + sum(map(len, step.all_frames[1:]))
+    row_bytes = 16 * n_frames * step.frames.shape[2]
     height = max(min(limit // 2, BLOCK_BYTES) // row_bytes, 1)
     for block in (rows[start : start + height] for start in range(0, len(rows), height)):
         after = written.attenuation(job.output.own_rows(block), frames)

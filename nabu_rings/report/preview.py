@@ -3,6 +3,7 @@
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 import numpy as np
 from PIL import Image
@@ -11,6 +12,7 @@ from ..io.volumes.opening import open_volume
 from ..pipeline.files.job import Job
 from ..pipeline.files.processing import Processing
 from ..pipeline.files.volumes import read_slice
+from ..threads import parallel_map
 from .axis import geometry_of
 from .scores import Scores, score
 from .views import SMALLEST_SIDE, Panel, Row
@@ -55,20 +57,26 @@ def written_rows(job: Job, places: Sequence[float], middle_row: Sequence[np.ndar
 
     `middle_row` is that of `Correction`, which saves unpacking a compressed scan for one row.
     """
-    step, rows, shown = job.step, job.output.rows, []
-    for z in dict.fromkeys(rows[int(place * len(rows))] for place in places):
-        row = range(z, z + 1)
-        if not isinstance(step, Processing):
-            both = step.source, open_volume(job.output.path, job.output.dataset)
-            shown.append(
-                Row(z, [read_slice(v, z) for v in both], None, step.options["axis"].centre(z))
-            )
-        elif min(len(step.order), step.frames.shape[2]) >= SMALLEST_SIDE:
-            pair = (z == rows[len(rows) // 2] and middle_row) or [
-                step.attenuation(row)[:, 0],
-                job.written().attenuation(job.output.own_rows(row))[:, 0],
-            ]
-            shown.append(Row(z, pair, geometry_of(step, pair[1])))
+    step, rows = job.step, job.output.rows
+    indices = [*dict.fromkeys(rows[int(place * len(rows))] for place in places)]
+    if not isinstance(step, Processing):
+        both, axis = (
+            (step.source, open_volume(job.output.path, job.output.dataset)),
+            step.options["axis"],
+        )
+        return [Row(z, [read_slice(v, z) for v in both], centre=axis.centre(z)) for z in indices]
+    if min(len(step.order), step.frames.shape[2]) < SMALLEST_SIDE:
+        return []
+    written = cache(job.written)
+
+    def read(z: int) -> Row:
+        pair = (z == rows[len(rows) // 2] and middle_row) or [
+            step.attenuation(range(z, z + 1))[:, 0],
+            written().attenuation(job.output.own_rows(range(z, z + 1)))[:, 0],
+        ]
+        return Row(z, pair, geometry_of(step, pair[1]))
+
+    shown = parallel_map(read, indices)
     # A row of air has no axis of its own.
     found = [row.geometry for row in shown if row.geometry and not row.geometry.warnings]
     return [

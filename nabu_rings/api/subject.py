@@ -19,6 +19,7 @@ from ..pipeline.files.runner import Progress
 from ..pipeline.files.slice_signs import refuse_slices
 from ..pipeline.files.step import Step
 from ..pipeline.files.volumes import make_volume_step
+from ..preprocessing.masks import as_path
 from ..report.axis import geometry_of
 from ..report.geometry import Geometry
 from ..report.views import SMALLEST_SIDE
@@ -49,6 +50,7 @@ class Subject:
     backend: str
     reading: dict[str, Any]
     plain: Processing | None = None
+    _last: tuple[Step | None, Any] = None, None  # a volume's step and centre: that is slow to find
 
     @property
     def is_volume(self) -> bool:
@@ -95,7 +97,19 @@ class Subject:
             return self.plain.with_method(method, options, self.backend)
         assert isinstance(self.source, Volume)
         validation.known_names("slices", options, self.defaults(method or table.SLICES.name))
-        return make_volume_step(self.source, options, self.backend)
+        last, centre = self._last
+        if (
+            last
+            and np.array_equal(centre, options.get("centre"))
+            and not as_path(options.get("protect"))
+        ):
+            steered = {
+                name: options.get(name, VOLUME_DEFAULTS[name]) for name in ("strength", "protect")
+            }
+            return replace(last, options=last.options | steered).checked()
+        step = make_volume_step(self.source, options, self.backend)
+        self._last = step, options.get("centre")
+        return step
 
     def exact(self, step: Step, limit: int, progress: Progress) -> Step:
         """Return a scan's step as `correct` runs it, which takes a look at all of the scan."""

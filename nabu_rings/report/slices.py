@@ -68,7 +68,7 @@ def reconstruct(sinogram: np.ndarray, geometry: Geometry, width: float, size: in
     grid[:, :TAPS] += grid[:, n_grid:]
 
     places = np.arange(size) - size // 2
-    image = fft.ifft(grid[:n_grid, :n_grid], norm="forward", overwrite_x=True).take(places, 1)
+    image = fft.ifft(grid[:n_grid, :n_grid], norm="forward", overwrite_x=True)[:, places]
     image = fft.ifft(image, axis=0, norm="forward", overwrite_x=True).real[places]
     root = np.sqrt(BETA**2 - (np.pi * TAPS * places / n_grid) ** 2)
     # The kernel's Fourier transform.

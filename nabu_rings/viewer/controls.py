@@ -54,7 +54,9 @@ class Controls:
         self.undo = button("Undo", session.undo)
 
         self.folder = widgets.TextInput(value=saver.folder, **WIDE)
-        self.save = button("Save", lambda: threading.Thread(target=self._save).start())
+        self.save = button(
+            "Save masks and model", lambda: threading.Thread(target=self._save).start()
+        )
         self.command = widgets.TextInput(**WIDE)
         self.copy = widgets.Button(label="Copy command")
         self.copy.js_on_click(CustomJS(args={"command": self.command}, code=COPY))

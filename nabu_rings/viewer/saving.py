@@ -22,7 +22,7 @@ class Saver:
 
     def __init__(self, session: Session) -> None:
         self.session = session
-        self.folder = str(absolute(f"{session.subject.source.path.stem.replace('*', '')}_rings"))
+        self.folder = f"{session.subject.source.path.stem.replace('*', '')}_rings"
         self._written: set[tuple[str, int, int]] = set()
         self._masks: dict[str, tuple[np.ndarray, Path]] = {}
 

@@ -38,6 +38,7 @@ COMMANDS = {
     for line in block.splitlines()
     if (words := shlex.split(line, comments=True))[:1] == ["nabu-rings"]
     and words[1:] not in (["demo"], ["doctor"])  # tests/report runs these two
+    and words[1] != "view"  # and tests/view this, which never ends
 }
 
 

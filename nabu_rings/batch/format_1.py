@@ -74,7 +74,9 @@ def _has_settings(old: dict[str, str], job: Job, given: dict[str, Any]) -> bool:
     """Compare the settings. An option that was off by default may have another default now."""
     new = job.fingerprint()
     before, after = (json.loads(each.get("the options", "{}")) for each in (old, new))
-    of_the_data = {"axis"} if job.step.method == "slices" else set()
-    names = {name for name, value in before.items() if value} - of_the_data | set(given)
+    names = {name for name, value in before.items() if value} | set(given)
+    if job.step.method == "slices":  # its axis is found anew, unless the centre is given
+        names -= {"axis", "rounds"} if "centre" not in given else {"rounds"}
+        new["the kind of data"] = "attenuation"
     has_options = all(before.get(name) == after.get(name) for name in names)
     return has_options and all(old.get(key) == new.get(key) for key in SETTINGS)

@@ -203,7 +203,7 @@ def test_connected_parts_stay_in_one_folder(top, tmp_path):
     correct_file(top / "b/bone~01.log", tmp_path / "one", "munch", like_input=True, backend="cpu")
     assert {*os.listdir(tmp_path / "all/b")} == {*os.listdir(top / "b"), "nabu_rings.h5"}
     together, alone = (
-        tifffile.imread(f"{tmp_path}/{name}/bone~01*.tif") for name in ("all/b", "one")
+        tifffile.imread(f"{tmp_path}/{name}/bone~010*.tif") for name in ("all/b", "one")
     )
     np.testing.assert_allclose(together, alone, atol=1)
 

@@ -22,7 +22,7 @@ LAYERS = [
     {"preprocessing"},
     {"cpu", "io"},
     {"methods"},
-    {"cuda"},
+    {"cuda", "pictures"},
     {"pipeline"},
     {"report", "tomopy", "httomo"},
     {"batch"},

@@ -11,9 +11,9 @@ from nabu_rings import remove_rings
 from nabu_rings.demo import detector
 from nabu_rings.demo.run import run_demo
 from nabu_rings.demo.simulation import simulate
-from nabu_rings.report.drawing import Sheet
+from nabu_rings.pictures.drawing import Sheet
+from nabu_rings.pictures.greys import stretched
 from nabu_rings.report.geometry import Geometry
-from nabu_rings.report.greys import stretched
 from nabu_rings.report.slices import reconstruct
 
 HERE = Path(__file__).resolve().parent

@@ -6,9 +6,9 @@ import numpy as np
 
 from benchmarks.quality.hybrids import data_folder, real_attenuation
 from nabu_rings import remove_rings
-from nabu_rings.report.drawing import Sheet
+from nabu_rings.pictures.drawing import Sheet
+from nabu_rings.pictures.greys import stretched
 from nabu_rings.report.geometry import Geometry
-from nabu_rings.report.greys import stretched
 from nabu_rings.report.slices import reconstruct
 
 from .make import EDGE, GAP, keep

@@ -66,7 +66,7 @@ def draw_detector(detector: Detector) -> bytes:
     """Draw where those pixels are, and how the number of bad pixels went through the beamtime."""
     from matplotlib.figure import Figure  # it is slow to import
 
-    from ..report.drawing import ALERT, FAINT
+    from ..pictures.drawing import ALERT, FAINT
 
     (n_z, n_x), n_scans = detector.shape, len(detector.entries)
     height = int(np.clip(WIDTH * n_z / n_x, SHORTEST, TALLEST))

@@ -211,7 +211,7 @@ def _scan_section(ledger: Ledger, entry: Entry) -> dict[str, Any]:
 def _detector_section(detector: Detector) -> dict[str, Any]:
     picture = None
     if any(entry.result.n_repaired for entry in detector.entries):
-        from ..report.drawing import data_uri
+        from ..pictures.drawing import data_uri
 
         picture = data_uri(draw_detector(detector))
     return {

@@ -10,10 +10,10 @@ from ..api.compare import compare
 from ..api.correct import correct_scan
 from ..errors import InputError
 from ..io.opening import open_scan
+from ..pictures.drawing import Sheet
+from ..pictures.greys import stretched
 from ..pipeline.files.runner import Progress
-from ..report.drawing import Sheet
 from ..report.geometry import Geometry
-from ..report.greys import stretched
 from ..report.saving import writing
 from ..report.slices import reconstruct
 from ..report.views import round_slice

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..errors import without_python_names
-from .drawing import ACCENT, ALERT, FAINT, Sheet
+from ..pictures.drawing import ACCENT, ALERT, FAINT, Sheet
 from .views import Row
 from .words import printable
 

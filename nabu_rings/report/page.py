@@ -10,13 +10,13 @@ from rich.filesize import decimal
 from .. import __version__
 from ..errors import without_python_names
 from ..io.volumes.volume import Volume
+from ..pictures.detector_map import maps_png
+from ..pictures.drawing import data_uri
 from ..pipeline.files.job import Job
 from ..pipeline.files.run import Correction
 from ..pipeline.files.runner import Progress
 from ..pipeline.memory import memory_limit
 from ..threads import parallel_map
-from .detector_map import maps_png
-from .drawing import data_uri
 from .preview import as_jpeg, scores_of, written_rows
 from .saving import writing
 from .views import Row

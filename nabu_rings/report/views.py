@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
+from ..pictures.drawing import resized
+from ..pictures.greys import GreyScale, about_zero, stretched
 from ..threads import parallel_map
 from .fan import to_parallel
 from .geometry import Geometry
-from .greys import GreyScale, about_zero, stretched
 from .slices import reconstruct
 
 SMALLEST_SIDE = 8  # angles and columns, for a slice
@@ -81,9 +81,3 @@ def round_slice(sinogram: np.ndarray, geometry: Geometry, size: int) -> np.ndarr
     squares = (np.arange(size, dtype=np.float32) - size // 2) ** 2
     image[squares + squares[:, None] > (size / 2) ** 2] = np.nan
     return image
-
-
-def resized(image: np.ndarray, height: int, width: int) -> np.ndarray:
-    """Resize by averaging or repeating pixels. A dropped column could be the stripe."""
-    picture = Image.fromarray(np.ascontiguousarray(image, np.float32))
-    return np.asarray(picture.resize((width, height), Image.Resampling.BOX))

@@ -10,7 +10,7 @@ from bokeh import layouts, models
 from bokeh.document import Document
 
 from ..errors import without_python_names
-from ..report.greys import GreyScale, about_zero, stretched
+from ..pictures.greys import GreyScale, about_zero, stretched
 from ..report.words import printable
 from . import pointing
 from .controls import WIDE, Controls, button, row

@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import fft
 
+from ..pictures.drawing import resized
 from ..report.fan import to_parallel
 from ..report.geometry import Geometry
 from ..report.slices import reconstruct
-from ..report.views import resized, round_slice
+from ..report.views import round_slice
 from ..threads import parallel_map
 from .rows import Rows
 

@@ -8,9 +8,9 @@ import numpy as np
 from bokeh import events, models, palettes, plotting
 from bokeh.core.property.descriptors import UnsetValueError
 
-from ..report.detector_map import strongest
-from ..report.greys import GreyScale
-from ..report.views import resized
+from ..pictures.detector_map import strongest
+from ..pictures.drawing import resized
+from ..pictures.greys import GreyScale
 from .marks import Selection
 from .pictures import Picture
 from .pointing import Box, frame

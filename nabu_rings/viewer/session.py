@@ -2,9 +2,11 @@
 
 import logging
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ..api.subject import Subject
@@ -13,6 +15,8 @@ from ..pipeline.files.step import Step
 from .marks import MASKS, Selection, Settings, as_mask
 from .pictures import Picture, Place, pictures
 from .rows import Rows
+
+NAP = 0.05  # seconds
 
 log = logging.getLogger("nabu_rings")
 
@@ -57,19 +61,18 @@ class Session:
         self.error = self.message = ""
         self._is_closed = False
         self._dragged: Settings | None = None
-        self._asked, self._has_drawn = threading.Event(), threading.Event()
+        self._asked = threading.Event()
         self._prepared: tuple[Rows, Any] | None = None
         jobs = self._draw_forever, self._prepare_forever
         self._threads = [threading.Thread(target=job, daemon=True) for job in jobs]
 
     def start(self) -> None:
-        self._ask()
+        self._asked.set()
         for thread in self._threads:
             thread.start()
 
     def close(self) -> None:
         self._is_closed = True
-        self._ask()
         for thread in self._threads:
             thread.join()
 
@@ -88,7 +91,7 @@ class Session:
 
     def look_at(self, **changes: Any) -> None:
         self.place, self.error = replace(self.place, **changes), ""
-        self._ask()
+        self._asked.set()
 
     def change(self, settings: Settings) -> None:
         self.history.append(self.settings)
@@ -117,10 +120,6 @@ class Session:
             before, after = picture.versions
             versions = [before, before + (after - before) * (now / was)]
             self.shown = rows, place, replace(picture, versions=versions)
-        self._ask()
-
-    def _ask(self) -> None:
-        self._has_drawn.clear()
         self._asked.set()
 
     @contextmanager
@@ -136,15 +135,13 @@ class Session:
             self.error = f"that failed unexpectedly: {one_line(error)}"
 
     def _draw_forever(self) -> None:
-        while self._asked.wait() and not self._is_closed:
-            self.working = "reading", 0
-            self._asked.clear()
-            with self.showing_errors():
-                self._draw(self._rows_for(self.settings), self.place)
-            if not self._asked.is_set():
+        while not self._is_closed:
+            if self._asked.wait(NAP):
+                self.working = "reading", 0
+                self._asked.clear()
+                with self.showing_errors():
+                    self._draw(self._rows_for(self.settings), self.place)
                 self.working = None
-                self._has_drawn.set()
-        self._has_drawn.set()
 
     def _rows_for(self, settings: Settings) -> Rows:
         if settings is not self._settings_of_rows:
@@ -180,25 +177,24 @@ class Session:
 
     def _drawing(self, stage: str, done: float) -> None:
         self.working = stage, done
-        if self._asked.is_set():
+        if self._asked.is_set() or self._is_closed:
             raise _Stopped
 
     def _prepare_forever(self) -> None:
         tried = None
-        while self._has_drawn.wait() and not self._is_closed:
-            if (rows := self.rows) is tried or rows.is_exact:
-                self._asked.wait(0.05)
-                continue
-            tried = rows
+        while not self._is_closed:
+            time.sleep(NAP)
+            if (rows := self.rows) is not tried and not rows.is_exact:
+                tried, progress = rows, partial(self._preparing, rows)
+                with self.showing_errors():
+                    progress("fitting", 0, 1)
+                    self._prepared = rows, self.subject.exact(rows.step, self.limit // 2, progress)
+                    self._asked.set()
+                self.preparing = None
 
-            def progress(stage: str, done: int, total: int, rows: Rows = rows) -> None:
-                self.preparing = stage, done / max(total, 1)
-                self._has_drawn.wait()
-                if self._is_closed or rows is not self.rows:
-                    raise _Stopped
-
-            with self.showing_errors():
-                progress("fitting", 0, 1)
-                self._prepared = rows, self.subject.exact(rows.step, self.limit // 2, progress)
-                self._ask()
-            self.preparing = None
+    def _preparing(self, rows: Rows, stage: str, done: int, total: int) -> None:
+        self.preparing = stage, done / max(total, 1)
+        while (self.working or self._asked.is_set()) and not self._is_closed:
+            time.sleep(NAP)
+        if self._is_closed or rows is not self.rows:
+            raise _Stopped

@@ -14,9 +14,9 @@ from nabu_rings import Comparison, OptionError, compare, open_scan, remove_rings
 from nabu_rings.api.compare import plan_trials
 from nabu_rings.api.subject import open_subject
 from nabu_rings.io.frames import Frames
+from nabu_rings.pictures.drawing import Sheet
 from nabu_rings.pipeline.table import METHODS
 from nabu_rings.report import figure
-from nabu_rings.report.drawing import Sheet
 from nabu_rings.report.geometry import Geometry
 from nabu_rings.report.slices import reconstruct
 from nabu_rings.report.views import Row

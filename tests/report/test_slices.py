@@ -6,13 +6,13 @@ from scipy import ndimage
 
 from nabu_rings import open_scan
 from nabu_rings.demo.sample import project_rock
+from nabu_rings.pictures.drawing import resized
+from nabu_rings.pictures.greys import stretched
 from nabu_rings.pipeline.files.flatfield import read_attenuation
 from nabu_rings.pipeline.files.normalization import choose_normalization
 from nabu_rings.report.axis import find_geometry
 from nabu_rings.report.geometry import Geometry
-from nabu_rings.report.greys import stretched
 from nabu_rings.report.slices import reconstruct
-from nabu_rings.report.views import resized
 
 N_X = 200
 # Right, up, width and height of each blob.

@@ -67,6 +67,12 @@ class Sheet:
         return file.getvalue()
 
 
+def resized(image: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Resize by averaging or repeating pixels. A dropped column could be the stripe."""
+    picture = Image.fromarray(np.ascontiguousarray(image, np.float32))
+    return np.asarray(picture.resize((width, height), Image.Resampling.BOX))
+
+
 def data_uri(picture: bytes, format: str = "png") -> str:
     return f"data:image/{format};base64,{base64.b64encode(picture).decode()}"
 

@@ -3,8 +3,7 @@
 import numpy as np
 from PIL import ImageColor
 
-from .drawing import INK, Sheet
-from .views import resized
+from .drawing import INK, Sheet, resized
 
 WIDTH, TALLEST, SHORTEST = 1100, 760, 90  # of the map, in the picture's pixels
 LEFT, TOP, TEXT = 80, 40, 14

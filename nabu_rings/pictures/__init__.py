@@ -1,0 +1,1 @@
+"""Drawing arrays: sheets, grey scales and the map of a detector. It knows nothing of scans."""

@@ -39,7 +39,7 @@ AVERAGES = {"avg", "mean", "median", "hst"}
 FILLERS = {"field", "fields", "current", "image", "images", "img", "frame", "frames", "data"}
 FILLERS |= {"tif", "tifs", "tiff", "tiffs", "fits", "edf"} | RAW | AVERAGES
 # Neutron instruments take these with absorbers in the beam, to measure the scatter.
-BLACK_BODIES = {"bb"}
+BLACK_BODIES = "bb"
 # Other ways to write those words. They are applied in turn, to a name in lower case.
 SPELLINGS = [
     (r"(?<![^\W_])i0(?![^\W_])", "io"),

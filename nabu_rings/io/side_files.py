@@ -224,9 +224,9 @@ SCANNERS = [
     ),
 ]
 # fmt: on
-_ANY_SCANNER = re.compile("|".join(scanner.file_name for scanner in SCANNERS), re.IGNORECASE)
-# The name of one of Bruker's connected scans: that of the whole, and the part's number.
-PART_NAME = re.compile(r"(.*)~\d\d_?")
+ANY_SCANNER = re.compile("|".join(scanner.file_name for scanner in SCANNERS), re.IGNORECASE)
+# A beamline's log, with the start of the frames' names.
+LOG_NAME = re.compile(r"(.*?)(?:\.log|TomoStillScan\.dat)", re.IGNORECASE)
 
 
 def _is_foreign(path: Path) -> bool:
@@ -255,7 +255,7 @@ class Description:
     @classmethod
     def all_of(cls, folder: Path, names: list[str]) -> Iterator["Description"]:
         """Read those of the files `names` that are a scanner's settings."""
-        names = sorted(filter(_ANY_SCANNER.fullmatch, names), key=lambda name: (len(name), name))
+        names = sorted(filter(ANY_SCANNER.fullmatch, names), key=lambda name: (len(name), name))
         for scanner, name in itertools.product(SCANNERS, names):
             if re.fullmatch(scanner.file_name, name, re.I) and not _is_foreign(folder / name):
                 own = cls(scanner, scanner.read(folder / name))
@@ -274,6 +274,15 @@ class Description:
     def is_named_as_frames(self) -> bool:
         """Whether it is the scan's own file, and no copy that a reconstruction left."""
         return self.prefixes[0].name.rstrip("_").lower() == self.path.stem.rstrip("_").lower()
+
+    @property
+    def name_of_whole(self) -> str:
+        """The name that Bruker's connected scans share, before "~00" and so on. Else empty."""
+        return match[1] if (match := re.fullmatch(r"(.+)~\d\d_?", self.path.stem)) else ""
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.path, *self.angle_lists()]
 
     @property
     def is_raw(self) -> bool:
@@ -345,10 +354,6 @@ class Log:
     angles: np.ndarray | None = None
     pixel_size: float | None = None
     energy: float | None = None
-
-
-def is_log(name: str) -> bool:
-    return name.lower().endswith((".log", "tomostillscan.dat"))
 
 
 def read_log(path: Path, numbers: np.ndarray) -> Log | None:

@@ -111,9 +111,9 @@ def test_stacks_patterns_and_lone_images(top, tmp_path, raw):
     tifffile.imwrite(top / "flat.tif", raw.flats, photometric="minisblack")
     tifffile.imwrite(top / "sinogram.tif", raw.projections[:, 0])
     write_tiffs(top / "[x]", raw.projections, "p_{:02}.tif")
-    assert plan(top, tmp_path) == {"a_1.tif": [3], "a_2.tif": [3], "[x]": []}
+    assert plan(top, tmp_path) == {"a_1.tif": [3], "a_2.tif": [3], "[x]": [3]}
     assert plan(top / "sinogram.tif", tmp_path) == {"sinogram.tif": []}
-    assert plan(list(top.glob("*/*.tif")), tmp_path, format="hdf5") == {"[x].h5": []}
+    assert plan(list(top.glob("*/*.tif")), tmp_path, format="hdf5") == {"[x].h5": [3]}
     (some,) = correct_files(f"{top}/[x]/p_0*.tif", tmp_path / "out", "munch", dry_run=True)
     assert some.shape == (10, 3, 16)
 

@@ -13,8 +13,8 @@ from .. import record
 from ..scan import Scan
 from ..side_files import is_settings
 from ..writer import Corrected, Output, Writer
-from .grouping import subfolders
 from .planes import PlaneImages
+from .series import subfolders
 
 # Returns the corrected image with a given number.
 Read = Callable[[int], np.ndarray]

@@ -1,5 +1,6 @@
 """The base class of readers of image files: one file, a pattern, or a whole folder."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,21 +9,15 @@ import numpy as np
 from ...errors import InputError, flag
 from .. import guesses, record, side_files
 from ..frames import UNSTATED, Frames, Images
+from ..guesses import read_name, tokens_of
 from ..reader import Reader, Wanted
 from ..scan import Scan, Series, Storage, Timeline, split_into_series
-from .grouping import (
-    MIN_SERIES_FILES,
-    PACKED_IMAGES,
-    ROLES,
-    FileSeries,
-    ImageFolders,
-    Offer,
-    best_offers,
-    listing,
-    matches,
-)
+from .grouping import MIN_SERIES_FILES, ImageFolders
 from .numbering import Numbering, count_missing, group_by_numbers, in_order
+from .references import ROLES, Offer, best_offers, find_references, offers_below
+from .series import FileSeries, matches, series_of
 
+PACKED_IMAGES = re.compile(r".+\.(fits?|fts|edf|tiff?)\.(gz|bz2|xz|zst)", re.IGNORECASE)
 MAX_NOTED = 5
 
 
@@ -33,10 +28,6 @@ class FolderReader(Reader):
         """Check the files, and return all their images in this order."""
         raise NotImplementedError
 
-    def without_spares(self, files: list[Path]) -> list[Path]:
-        """Return the files of a folder, without those that others stand in for."""
-        return files
-
     def with_metadata(self, scan: Scan, wanted: Wanted) -> Scan:
         """Return the scan with what the files' headers say, such as the pixel size."""
         return scan
@@ -45,105 +36,102 @@ class FolderReader(Reader):
         """Open flats or darks."""
         return Series(Frames.whole(self.open_images(files)), position)
 
+    def without_spares(self, files: list[Path]) -> list[Path]:
+        """Return the files of a folder, without those that others stand in for."""
+        return files
+
     def numbers_of(self, numbering: Numbering) -> np.ndarray:
         """Return the number of each projection."""
         return numbering.numbers
 
     def read(self, path: Path, wanted: Wanted) -> Scan:
         folders = ImageFolders([self])
-        series, whole = self._find(folders, path)
-        numbering = series.numbering or in_order(series.files)
+        whole, numbering = self._find(folders, path)
         numbering = replace(numbering, numbers=self.numbers_of(numbering))
-        scan = self._open(path, series, numbering, wanted.layout)
-        if whole and whole.descriptions:
+        scan = self._open(path, whole, numbering, wanted.layout)
+        if path == whole.files[0] and (scan.is_2d or record.has_own_file(path)):
+            return self.with_metadata(scan, wanted)
+        if whole.descriptions:
             scan = _described(scan, whole, numbering, wanted)
-            if path.is_file():
-                scan = replace(scan, path=folders.path_of(series))
+            scan = replace(scan, path=folders.path_of(whole, []) if path.is_file() else path)
         elif scan.timeline.numbers is not None:
-            logs = (side_files.read_log(log, numbering.numbers) for log in folders.logs(series))
+            logs = (side_files.read_log(log, numbering.numbers) for log in folders.logs(whole))
             scan = _split_by(log, scan) if (log := next(filter(None, logs), None)) else scan
 
-        offers: dict[str, list[Offer]] = {role: [] for role in ROLES}
-        for role in ROLES if whole and not scan.is_2d else []:
-            if getattr(wanted, role) and not getattr(scan, role):
-                found = folders.references(whole or series, role)
-                offers[role] = [o for o in found if self._serves(o.series, scan)]
-            if offers[role]:
-                label = _label(offers[role][0].series, series)
-                scan = replace(scan, **{role: self._in_time(offers[role], numbering, scan)})
-                scan = scan.noting(f"the {role} are files like {label}")
-        used = [file for role in ROLES for offer in offers[role] for file in offer.series.files]
-        if scan.timeline.numbers is not None and scan.shape[0] == len(series.files):
+        used: list[Path] = []
+        for role in ROLES:
+            is_sought = getattr(wanted, role) and not getattr(scan, role)
+            offers = find_references(folders, whole, role) if is_sought else []
+            # Flats of another size are an error in the scan's own folder, and else another scan's.
+            if offers := [
+                o for o in offers if path in o.series.files[0].parents or _fits(o.series, scan)
+            ]:
+                scan = replace(scan, **{role: self._in_time(offers, numbering, scan)})  # type: ignore[arg-type]
+                scan = scan.noting(f"the {role} are files like {_label(offers[0].series, whole)}")
+                used += [file for offer in offers for file in offer.series.files]
+        if scan.timeline.numbers is not None and scan.shape[0] == len(numbering.files):
             scan = _with_gaps(scan, numbering, used)
-        if whole and len(whole.files) == len(series.files) > 1:
-            angle_list = folders.angle_list(whole, offers["flats"])
-            scan = replace(scan, storage=replace(scan.storage, angle_list=angle_list))
+        if len(numbering.files) == len(whole.files) > 1:
+            storage = replace(scan.storage, angle_list=folders.angle_list(whole, used))
+            scan = replace(scan, storage=storage)
         if not path.is_file():
-            scan = self._noting_unused(scan, folders, series, {*used, *series.files}, wanted)
+            scan = _noting_unused(scan, folders, whole, {*used, *whole.files}, wanted)
         return self.with_metadata(scan, wanted)
 
     def read_references(
         self, path: Path, dataset: str | None, role: str, scan: Scan
     ) -> list[Series]:
         """Read the images at `path`. If a folder holds several kinds, their names must tell."""
-        files, folders = scan.projections.images.files, ImageFolders([self])
-        sample = FileSeries(list(files) or [scan.path], self, None).tokens
+        files = list(scan.projections.images.files)
         if path.is_dir():
-            offers = list(folders.offers_below(path, sample))
-            named = best_offers([o for o in offers if o.decisive.role == role], role)
-            is_mixed = len({offer.decisive.role for offer in offers}) > 1
-            offers = named or ([] if is_mixed else offers)
+            sample = FileSeries(files or [scan.path], self).tokens
+            offers = list(offers_below(ImageFolders([self]), path, sample))
+            named = best_offers([offer for offer in offers if offer.decisive.role == role], role)
+            offers = named or (offers if len({o.decisive.role for o in offers}) == 1 else [])
         else:
-            own = [path] if path.is_file() else matches(path, self.suffixes)
-            offers = [
-                Offer(s, guesses.read_name(guesses.tokens_of(s.folder.name)), s.name)
-                for s in folders.split(own, self)
-            ]
+            found = series_of([path] if path.is_file() else matches(path, self.suffixes), self)
+            offers = [Offer(own, read_name(tokens_of(own.folder.name)), own.name) for own in found]
         if not offers:
             raise InputError(f"no {self.name} {role} were found at {path}")
         is_by_file = len(files) > 1 and scan.timeline.numbers is not None
-        numbering = in_order(list(files)) if is_by_file else Numbering([], np.zeros(0), "other")
+        numbering = in_order(files) if is_by_file else Numbering([], np.zeros(0), "other")
         return self._in_time(offers, numbering, scan)
 
-    def _find(self, folders: ImageFolders, path: Path) -> tuple[FileSeries, FileSeries | None]:
-        """Return the projections at `path`, and the whole series that may have flats."""
-        if path.is_file() and side_files.is_settings(path):
-            found = folders.described_by(path)
-            if len(found) > 1:
-                names = ", ".join(part.descriptions[0].path.name for part in found)
-                raise InputError(
-                    f"{path} is for {len(found)} connected scans: name one of {names}, or correct"
-                    f" them all with {flag('like_input', True)}"
-                )
-            if not found:
+    def _find(self, folders: ImageFolders, path: Path) -> tuple[FileSeries, Numbering]:
+        """Return the series of projections at `path`, and the order of the files to be read.
+
+        A pattern may pick only some files of the series.
+        """
+        if side_files.is_settings(path):
+            series, *others = folders.described_by(path) or [None]
+            if series is None:
                 raise InputError(f"the projections that {path} describes are not beside it")
-            return found[0], found[0]
-        if path.is_file():
-            series = FileSeries.of([path], self)
-            return series, None if record.has_own_file(path) else series
-        if (series := folders.only_scan(path)) is None:
-            names = listing(path)[0]
-            if packed := next(filter(PACKED_IMAGES.fullmatch, names), None):
+            if others:
+                names = ", ".join(part.descriptions[0].path.name for part in (series, *others))
+                raise InputError(
+                    f"{path} is for connected scans: name one of {names}, or correct them all with"
+                    f" {flag('like_input', True)}"
+                )
+        elif not (
+            series := FileSeries.of([path], self) if path.is_file() else folders.only_scan(path)
+        ):
+            if packed := next(filter(PACKED_IMAGES.fullmatch, folders.listing(path)[0]), None):
                 raise InputError(f"{path} holds packed images, such as {packed}: unpack them")
             others = [
                 f"{s.files[0].name} is named as {s.name.role}" for s in folders.series_in(path)
             ]
             hint = f" ({', '.join(others[:2])}): choose them with a pattern in quotes"
             raise InputError(f"{path} holds no {self.name} projections{hint if others else ''}")
-        if path.is_dir():
-            return series, series
-        nearby = [
-            own
-            for folder in (series.folder, series.folder.parent)
-            for own in folders.candidates_in(folder)
-        ]
-        whole = next((own for own in nearby if set(series.files) <= set(own.files)), series)
-        if whole.descriptions and whole.numbering:
-            numbers = dict(zip(whole.numbering.files, whole.numbering.numbers, strict=True))
-            files = sorted(series.files, key=numbers.__getitem__)
-            own = np.array([numbers[file] for file in files])
-            series = replace(series, numbering=Numbering(files, own, "counter"))
-        return series, whole
+        picked = set(series.files)
+        for folder in [] if path.exists() else [series.folder, series.folder.parent]:
+            for whole in folders.candidates_in(folder):
+                if whole.numbering and picked <= set(whole.files):
+                    is_picked = [file in picked for file in whole.numbering.files]
+                    files = [file for file in whole.numbering.files if file in picked]
+                    return whole, Numbering(
+                        files, whole.numbering.numbers[is_picked], whole.numbering.kind
+                    )
+        return series, series.numbering or in_order(series.files)
 
     def _open(
         self, path: Path, series: FileSeries, numbering: Numbering, layout: str | None
@@ -153,45 +141,26 @@ class FolderReader(Reader):
             notes.append(f"the files are put in order from {files[0].name} to {files[-1].name}")
         if len(files) > 1 and layout is None:
             layout = "sinograms" if guesses.SINOGRAMS & set(series.tokens) else "projections"
-            notes += [f"files like {files[0].name} are taken as sinograms"] * (
-                layout == "sinograms"
-            )
+            if layout == "sinograms":
+                notes.append(f"files like {files[0].name} are taken as sinograms")
         is_2d = images.shape[0] == 1 and path == files[0]
-        frames = Frames.whole(images, "sinograms" if is_2d else layout or UNSTATED)
         is_by_file = layout == "projections" and len(files) == images.shape[0] > 1
         return Scan(
             path,
             self.formats[0],
-            frames,
+            Frames.whole(images, "sinograms" if is_2d else layout or UNSTATED),
             angles=side_files.ornl_angles(files) if is_by_file else None,
             notes=notes,
             timeline=Timeline(numbering.numbers if is_by_file else None),
             storage=Storage(is_2d=is_2d),
         )
 
-    def _fits(self, series: FileSeries, scan: Scan) -> bool:
-        """Return whether the first file of a series has images of the projections' size."""
-        try:
-            return self.open_images(series.files[:1]).shape[1:] == scan.projections.images.shape[1:]
-        except InputError:
-            return False
-
-    def _serves(self, other: FileSeries, scan: Scan) -> bool:
-        """Flats of another size are an error in the scan's own folder, and else another scan's."""
-        is_inside = scan.path.is_dir() and other.folder.is_relative_to(scan.path)
-        return is_inside or self._fits(other, scan)
-
     def _in_time(self, offers: list[Offer], numbering: Numbering, scan: Scan) -> list[Series]:
         """Place flats or darks in time, by words such as "before", or else by their numbers."""
-        early, unmarked, late = (
-            [
-                f
-                for o in offers
-                if (o.name.when or o.folder_name.when) == when
-                for f in o.series.files
-            ]
-            for when in (-1, 0, 1)
-        )
+        by_time: dict[int, list[Path]] = {-1: [], 0: [], 1: []}
+        for offer in offers:
+            by_time[offer.name.when or offer.folder_name.when] += offer.series.files
+        early, unmarked, late = by_time.values()
         groups: list[tuple[list[Path], float | None]]
         if early or late:
             # Unmarked ones were taken at the other end, or else half way.
@@ -204,35 +173,41 @@ class FolderReader(Reader):
         all_series = (self.open_series(files, at) for files, at in groups if files)
         return sorted(all_series, key=lambda series: series.position or 0)
 
-    def _noting_unused(
-        self, scan: Scan, folders: ImageFolders, series: FileSeries, used: set[Path], wanted: Wanted
-    ) -> Scan:
-        """Name the other images of the same size. Refuse any that may be its only flats."""
-        places = folders.walk(scan.path) if scan.path.is_dir() else [series.folder]
-        unused = [
-            s for place in places for s in folders.series_in(place) if used.isdisjoint(s.files)
-        ]
-        for other in [s for s in unused[: 4 * MAX_NOTED] if self._fits(s, scan)][:MAX_NOTED]:
-            label = _label(other, series)
-            name = guesses.read_name(guesses.tokens_of(label), series.tokens)
-            # A short series in a folder of its own may be flats under a name that is not known.
-            is_short = MIN_SERIES_FILES <= len(other.files) <= len(series.files) / 2
-            is_unknown = is_short and other.folder != series.folder and not other.is_slices
-            role = name.role if name.is_sure else "flats" if is_unknown and not name.role else None
-            is_lacking = role and getattr(wanted, role) and not getattr(scan, role)
-            if role and is_lacking and scan.path.is_dir() and not series.descriptions:
-                raise InputError(
-                    f"{scan.path} has no {role}, unless they are the files like {other.files[0]}:"
-                    f" name those with {flag(role)}, or give {flag(role, 'none')}"
-                )
-            count = f"{len(other.files)} files like " if len(other.files) > 1 else ""
-            scan = scan.noting(f"not used, though of the same size: {count}{label}")
-        return scan
+
+def _fits(series: FileSeries, scan: Scan) -> bool:
+    """Return whether the first file of a series has images of the projections' size."""
+    return (series.first_shape or ())[1:] == scan.projections.images.shape[1:]
 
 
 def _label(series: FileSeries, beside: FileSeries) -> str:
     first = series.files[0]
     return first.name if series.folder == beside.folder else f"{series.folder.name}/{first.name}"
+
+
+def _noting_unused(
+    scan: Scan, folders: ImageFolders, series: FileSeries, used: set[Path], wanted: Wanted
+) -> Scan:
+    """Name the other images of the same size. Refuse any that may be the scan's only flats."""
+    is_folder = scan.path.is_dir()
+    places = folders.walk(scan.path) if is_folder else [series.folder]
+    unused = [
+        own for place in places for own in folders.series_in(place) if own.files[0] not in used
+    ]
+    for other in [own for own in unused[: 4 * MAX_NOTED] if _fits(own, scan)][:MAX_NOTED]:
+        name = read_name(tokens_of(label := _label(other, series)), series.tokens)
+        # A short series in a folder of its own may be flats under a name that is not known.
+        is_short = MIN_SERIES_FILES <= len(other.files) <= len(series.files) / 2
+        is_unknown = is_short and other.folder != series.folder and not other.is_slices
+        role = name.role or "flats"
+        is_lacking = getattr(wanted, role) and not getattr(scan, role) and not series.descriptions
+        if is_folder and is_lacking and (name.is_sure or is_unknown):
+            raise InputError(
+                f"{scan.path} has no {role}, unless they are the files like {other.files[0]}: name"
+                f" those with {flag(role)}, or give {flag(role, 'none')}"
+            )
+        count = f"{len(other.files)} files like " if len(other.files) > 1 else ""
+        scan = scan.noting(f"not used, though of the same size: {count}{label}")
+    return scan
 
 
 def _with_gaps(scan: Scan, numbering: Numbering, references: list[Path]) -> Scan:
@@ -261,26 +236,31 @@ def _split_by(log: side_files.Log, scan: Scan) -> Scan:
 
 def _described(scan: Scan, whole: FileSeries, numbering: Numbering, wanted: Wanted) -> Scan:
     """Return the scan with what a scanner's settings say. Refuse if they are another scan's."""
-    own, n_files = whole.descriptions[0], len(whole.files)
-    count, numbers = int(own.size("count") or 0), numbering.numbers
-    first = min(own.scanner.first_number, int((whole.numbering or numbering).numbers[0]))
+    own, numbers, lowest = (
+        whole.descriptions[0],
+        numbering.numbers,
+        (whole.numbering or numbering).numbers[0],
+    )
+    count, first = int(own.size("count") or 0), min(own.scanner.first_number, lowest)
     if not any(whole.files[0].name.lower().startswith(p.name.lower()) for p in own.prefixes):
         # The frames were renamed. The last may repeat the first, to close the turn.
-        if n_files - count not in (0, 1) or len(whole.descriptions) > 1 + own.is_named_as_frames:
-            if not scan.path.is_dir() and not scan.path.is_file():
+        first, names = lowest, {each.prefixes[0] for each in whole.descriptions}
+        if len(whole.files) - count not in (0, 1) or len(names) > 1:
+            if not scan.path.exists():
                 return scan
             raise InputError(
                 f"{own.path} is for {count} files like {own.prefixes[0].name}, but beside it are"
-                f" {n_files} like {whole.files[0].name}: to read those without it, name them with a"
-                " pattern in quotes"
+                f" {len(whole.files)} like {whole.files[0].name}: to read those without it, name"
+                " them with a pattern in quotes"
             )
-        first = int((whole.numbering or numbering).numbers[0])
     notes = [*scan.notes, f"the angles and the geometry are taken from {own.path.name}"]
-    angles = own.angles(numbers - first, notes) if wanted.angles else None
-    n_missing = (numbers - first - np.arange(len(numbers))).astype(int)
-    scan = replace(scan, format=own.scanner.format, angles=angles, notes=notes, **own.quantities())
-    scan = replace(scan, timeline=Timeline(scan.timeline.numbers, n_missing, n_planned=count))
-    if angles is None and wanted.angles:
+    steps = (numbers - first).astype(int)
+    angles = own.angles(steps, notes) if wanted.angles else None
+    timeline = Timeline(numbers, steps - np.arange(len(steps)), n_planned=count)
+    scan = replace(scan, format=own.scanner.format, expects_intensity=True, notes=notes)
+    if scan.layout == "projections" and scan.shape[0] == len(steps):
+        scan = replace(scan, angles=angles, timeline=timeline)
+    if scan.angles is None and wanted.angles:
         scan = scan.noting(warning=f"{own.path.name} states no angles: give {flag('angles')}")
-    files = (path for each in whole.descriptions for path in (each.path, *each.angle_lists()))
-    return replace(scan, expects_intensity=True).also_from(*files)
+    scan = replace(scan, **own.quantities())  # type: ignore[arg-type]
+    return scan.also_from(*(file for each in whole.descriptions for file in each.files))

@@ -1,139 +1,134 @@
 // The kernels of `auto`'s fit, as in nabu_rings/cpu/auto_fit.py. Maps are contiguous (n, x, z).
-// A thread makes one of the `size` values of the output, unless a kernel says otherwise.
-#include "auto_graph.cuh"
+// A thread makes one value, and neighbouring threads run along z. One launch serves all tiles.
 #include "common.cuh"
 
-extern "C" __global__ void multiply_x(int size, Place<const unsigned> starts,
-                                      Place<const unsigned> columns, In weights, In maps,
-                                      int n_given, int n_x, int n_z, Out out) {
-    unsigned i = thread_number();
-    if (i >= size) return;
-    unsigned x = i / n_z % n_x, stop = starts.get()[x + 1];
-    const unsigned* column = columns.get();
-    const float *weight = weights.get(), *map = maps.get() + i / n_z / n_x * n_given * n_z + i % n_z;
+__device__ inline long long thread_index() { return (long long)blockIdx.x * blockDim.x + threadIdx.x; }
+
+extern "C" __global__ void multiply_x(long long count, int n_out, int n_in, int n_z,
+                                      const int* __restrict__ starts,
+                                      const int* __restrict__ columns,
+                                      const float* __restrict__ weights,
+                                      const float* __restrict__ maps, float* out) {
+    long long i = thread_index(), line = i / n_z;
+    if (i >= count) return;
+    int x = line % n_out;
+    const float* map = maps + line / n_out * n_in * n_z + i % n_z;
     float total = 0;
-#pragma unroll 8
-    for (unsigned k = starts.get()[x]; k < stop; k++) total += weight[k] * map[column[k] * n_z];
-    out.get()[i] = total;
+    for (int k = starts[x]; k < starts[x + 1]; k++)
+        total = fmaf(weights[k], map[(long long)columns[k] * n_z], total);
+    out[i] = total;
 }
 
-extern "C" __global__ void multiply_z(int size, In matrices, Place<const int> edges, In maps, int n_x,
-                                      int n_given, int n_z, Out out) {
-    unsigned i = thread_number();
-    if (i >= size) return;
-    int x = i / n_z % n_x, part = 0;
-    while (x >= edges.get()[part + 1]) part++;
-    const float* line = maps.get() + i / n_z * n_given;
-    const float* matrix = matrices.get() + part * n_given * n_z + i % n_z;
+extern "C" __global__ void multiply_z(long long count, int n_x, int n_in, int n_out,
+                                      const float* __restrict__ matrices,
+                                      const int* __restrict__ spans, const int* __restrict__ edges,
+                                      const float* __restrict__ maps, float* out) {
+    long long i = thread_index(), line = i / n_out;
+    if (i >= count) return;
+    int z = i % n_out, part = 0;
+    while (line % n_x >= edges[part + 1]) part++;
+    const int* span = spans + 2 * (part * ((n_out + LANES - 1) / LANES) + z / LANES);
+    const float* column = matrices + (long long)part * n_in * n_out + z;
     float total = 0;
-#pragma unroll 8
-    for (int k = 0; k < n_given; k++) total += line[k] * matrix[k * n_z];
-    out.get()[i] = total;
+    for (int k = span[0]; k < span[1]; k++)
+        total = fmaf(maps[line * n_in + k], column[(long long)k * n_out], total);
+    out[i] = total;
 }
 
-extern "C" __global__ void take_x(int size, In maps, Place<const int> index, int tile_size,
-                                  int n_x, int n_z, Out out) {
-    unsigned i = thread_number();
-    if (i >= size) return;
-    int x = i / n_z % n_x;
-    int from = min(max(index.get()[i / tile_size * n_x + x], 0), n_x - 1);
-    out.get()[i] = maps.get()[(int)i + (from - x) * n_z];
+// Each `index` serves `n_shared` maps in a row.
+extern "C" __global__ void take_x(long long count, int n_shared, int n_x, int n_z,
+                                  const int* __restrict__ index, const float* __restrict__ maps,
+                                  float* out) {
+    long long i = thread_index(), line = i / n_z, map = line / n_x;
+    if (i >= count) return;
+    out[i] = maps[(map * n_x + index[map / n_shared * n_x + line % n_x]) * n_z + i % n_z];
 }
 
-// A thread takes all the bins of one value. A step is the size of one bin of that array.
-extern "C" __global__ void regress(int size, int n_values, int n_bins, In bins, int bins_step,
-                                   In energy, int energy_step, In regressor, int regressor_step,
-                                   float floor_factor, In cosines, int n_cosines, Out out) {
-    if (thread_number() >= size) return;
-    unsigned tile = thread_number() / n_values, i = thread_number() % n_values;
-    // Loops over these are unrolled, which keeps them in registers.
-    float weights[MAX_BINS], values[MAX_BINS], lights[MAX_BINS];
-#define EACH_BIN _Pragma("unroll") for (int b = 0; b < MAX_BINS; b++) if (b < n_bins)
-    float least = 0, total = 0, mean = 0, mean_light = 0, spread = 0, slope = 0;
-    EACH_BIN {
-        unsigned bin = tile * n_bins + b;
-        values[b] = bins.get()[bin * bins_step + i];
-        lights[b] = regressor.is_null() ? 0 : regressor.get()[bin * regressor_step + i];
-        weights[b] = energy.get()[bin * energy_step + i] + MIN_DIVISOR;
-        least += 1 / weights[b];
+// `values` and `regressor` are (n, bin, x, z), already in bands. `out` is (n, 4 + n_kept, x, z).
+extern "C" __global__ void regress(long long count, int n_bins, int n_x, int n_z,
+                                   const int* __restrict__ starts, const int* __restrict__ columns,
+                                   const float* __restrict__ blur, const float* __restrict__ values,
+                                   const float* __restrict__ regressor, float floor_factor,
+                                   const float* __restrict__ cosines, int n_cosines, int n_kept,
+                                   float* out) {
+    long long i = thread_index(), plane = (long long)n_x * n_z, n = i / plane, at = i % plane;
+    if (i >= count) return;
+    int x = at / n_z, last = n_bins - 1;
+    values += n * n_bins * plane;
+    float weights[MAX_BINS], rests[MAX_BINS], lights[MAX_BINS], floor = 0;
+    for (int b = 0; b < n_bins; b++) {
+        float energy = MIN_DIVISOR;
+        for (int k = starts[x]; k < starts[x + 1]; k++) {
+            const float* near = values + (long long)columns[k] * n_z + at % n_z;
+            float change = near[min(b + 1, last) * plane] - near[max(b - 1, 0) * plane];
+            energy += blur[k] * change * change * (b == 0 || b == last ? 4 : 1);
+        }
+        weights[b] = energy, rests[b] = values[b * plane + at], floor += 1 / energy;
+        lights[b] = regressor ? regressor[(n * n_bins + b) * plane + at] : 0;
     }
-    least = floor_factor * n_bins / least;
-    EACH_BIN {
-        weights[b] = least / (weights[b] + least);
-        total += weights[b];
-        mean += weights[b] * values[b];
-        mean_light += weights[b] * lights[b];
+    floor = floor_factor * n_bins / floor;
+    float total = 0, mean = 0, centre = 0, spread = 0, slope = 0, power = 0;
+    for (int b = 0; b < n_bins; b++) total += weights[b] = floor / (weights[b] + floor);
+    for (int b = 0; b < n_bins; b++)
+        weights[b] /= total, mean += weights[b] * rests[b], centre += weights[b] * lights[b];
+    for (int b = 0; b < n_bins; b++) {
+        lights[b] -= centre, rests[b] -= mean;
+        spread += weights[b] * lights[b] * lights[b], slope += weights[b] * lights[b] * rests[b];
     }
-    float scale = 1 / total;
-    mean *= scale, mean_light *= scale;
-    EACH_BIN {
-        weights[b] *= scale, values[b] -= mean, lights[b] -= mean_light;
-        spread += weights[b] * lights[b] * lights[b];
-        slope += weights[b] * lights[b] * values[b];
-    }
-    spread += 1e-6f * mean_light * mean_light;
-    slope /= spread + MIN_DIVISOR;
-    EACH_BIN values[b] = weights[b] * (values[b] - slope * lights[b]);
-
-    float* to = out.get() + tile * (3 + n_cosines) * n_values + i;
-    to[0] = mean, to[n_values] = slope, to[2 * n_values] = spread;
+    spread += 1e-6f * centre * centre + MIN_DIVISOR;
+    slope /= spread;
+    for (int b = 0; b < n_bins; b++) rests[b] = weights[b] * (rests[b] - slope * lights[b]);
+    out += n * (4 + n_kept) * plane + at;
     for (int k = 0; k < n_cosines; k++) {
-        const float* cosine = cosines.get() + k * n_bins;
         float harmonic = 0;
-        EACH_BIN harmonic += cosine[b] * values[b];
-        to[(3 + k) * n_values] = harmonic;
+        for (int b = 0; b < n_bins; b++) harmonic += cosines[k * n_bins + b] * rests[b];
+        if (k < n_kept) out[(4 + k) * plane] = harmonic;
+        else power += harmonic * harmonic;
     }
+    out[0] = mean, out[plane] = slope, out[2 * plane] = spread, out[3 * plane] = power;
 }
 
-// A step of conjugate gradients is three kernels, because it needs two sums over a whole map. The
-// grid is (parts of a map, maps). Each block leaves its share of a sum for the next kernel.
+// A step of conjugate gradients is these three kernels. The grid is (parts of a map, maps).
+// `sums` (2, map, part) holds the parts of the two inner products, so the result is repeatable.
+struct Vectors {
+    float *solution, *residual, *direction, *product, *precision, *preconditioner;
+};
+
 #define EACH_VALUE                                                                       \
-    for (unsigned i = blockIdx.y * size + thread_number(); i < (blockIdx.y + 1) * size; \
-         i += gridDim.x * BLOCK_SIZE)
+    for (long long i = (long long)blockIdx.y * size + global_x(), end = (blockIdx.y + 1LL) * size; \
+         i < end; i += gridDim.x * blockDim.x)
 
-__device__ inline void leave_share(float share, Out shares) {
-    share = block_sum<BLOCK_SIZE>(share);
-    if (threadIdx.x == 0) shares.get()[blockIdx.y * gridDim.x + blockIdx.x] = share;
+__device__ inline float* parts(float* sums, int which) {
+    return sums + ((long long)which * gridDim.y + blockIdx.y) * gridDim.x;
 }
 
-__device__ inline float sum_of(In shares) {
-    const float* share = shares.get() + blockIdx.y * gridDim.x;
-    float total = 0;
-    for (int part = 0; part < gridDim.x; part++) total += share[part];
-    return total;
+__device__ inline float total(float* sums, int which) {
+    float sum = 0;
+    for (int k = 0; k < gridDim.x; k++) sum += parts(sums, which)[k];
+    return sum;
 }
 
-extern "C" __global__ void cg_curvature(int size, In direction, In precision, Out product,
-                                        Out curvatures) {
-    const float *along = direction.get(), *prior = precision.get();
-    float *pushed = product.get(), share = 0;
+extern "C" __global__ void cg_curvature(Vectors v, int size, float* sums) {
+    float sum = 0;
+    EACH_VALUE sum += v.direction[i] * (v.product[i] += v.precision[i] * v.direction[i]);
+    sum = block_sum<BLOCK>(sum);
+    if (threadIdx.x == 0) parts(sums, 0)[blockIdx.x] = sum;
+}
+
+extern "C" __global__ void cg_move(Vectors v, int size, float* sums, const float* error) {
+    float length = error[blockIdx.y] / (total(sums, 0) + MIN_DIVISOR), sum = 0;
     EACH_VALUE {
-        pushed[i] += prior[i] * along[i];
-        share += along[i] * pushed[i];
+        v.solution[i] += length * v.direction[i];
+        float rest = v.residual[i] -= length * v.product[i];
+        sum += rest * (v.preconditioner[i] * rest);
     }
-    leave_share(share, curvatures);
+    sum = block_sum<BLOCK>(sum);
+    if (threadIdx.x == 0) parts(sums, 1)[blockIdx.x] = sum;
 }
 
-extern "C" __global__ void cg_move(int size, In direction, In product, In preconditioner,
-                                   In curvatures, In error, Out solution, Out residual,
-                                   Out old_error, Out errors) {
-    const float *along = direction.get(), *pushed = product.get(), *scale = preconditioner.get();
-    float *found = solution.get(), *rest = residual.get(), share = 0;
-    float before = error.get()[blockIdx.y], length = before / (MIN_DIVISOR + sum_of(curvatures));
-    if (thread_number() == 0) old_error.get()[blockIdx.y] = before;
-    EACH_VALUE {
-        found[i] += length * along[i];
-        rest[i] -= length * pushed[i];
-        share += rest[i] * (scale[i] * rest[i]);
-    }
-    leave_share(share, errors);
-}
-
-extern "C" __global__ void cg_turn(int size, In residual, In preconditioner, In old_error, In errors,
-                                   Out direction, Out error) {
-    const float *rest = residual.get(), *scale = preconditioner.get();
-    float *along = direction.get(), now = sum_of(errors);
-    float kept = now / (old_error.get()[blockIdx.y] + MIN_DIVISOR);
-    if (thread_number() == 0) error.get()[blockIdx.y] = now;
-    EACH_VALUE along[i] = kept * along[i] + scale[i] * rest[i];
+extern "C" __global__ void cg_turn(Vectors v, int size, float* sums, const float* error,
+                                   float* new_error) {
+    float next = total(sums, 1), kept = next / (error[blockIdx.y] + MIN_DIVISOR);
+    EACH_VALUE v.direction[i] = v.preconditioner[i] * v.residual[i] + kept * v.direction[i];
+    if (global_x() == 0) new_error[blockIdx.y] = next;
 }

@@ -34,88 +34,85 @@ extern "C" __global__ void sum_frames(Stack rows, int n_x, const int* __restrict
     out[((long long)z * gridDim.y + blockIdx.y) * n_x + x] = total;
 }
 
-// The grid of these two is (pixels, angles). Without `weights`, each is 1.
-extern "C" __global__ void combine_pixels(Stack rows, int n_angles, const Pixel* __restrict__ pixels,
-                                          const float* __restrict__ weights, int n_terms,
-                                          float* out) {
-    int angle = blockIdx.y * blockDim.x + threadIdx.x;
-    if (angle >= n_angles) return;
-    float total = 0;
-    for (int k = blockIdx.x * n_terms; k < (blockIdx.x + 1) * n_terms; k++)
-        total += (weights ? weights[k] : 1) * rows.row(pixels[k].z, angle)[pixels[k].x];
-    out[(long long)blockIdx.x * n_angles + angle] = total;
-}
-
-extern "C" __global__ void write_pixels(Stack rows, int n_angles, const Pixel* __restrict__ pixels,
-                                        const float* __restrict__ values) {
-    int angle = blockIdx.y * blockDim.x + threadIdx.x;
-    if (angle >= n_angles) return;
-    Pixel pixel = pixels[blockIdx.x];
-    rows.row(pixel.z, angle)[pixel.x] = values[(long long)blockIdx.x * n_angles + angle];
-}
-
 __device__ inline float clip(float value, float low, float high) {
     return fminf(fmaxf(value, low), high);
 }
 
-// The CPU's series for log(1 - light * exp(value)), with the opposite sign.
-__device__ inline float stray_light(float value, float light) {
+// The exponential is the CPU's series, so that the two agree.
+__device__ inline float without_stray_light(float value, float light) {
     float exponent = clip(value, -MAX_LIGHT_EXPONENT, MAX_LIGHT_EXPONENT);
     float power = 1 + exponent * (exponent / 8192 + 1.0f / 64);
 #pragma unroll
     for (int i = 0; i < 6; i++) power *= power;
-    float share = clip(light * power, MIN_STRAY_SHARE, MAX_STRAY_SHARE);
-    return share * (6 - share) / (6 - 4 * share);
+    float most = fminf(NOISY_SHARE + 2 * fmaxf(light, 0), MAX_STRAY_SHARE);
+    return value - logf(1 - clip(light * power, MIN_STRAY_SHARE, most));
 }
 
-// The grid is (columns, runs of angles, sinograms).
-extern "C" __global__ void subtract_model(Stack rows, int n_angles, int n_x,
-                                          const float* __restrict__ basis,
-                                          const float* __restrict__ model, int run, float* sums) {
+// The grid is (columns, sinograms). A thread takes its pixel through all frames.
+extern "C" __global__ void subtract_terms(Stack rows, int n_frames, int n_x,
+                                          const float* __restrict__ times,
+                                          const float* __restrict__ terms,
+                                          const short* __restrict__ drift, int n_knots,
+                                          float drift_step, float* taken) {
     constexpr int AT_ONCE = 8;  // loads in flight for each thread
-    constexpr int N_HARMONICS = N_TERMS - 2;
-    int x = global_x(), z = blockIdx.z, stop = min((int)(blockIdx.y + 1) * run, n_angles);
+    int x = global_x(), z = blockIdx.y, held = -1;
     if (x >= n_x) return;
-    float terms[N_TERMS], total = 0;
-#pragma unroll
-    for (int k = 0; k < N_TERMS; k++) terms[k] = model[((long long)z * N_TERMS + k) * n_x + x];
-    for (int start = blockIdx.y * run; start < stop; start += AT_ONCE) {
+    const float* own = terms + 3LL * z * n_x + x;
+    float offset = own[0], slope = own[n_x], light = own[2LL * n_x], start = 0, rise = 0, total = 0;
+    for (int first = 0; first < n_frames; first += AT_ONCE) {
         float values[AT_ONCE];
 #pragma unroll
-        for (int i = 0; i < AT_ONCE; i++) values[i] = rows.row(z, min(start + i, stop - 1))[x];
+        for (int i = 0; i < AT_ONCE; i++) values[i] = rows.row(z, min(first + i, n_frames - 1))[x];
 #pragma unroll
         for (int i = 0; i < AT_ONCE; i++) {
-            if (start + i >= stop) break;
-            float stripe = terms[1];
-#pragma unroll
-            for (int k = 0; k < N_HARMONICS; k++)
-                stripe += basis[(start + i) * N_HARMONICS + k] * terms[2 + k];
-            float stray = stray_light(values[i], terms[0]);
-            rows.row(z, start + i)[x] = values[i] - (stripe - stray);
-            total -= stray;
+            if (first + i >= n_frames || !is_finite(times[first + i])) continue;
+            float place = times[first + i] * (n_knots - 1);
+            int span = min((int)place, n_knots - 2);
+            if (n_knots > 0 && span != held) {
+                const short* knot = drift + ((long long)z * n_knots + (held = span)) * n_x + x;
+                start = drift_step * knot[0];
+                rise = drift_step * knot[n_x] - start;
+            }
+            float value = light ? without_stray_light(values[i], light) : values[i];
+            value -= offset + start + (place - span) * rise + slope * value;
+            rows.row(z, first + i)[x] = value;
+            total += values[i] - value;
         }
     }
-    atomicAdd(&sums[(long long)z * n_x + x], total);
+    taken[(long long)z * n_x + x] = total;
 }
 
-// The grid is (frames, columns, sinograms). `out` starts as a copy of `rows`.
-extern "C" __global__ void remove_zingers(Stack rows, int n_x, const Frames* __restrict__ frames,
-                                          const float* __restrict__ noise, int first_row, Stack out,
-                                          int* counts) {
+// The grid is (pixels, frames).
+extern "C" __global__ void repair_pixels(Stack rows, const int* __restrict__ frames, int n_frames,
+                                         const Pixel* __restrict__ pixels,
+                                         const int* __restrict__ starts,
+                                         const Pixel* __restrict__ sources,
+                                         const float* __restrict__ weights) {
+    int i = blockIdx.y * blockDim.x + threadIdx.x;
+    if (i >= n_frames) return;
+    float total = 0;
+    for (int k = starts[blockIdx.x]; k < starts[blockIdx.x + 1]; k++)
+        total += weights[k] * rows.row(sources[k].z, frames[i])[sources[k].x];
+    rows.row(pixels[blockIdx.x].z, frames[i])[pixels[blockIdx.x].x] = total;
+}
+
+// The grid is (frames, columns, sinograms). All spikes are counted, and `capacity` are written.
+extern "C" __global__ void find_spikes(Stack rows, int n_x, const Frames* __restrict__ frames,
+                                       const float* __restrict__ margins, float sign, int capacity,
+                                       int* count, int* spikes) {
     int x = blockIdx.y * blockDim.x + threadIdx.x, z = blockIdx.z;
     if (x >= n_x) return;
     Frames frame = frames[blockIdx.x];
     const float *before = rows.row(z, frame.before), *after = rows.row(z, frame.after);
-    float value = rows.row(z, frame.own)[x];
-    float margin = ZINGER_NOISE_FACTOR * noise[(long long)(first_row + z) * n_x + x];
-    if (!(value + margin < before[x] && value + margin < after[x])) return;
-    float low = before[x], high = low;
+    float value = sign * rows.row(z, frame.own)[x], margin = margins[(long long)z * n_x + x];
+    float low = fminf(sign * before[x], sign * after[x]), high = low;
+    if (!(value + margin < low)) return;
     for (int near = max(x - 1, 0); near < min(x + 2, n_x); near++) {
-        low = fminf(low, fminf(before[near], after[near]));
-        high = fmaxf(high, fmaxf(before[near], after[near]));
+        low = fminf(low, fminf(sign * before[near], sign * after[near]));
+        high = fmaxf(high, fmaxf(sign * before[near], sign * after[near]));
     }
-    if (low - value > fmaxf(margin / 2, high - low)) {
-        out.row(z, frame.own)[x] = (before[x] + after[x]) / 2;
-        atomicAdd(counts + first_row + z, 1);
-    }
+    if (!(low - value > fmaxf(margin / 2, high - low))) return;
+    long long place = atomicAdd(count, 1);
+    if (place >= capacity) return;
+    spikes[3 * place] = z, spikes[3 * place + 1] = blockIdx.x, spikes[3 * place + 2] = x;
 }

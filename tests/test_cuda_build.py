@@ -5,14 +5,13 @@ import sys
 
 import pytest
 
-from nabu_rings.cuda import auto_graph, auto_operations, runtime, slices
+from nabu_rings.cuda import auto, runtime, slices
 from nabu_rings.cuda.median import network_source
 
 # These are compiled for the oldest GPU. Whatever a test launches is compiled for the newest too.
 MACROS = {
-    "auto_arrays.cu": [auto_graph.MACROS],
-    "auto_fit.cu": [auto_graph.MACROS],
-    "auto_passes.cu": [auto_operations.MACROS],
+    "auto_fit.cu": [auto.MACROS],
+    "auto_passes.cu": [auto.MACROS],
     "polar.cu": [slices.MACROS],
     "rows.cu": [{"WIDTH": 1}, {"WIDTH": 4}],
     "profiles.cu": [{"WIDTH": 1}, {"WIDTH": 4}],

@@ -177,11 +177,10 @@ def _emulated_gpu():
     import pytest
 
     from nabu_rings.cuda import self_check
-    from tests.cuda_host import fake_cupy, traffic
+    from tests.cuda_host import fake_cupy
 
     with pytest.MonkeyPatch.context() as patch:
         fake_cupy.install(patch)
-        traffic.count_traffic(patch)
         patch.setattr(self_check, "_once", lambda *_: self_check.Verdict(0.0))
         yield fake_cupy
 
@@ -233,8 +232,6 @@ def cuda_auto():
                 "call": call,
                 **columns,
                 "repeated bytes": counts.repeated_upload_bytes,
-                "graph kernels": counts.graph_kernels,
-                "filters GB": counts.filter_bytes / 1e9,
                 "device MiB": counts.peak_device_bytes // 2**20,
                 "pinned MiB": counts.peak_pinned_bytes // 2**20,
             }

@@ -1,11 +1,14 @@
-"""The passes of `auto` over the full data: float32 (z, angle, x), with only x contiguous."""
+"""The passes of `auto` over the full data: float32 (z, frame, x), with only x contiguous."""
+
+from typing import Any
 
 import numpy as np
-from numba import float32, int32
+from numba import float32, int16, int32
 
-from .jit import compiled, dense, reads, writes
+from .jit import compiled, dense, helper, reads, writes
 from .simd import (
     absolute,
+    any_less,
     load,
     maximum,
     minimum,
@@ -18,11 +21,10 @@ from .simd import (
 
 F = np.float32
 LANES = 16
-N_TERMS = 14  # of the model: the stray light, the offset, and 12 harmonics of drift
-RUN = 8  # angles that reuse the terms of some columns
 # The term for stray light sees attenuations up to this size, and these shares of the light.
-MAX_LIGHT_EXPONENT, MIN_STRAY_SHARE, MAX_STRAY_SHARE = 10.0, -3.0, 0.75
-ZINGER_NOISE_FACTOR = F(4)
+MAX_LIGHT_EXPONENT, MIN_STRAY_SHARE, MAX_STRAY_SHARE = 10.0, -3.0, 0.995
+NOISY_SHARE = 0.75  # faint light takes no more than this, or it would blow up the photon noise
+SMALL_SHARE = 0.05  # below it, three terms of the logarithm's series give six digits
 
 
 @compiled(
@@ -30,8 +32,8 @@ ZINGER_NOISE_FACTOR = F(4)
     dense(int32, 1),
     dense(int32, 2),
     dense(float32, 1),
-    dense(float32, 2),
-    dense(float32, 3),
+    reads(float32, 2),
+    writes(float32, 3),
 )
 def sum_frames(
     rows: np.ndarray,
@@ -41,7 +43,7 @@ def sum_frames(
     slack: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """See `Operations.sum_frames`. An empty `slack` stands for none, and `out` starts as zeros."""
+    """See `Operations.sum_frames`. An empty `slack` stands for none."""
     n_x = rows.shape[2]
     for z in range(len(rows)):
         for k in range(len(starts) - 1):
@@ -59,82 +61,149 @@ def sum_frames(
                         term = minimum(maximum(value, low), high) + (value - value)  # keeps a NaN
                     else:
                         term = square_root(absolute((before - value) + (after - value)))
-                    total = load(out, (z, k, x), LANES, n_x - x)
+                    total = splat(F(0), LANES)
+                    if i > starts[k]:
+                        total = load(out, (z, k, x), LANES, n_x - x)
                     store(out, (z, k, x), multiply_add(weight, term, total), n_x - x)
 
 
-@compiled(reads(float32, 3), dense(int32, 3), dense(float32, 2), dense(float32, 2))
-def combine_pixels(
-    rows: np.ndarray, pixels: np.ndarray, weights: np.ndarray, out: np.ndarray
+@helper
+def _without_stray_light(value: Any, light: Any) -> Any:
+    """Return ``value - log(1 - light * exp(value))`` for vectors. The term has three digits."""
+    one, limit = splat(F(1), LANES), splat(F(MAX_LIGHT_EXPONENT), LANES)
+    exponent = minimum(maximum(value, splat(F(-MAX_LIGHT_EXPONENT), LANES)), limit)
+    power = one + exponent * multiply_add(F(1 / 8192), exponent, splat(F(1 / 64), LANES))
+    for _ in range(6):
+        power *= power
+    share = light * power
+    if not any_less(splat(F(SMALL_SHARE), LANES), absolute(share)):
+        return value + share * (one + share * multiply_add(F(1 / 3), share, splat(F(0.5), LANES)))
+    most = multiply_add(F(2), maximum(light, splat(F(0), LANES)), splat(F(NOISY_SHARE), LANES))
+    share = minimum(share, minimum(most, splat(F(MAX_STRAY_SHARE), LANES)))
+    root = one - maximum(share, splat(F(MIN_STRAY_SHARE), LANES))
+    root = square_root(square_root(square_root(root)))
+    ratio = (root - one) / (root + one)  # the logarithm is 16 atanh(ratio)
+    square = ratio * ratio
+    series = ratio * (one + square * multiply_add(F(1 / 5), square, splat(F(1 / 3), LANES)))
+    return multiply_add(F(-16), series, value)
+
+
+@compiled(
+    writes(float32, 3),
+    dense(float32, 1),
+    reads(float32, 3),
+    reads(int16, 3),
+    float32,
+    dense(float32, 2),
+)
+def subtract_terms(
+    rows: np.ndarray,
+    times: np.ndarray,
+    terms: np.ndarray,
+    drift: np.ndarray,
+    drift_step: float,
+    taken: np.ndarray,
 ) -> None:
-    """See `Operations.combine_pixels`."""
-    for i in range(len(weights)):
-        for first in range(0, rows.shape[1], 2 * LANES):  # so many frames stay in the cache
-            for k in range(weights.shape[1]):
-                z, x, weight = np.uint32(pixels[i, k, 0]), np.uint32(pixels[i, k, 1]), weights[i, k]
-                for angle in range(
-                    np.uint64(first), np.uint64(min(first + 2 * LANES, rows.shape[1]))
-                ):
-                    out[i, angle] += weight * rows[z, angle, x]
-
-
-@compiled(writes(float32, 3), dense(float32, 2), dense(float32, 3), dense(float32, 2))
-def subtract_model(
-    rows: np.ndarray, basis: np.ndarray, terms: np.ndarray, sums: np.ndarray
-) -> None:
-    """See `Operations.subtract_model`. The stray light's term is summed over the angles in `sums`.
-
-    The stray light needs no more than three digits. So exp(p) is a series in p / 64 that is squared
-    six times, and log(1 - y) is ``-y (6 - y) / (6 - 4 y)``.
-    """
-    n_z, n_angles, n_x = rows.shape
-    one, six = splat(F(1), LANES), splat(F(6), LANES)
-    lowest, highest = splat(F(-MAX_LIGHT_EXPONENT), LANES), splat(F(MAX_LIGHT_EXPONENT), LANES)
-    least, most = splat(F(MIN_STRAY_SHARE), LANES), splat(F(MAX_STRAY_SHARE), LANES)
+    """See `Operations.subtract_terms`. What is subtracted is summed over the frames in `taken`."""
+    n_z, n_frames, n_x = rows.shape
+    n_spans = drift.shape[1] - 1
+    ends = np.zeros((2, n_x), np.float32)  # the drift at the start of a span, and its rise
+    zero = splat(F(0), LANES)
     for z in range(n_z):
-        for first in range(0, n_angles, RUN):
+        has_light, held = False, -1
+        for x in range(0, n_x, LANES):
+            has_light |= any_less(zero, absolute(load(terms, (z, 2, x), LANES, n_x - x)))
+        for frame in range(n_frames):
+            if np.isnan(times[frame]):
+                continue
+            span = min(int(times[frame] * F(n_spans)), n_spans - 1)
+            part = times[frame] * F(n_spans) - F(span)
+            if n_spans > 0 and span != held:
+                held = span
+                for x in range(n_x):
+                    ends[0, x] = drift_step * F(drift[z, span, x])
+                    ends[1, x] = drift_step * F(drift[z, span + 1, x]) - ends[0, x]
             for x in range(0, n_x, LANES):
                 count = n_x - x
-                light, offset = (
-                    load(terms, (z, 0, x), LANES, count),
-                    load(terms, (z, 1, x), LANES, count),
-                )
-                total = load(sums, (z, x), LANES, count)
-                for angle in range(np.uint64(first), np.uint64(min(first + RUN, n_angles))):
-                    prefetch(rows, (z, angle + np.uint64(RUN), x))
-                    value, stripe = load(rows, (z, angle, x), LANES, count), offset
-                    for k in range(N_TERMS - 2):
-                        # `terms` is padded, so that it can be read in whole vectors.
-                        stripe = multiply_add(
-                            basis[angle, k], load(terms, (z, 2 + k, x), LANES, LANES), stripe
-                        )
-                    exponent = minimum(maximum(value, lowest), highest)
-                    power = one + exponent * multiply_add(
-                        F(1 / 8192), exponent, splat(F(1 / 64), LANES)
-                    )
-                    for _ in range(6):
-                        power *= power
-                    share = minimum(maximum(light * power, least), most)
-                    stray = share * (six - share) / multiply_add(F(-4), share, six)
-                    store(rows, (z, angle, x), value - (stripe - stray), count)
-                    total -= stray
-                store(sums, (z, x), total, count)
+                prefetch(rows, (z, frame + 1, x))
+                given = value = load(rows, (z, frame, x), LANES, count)
+                if has_light:
+                    value = _without_stray_light(value, load(terms, (z, 2, x), LANES, count))
+                stripe = load(terms, (z, 0, x), LANES, count) + load(ends, (0, x), LANES, count)
+                stripe = multiply_add(part, load(ends, (1, x), LANES, count), stripe)
+                value -= stripe + load(terms, (z, 1, x), LANES, count) * value
+                store(rows, (z, frame, x), value, count)
+                store(taken, (z, x), load(taken, (z, x), LANES, count) + (given - value), count)
 
 
-@compiled(dense(float32, 2), dense(int32, 2), dense(float32, 1), writes(float32, 2))
-def remove_zingers(sino: np.ndarray, frames: np.ndarray, noise: np.ndarray, out: np.ndarray) -> int:
-    """See `Operations.remove_zingers`. `out` starts as a copy of `sino`. Return the count."""
-    n_x, count = sino.shape[1], 0
-    for i in range(len(frames)):
-        before, line, after = sino[frames[i, 0]], sino[frames[i, 1]], sino[frames[i, 2]]
-        for x in range(n_x):
-            limit = line[x] + ZINGER_NOISE_FACTOR * noise[x]
-            if limit < before[x] and limit < after[x]:
-                low = high = before[x]
-                for near in range(max(x - 1, 0), min(x + 2, n_x)):
-                    low = min(low, before[near], after[near])
-                    high = max(high, before[near], after[near])
-                if low - line[x] > max(ZINGER_NOISE_FACTOR * noise[x] / 2, high - low):
-                    out[frames[i, 1], x] = (before[x] + after[x]) / 2
-                    count += 1
-    return count
+@compiled(
+    writes(float32, 3),
+    dense(int32, 1),
+    dense(int32, 2),
+    dense(int32, 1),
+    dense(int32, 2),
+    dense(float32, 1),
+)
+def repair_pixels(
+    rows: np.ndarray,
+    frames: np.ndarray,
+    pixels: np.ndarray,
+    starts: np.ndarray,
+    sources: np.ndarray,
+    weights: np.ndarray,
+) -> None:
+    """See `Operations.repair_pixels`."""
+    totals = np.empty(LANES, np.float32)
+    for first in range(0, len(frames), LANES):  # so many frames stay in the cache
+        some = frames[first : first + LANES]
+        for i in range(len(pixels)):
+            totals[:] = 0
+            for k in range(starts[i], starts[i + 1]):
+                z, x, weight = np.uint32(sources[k, 0]), np.uint32(sources[k, 1]), weights[k]
+                for j in range(len(some)):
+                    totals[j] += weight * rows[z, np.uint32(some[j]), x]
+            for j in range(len(some)):
+                rows[pixels[i, 0], some[j], pixels[i, 1]] = totals[j]
+
+
+@helper
+def _is_spike(sino: np.ndarray, frames: np.ndarray, x: int, margin: float, sign: float) -> bool:
+    value, before, after = (
+        sign * sino[frames[1], x],
+        sign * sino[frames[0], x],
+        sign * sino[frames[2], x],
+    )
+    low, high = min(before, after), max(before, after)
+    if not value + margin < low:
+        return False
+    for near in range(max(x - 1, 0), min(x + 2, sino.shape[1])):
+        before, after = sign * sino[frames[0], near], sign * sino[frames[2], near]
+        low, high = min(low, before, after), max(high, before, after)
+    return bool(low - value > max(F(0.5) * margin, high - low))
+
+
+@compiled(reads(float32, 3), dense(int32, 2), dense(float32, 2), float32)
+def find_spikes(
+    rows: np.ndarray, frames: np.ndarray, margins: np.ndarray, sign: float
+) -> np.ndarray:
+    """See `Operations.find_spikes`."""
+    n_x, signs = rows.shape[2], splat(sign, LANES)
+    found = [(0, 0, 0)][:0]
+    for z in range(len(rows)):
+        for i in range(len(frames)):
+            early, frame, late = frames[i, 0], frames[i, 1], frames[i, 2]
+            for first in range(0, n_x, LANES):
+                count = n_x - first
+                before = signs * load(rows, (z, early, first), LANES, count)
+                after = signs * load(rows, (z, late, first), LANES, count)
+                value = signs * load(rows, (z, frame, first), LANES, count)
+                if any_less(
+                    value + load(margins, (z, first), LANES, count), minimum(before, after)
+                ):
+                    for x in range(first, min(first + LANES, n_x)):
+                        if _is_spike(rows[z], frames[i], x, margins[z, x], sign):
+                            found.append((z, i, x))
+    out = np.empty((len(found), 3), np.int32)
+    for k, (z, i, x) in enumerate(found):
+        out[k, 0], out[k, 1], out[k, 2] = z, i, x
+    return out

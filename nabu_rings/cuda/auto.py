@@ -1,21 +1,37 @@
-"""The method with nothing to tune, on CUDA."""
+"""The method with nothing to tune, on CUDA.
 
-import os
+The passes over the data and the fit of the stripes run on the device, and the inspection runs on
+the host. The fit takes as many tiles at once as its memory allows, in the same number of launches.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
-from ..methods.auto import AutoDeringer, tiles
-from ..methods.auto.windows import Windows
-from ..methods.backend import Array, is_on_device
-from ..threads import get_num_threads
-from . import backend
-from .auto_operations import CudaOperations, piece_bytes
-from .auto_windows import DeviceWindows, HostWindows, rounding_bytes
-from .transfer import CHUNKS_IN_FLIGHT, chunk_bytes
+import numpy as np
 
-FIT_PLANES = 1500  # float32 planes (z, x) that the fit of a tile needs on the device
-SURVEY_PLANES = 150  # those that each row of a window needs, for its summary
-FILTER_BYTES_PER_COLUMN, TABLE_BYTES_PER_ANGLE = 16000, 256  # kept from one call to the next
-SMALL_BYTES = 2**20  # for rounding up, and for whatever does not grow with the data
+from ..cpu import auto_fit, auto_passes
+from ..methods.auto import AutoDeringer, fit, tiles
+from ..methods.auto.operations import NO_DRIFT, Operations, SparseRows
+from ..methods.auto.sampling import N_BINS
+from ..methods.backend import Array
+from ..threads import parallel_map
+from . import backend
+from .runtime import NULL, blocks, cp, empty, launch, stack
+
+THREADS = 128
+CG_PARTS = 64  # blocks of threads that share one map
+MIN_SPIKES = 2**16  # that there is room for at the first try
+DEVICE_SHARE = 2  # a tile needs this many times its memory on the host: its bands are not fused
+_LIMITS = "MAX_LIGHT_EXPONENT", "MIN_STRAY_SHARE", "MAX_STRAY_SHARE", "NOISY_SHARE"
+MACROS: dict[str, Any] = {name: f"({getattr(auto_passes, name):e}f)" for name in _LIMITS} | {
+    "BLOCK": THREADS,
+    "LANES": auto_fit.LANES,
+    "MAX_BINS": N_BINS,
+    "MIN_DIVISOR": f"{auto_fit.MIN_DIVISOR:e}f",
+}
+_VECTORS = np.dtype([(f"vector_{i}", np.uint64) for i in range(6)])
 
 
 class CudaAutoDeringer(AutoDeringer):
@@ -42,8 +58,8 @@ class CudaAutoDeringer(AutoDeringer):
         axis: float | None = None,
         protect: Any = None,
         bad_pixels: Any = None,
-        zingers: bool = False,
-        defects_from: str | os.PathLike[str] | None = None,
+        zingers: bool | None = None,
+        defects_from: Any = None,
     ) -> None:
         on_cuda = backend.CudaBackend(cuda_options)
         super().__init__(
@@ -61,37 +77,153 @@ class CudaAutoDeringer(AutoDeringer):
         self.backend = on_cuda
 
     def scratch_bytes(self, n_z: int) -> int:
-        needs = [self._device_bytes(n_z, 1, 1)]
-        for n_buffers in range(3):
-            if n_tiles := self._tiles_that_fit(n_z, n_buffers):
-                needs.append(self._device_bytes(n_z, n_tiles, n_buffers))
-        return max(needs)
+        rows, line = tiles.tile_rows(max(n_z, 1)), 4 * self.n_x
+        tile = DEVICE_SHARE * fit.TILE_BYTES * len(rows[0]) * self.n_x
+        fitting = max(tile * min(len(rows), _batch_size(tile)), 4 * fit.WIDE_BYTES * n_z * self.n_x)
+        copies = 3 * self.n_angles * line * min(n_z, self._chunk_rows() + 16)
+        return max(fitting, copies + self.summary_bytes(n_z)) + 4000 * line + 2**22
 
-    def _operations(self) -> CudaOperations:
-        return CudaOperations()
+    def _operations(self) -> Operations:
+        return _operations_of(cp.cuda.runtime.getDevice(), cp.ndarray)
 
-    def _windows(self, source: Array, target: Array, in_target: bool) -> Windows:
-        n_z = len(source)
-        if is_on_device(source) or is_on_device(target):
-            n_tiles = self._tiles_that_fit(n_z, 0 if in_target else 1)
-            return DeviceWindows(self.backend, source, target, n_tiles or 1)
-        n_tiles = self._tiles_that_fit(n_z, 2)
-        # A smaller window starts sooner, and leaves less to download at the end.
-        enough = CHUNKS_IN_FLIGHT * chunk_bytes() // (tiles.HEIGHT * 4 * self.n_angles * self.n_x)
-        return HostWindows(self.backend, source, target, min(n_tiles, enough) or 1, n_tiles > 0)
 
-    def _tiles_that_fit(self, n_z: int, n_buffers: int) -> int:
-        """Return the most tiles of a window that stay within the limit of scratch memory, or 0.
+def _batch_size(tile_bytes: int) -> int:
+    return max(1, backend.SCRATCH_BYTES // tile_bytes)
 
-        The host inspects them side by side, so more than one for each thread would gain nothing.
-        """
-        counts = range(1, min(len(tiles.tile_rows(n_z)), get_num_threads()) + 1)
-        return sum(self._device_bytes(n_z, n, n_buffers) <= backend.SCRATCH_BYTES for n in counts)
 
-    def _device_bytes(self, n_z: int, n_tiles: int, n_buffers: int) -> int:
-        """Bound the memory for a window of `n_tiles` tiles, and `n_buffers` copies of its rows."""
-        sinogram, n_rows = 4 * self.n_angles * self.n_x, len(tiles.window(0, n_tiles, n_z))
-        maps = 4 * self.n_x * max(min(tiles.HEIGHT, n_z) * FIT_PLANES, n_rows * SURVEY_PLANES)
-        piece = max(min(piece_bytes(), rounding_bytes(n_rows * sinogram)), rounding_bytes(sinogram))
-        kept = FILTER_BYTES_PER_COLUMN * self.n_x + TABLE_BYTES_PER_ANGLE * self.n_angles
-        return n_buffers * n_rows * sinogram + max(maps, piece) + kept + SMALL_BYTES
+class CudaOperations(Operations):
+    """The operations on the current device and stream."""
+
+    xp = cp
+
+    def upload(self, array: np.ndarray) -> Array:
+        is_on_host = isinstance(array, np.ndarray)
+        return cp.asarray(np.ascontiguousarray(array)) if is_on_host else array
+
+    def download(self, array: Array) -> np.ndarray:
+        return cp.asnumpy(array)
+
+    def fit_tiles(
+        self,
+        prepare: Callable[[Any], Any],
+        fit: Callable[[list[Any]], list[Any]],
+        finish: Callable[[Any, Any], Any],
+        tiles: Sequence[Any],
+        tile_bytes: int,
+    ) -> list[Any]:
+        results: list[Any] = []
+        size = _batch_size(DEVICE_SHARE * tile_bytes)
+        while len(results) < len(tiles):
+            batch = parallel_map(prepare, tiles[len(results) : len(results) + size])
+            try:
+                fitted = fit(batch)
+            except MemoryError:
+                if len(batch) == 1:
+                    raise
+                size = len(batch) // 2
+                continue
+            pairs = list(zip(batch, fitted, strict=True))
+            results += parallel_map(lambda pair: finish(*pair), pairs)
+        return results
+
+    def sum_frames(self, rows: Array, sums: SparseRows, slack: np.ndarray | None) -> np.ndarray:
+        n_z, _, n_x = rows.shape
+        out = empty(n_z, len(sums.starts) - 1, n_x)
+        room = NULL if slack is None else self.upload(slack)
+        grid = blocks(n_x, THREADS), out.shape[1], n_z
+        _pass("sum_frames", grid, stack(rows), n_x, *map(self.upload, sums), room, out)
+        return out.get()
+
+    def subtract_terms(
+        self,
+        rows: Array,
+        times: np.ndarray,
+        terms: Array,
+        drift: Array = NO_DRIFT,
+        drift_step: float = 0,
+    ) -> Array:
+        (n_z, n_frames, n_x), n_knots = rows.shape, drift.shape[1]
+        model = self.upload(times), self.upload(terms), self.upload(drift) if n_knots else NULL
+        given = stack(rows), n_frames, n_x, *model, n_knots, float(drift_step)
+        _pass("subtract_terms", (blocks(n_x, THREADS), n_z), *given, taken := empty(n_z, n_x))
+        return taken
+
+    def repair_pixels(
+        self, rows: Array, frames: np.ndarray, pixels: np.ndarray, sums: SparseRows
+    ) -> None:
+        if len(frames):
+            given = self.upload(frames), len(frames), *map(self.upload, (pixels, *sums))
+            _pass("repair_pixels", (len(pixels), blocks(len(frames), THREADS)), stack(rows), *given)
+
+    def find_spikes(
+        self, rows: Array, frames: np.ndarray, margins: np.ndarray, sign: int = 1
+    ) -> np.ndarray:
+        (n_z, _, n_x), capacity = rows.shape, MIN_SPIKES
+        given = stack(rows), n_x, self.upload(frames), self.upload(margins), float(sign)
+        while True:
+            count, spikes = cp.zeros(1, np.int32), cp.empty((capacity, 3), np.int32)
+            grid = len(frames), blocks(n_x, THREADS), n_z
+            _pass("find_spikes", grid, *given, capacity, count, spikes)
+            if (found := int(count.get()[0])) <= capacity:
+                return spikes[:found].get() if found else np.empty((0, 3), np.int32)
+            capacity = found
+
+    def multiply_x(self, matrix: SparseRows, maps: Array) -> Array:
+        out = empty(*maps.shape[:-2], len(matrix.starts) - 1, maps.shape[-1])
+        given = out.shape[-2], *maps.shape[-2:], *matrix, cp.ascontiguousarray(maps), out
+        _each_value("multiply_x", out.size, *given)
+        return out
+
+    def multiply_z(self, matrices: Array, spans: Array, edges: Array, maps: Array) -> Array:
+        out = empty(*maps.shape[:-1], matrices.shape[2])
+        given = matrices, spans, edges, cp.ascontiguousarray(maps), out
+        _each_value("multiply_z", out.size, *maps.shape[-2:], out.shape[-1], *given)
+        return out
+
+    def take_x(self, maps: Array, index: Array) -> Array:
+        out, sizes = empty(*maps.shape), (math.prod(maps.shape[2:-2]), *maps.shape[-2:])
+        _each_value("take_x", out.size, *sizes, index, cp.ascontiguousarray(maps), out)
+        return out
+
+    def regress(
+        self,
+        matrices: Sequence[SparseRows],
+        bins: Array,
+        regressor: Array,
+        floor_factor: float,
+        cosines: Array,
+        n_kept: int,
+    ) -> Array:
+        split, blur, sample = matrices
+        values = self.multiply_x(split, bins)
+        lights = NULL if regressor is None else self.multiply_x(sample, regressor)
+        out = empty(*bins.shape[:2], 4 + n_kept, *values.shape[3:])
+        given = *blur, values, lights, float(floor_factor), cosines, len(cosines), n_kept, out
+        _each_value("regress", out.size // out.shape[2], *values.shape[2:], *given)
+        return out
+
+    def cg_step(self, vectors: Sequence[Array], error: Array) -> Array:
+        n_maps, size = vectors[0].shape
+        grid = min(blocks(size, 8 * THREADS), CG_PARTS), n_maps
+        pointers = np.array(tuple(vector.data.ptr for vector in vectors), _VECTORS)
+        sums, new_error = empty(2, n_maps, grid[0]), empty(n_maps)
+        for name, more in [("curvature", ()), ("move", (error,)), ("turn", (error, new_error))]:
+            launch(
+                f"auto_fit.cu:cg_{name}", grid, (THREADS,), pointers, size, sums, *more, **MACROS
+            )
+        return new_error
+
+
+@cache
+def _operations_of(device_id: int, array_type: type) -> CudaOperations:
+    """Return one object for each device, since the filters are kept by it."""
+    return CudaOperations()
+
+
+def _pass(name: str, grid: tuple[int, ...], *arguments: Any) -> None:
+    launch(f"auto_passes.cu:{name}", grid, (THREADS,), *arguments, **MACROS)
+
+
+def _each_value(name: str, count: int, *arguments: Any) -> None:
+    grid = (blocks(count, THREADS),)
+    launch(f"auto_fit.cu:{name}", grid, (THREADS,), np.int64(count), *arguments, **MACROS)

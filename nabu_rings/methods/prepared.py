@@ -154,12 +154,6 @@ def units_of(backend: CpuBackend, sinos: Array, kind: str | None, level: float |
     return Units(kind, level, attenuation.faint_level(values))
 
 
-def kind_and_level(
-    backend: CpuBackend, sinos: Array, kind: str | None, level: float | None
-) -> tuple[str | None, float]:
-    return units_of(backend, sinos, kind, level)[:2]
-
-
 def prepared(
     plan: Plan,
     sinos_shape: tuple[int, ...],

@@ -5,14 +5,11 @@ import pytest
 
 from nabu_rings import AutoDeringer, NonFiniteWarning, correct_file, remove_rings
 from nabu_rings.cuda import CudaAutoDeringer
-from nabu_rings.methods.auto import tiles
 
 from ..cuda_host.counting import counting
-from ..cuda_host.traffic import count_traffic
 from ..files.scans import write_hdf5
 from ..synthetic import NOISE, striped_sinograms
 
-# Few shapes are used, since the fit is recorded anew for each.
 N_ANGLES, N_X = 24, 41
 TOLERANCE = 0.02 * NOISE  # rms. The solver amplifies rounding
 
@@ -95,25 +92,18 @@ def test_the_defects_of_an_earlier_output_are_applied(cupy, tmp_path):
         assert_same_maps(cuda, cpu)
 
 
-def test_32_rows_take_few_launches_and_modules_and_no_repeated_upload(emulated, monkeypatch):
-    count_traffic(monkeypatch)
-    sinos, (cpu, cuda) = stack(32), both()
-    data = emulated.asarray(sinos)
-    with counting() as first:
-        cuda.remove_rings(data)
-    assert rms(data.get() - cpu.remove_rings(sinos)) < TOLERANCE
-    assert first.graph_replays == len(tiles.tile_rows(32)) and first.filter_bytes > 0
-    assert first.launches + first.graph_replays + first.array_operations <= 200
-    assert len(first.modules) + len(first.cupy_modules) <= 25
-    assert first.repeated_upload_bytes == 0
-    assert first.peak_device_bytes <= cuda.scratch_bytes(32)
-
-    # A new deringer uploads only what comes from its data, and keeps no more memory.
-    data = emulated.asarray(striped_sinograms((tiles.HEIGHT, N_ANGLES, N_X), seed=1))
-    with counting() as second:
-        both()[1].remove_rings(data)
-    assert second.uploaded and not second.uploaded & first.uploaded
-    assert second.device_bytes == 0
+def test_more_tiles_take_no_more_launches(emulated):
+    launches = []
+    for n_z in (40, 80):
+        sinos, (cpu, cuda) = stack(n_z), both()
+        cuda.require_self_check()
+        data = emulated.asarray(sinos)
+        with counting() as counts:
+            cuda.remove_rings(data)
+        assert rms(data.get() - cpu.remove_rings(sinos)) < TOLERANCE
+        assert counts.peak_device_bytes <= cuda.scratch_bytes(n_z)
+        launches.append(counts.launches + counts.array_operations)
+    assert launches[1] == launches[0]
 
 
 @pytest.mark.gpu

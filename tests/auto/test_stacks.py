@@ -12,18 +12,6 @@ from nabu_rings.methods.auto.operations import Operations
 from ..synthetic import striped_sinograms
 
 
-@pytest.mark.parametrize("n_z", [1, 7, 17, 24, 43])
-def test_any_rows_with_their_halo_are_those_of_the_whole_stack(n_z):
-    sinos = striped_sinograms((n_z, 24, 48))
-    deringer = AutoDeringer(sinos.shape, data_kind="attenuation")
-    whole = deringer.remove_rings(sinos.copy())
-    for start, stop in np.sort(np.random.default_rng(n_z).integers(0, n_z, (6, 2))) + [0, 1]:  # noqa: RUF005
-        first, last = deringer.rows_needed(start, stop, n_z)
-        assert start - first <= 15 and last - stop <= 15
-        slab = deringer.remove_rings(sinos[first:last].copy())
-        np.testing.assert_array_equal(slab[start - first : stop - first], whole[start:stop])
-
-
 def test_the_number_of_threads_changes_nothing(threads):
     sinos, results = striped_sinograms((43, 24, 48)), []
     for count in (1, 3):
@@ -53,7 +41,7 @@ def test_angles_that_do_not_fit_are_refused(angles):
 
 
 def test_a_straight_line_has_no_detail_and_filters_have_their_adjoints():
-    rng, bands = np.random.default_rng(0), Bands(Operations(), 70, 5)
+    rng, bands = np.random.default_rng(0), Bands(Operations(), 70, 5, 3, True)
     line = np.broadcast_to(np.arange(70, dtype="f")[:, None], (1, 70, 5))
     assert abs(bands.split(line) * bands.is_detail).max() < 1e-4
     maps = rng.random((2, 70, 5), "f")

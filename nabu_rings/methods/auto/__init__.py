@@ -1,5 +1,7 @@
-"""Stripe removal with nothing to tune. docs/auto.md derives it; each module is one step."""
+"""Stripe removal with nothing to tune: measure, fit, apply. docs/auto.md describes the method."""
 
+from .defects import Defects
 from .deringer import AutoDeringer
+from .summary import Part, Summary
 
-__all__ = ["AutoDeringer"]
+__all__ = ["AutoDeringer", "Defects", "Part", "Summary"]

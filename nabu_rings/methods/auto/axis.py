@@ -1,20 +1,22 @@
-"""The axis of rotation, from views half a turn apart.
+"""The axis of rotation: one line for the whole detector, from views half a turn apart.
 
 The problem: such views are mirror images, but noise and stripes can hide that, and a wide stripe
 mirrors itself. So the edges in the views are matched at the finest scale that shows them. The
-difference of the two views, which holds no stripes, must mirror itself at the same place.
+difference of the two views, which holds no stripes, must mirror itself at the same place. A few
+blocks of rows are matched, and the line is the one that most of them agree on.
 """
 
-from functools import lru_cache
+from collections.abc import Sequence
+from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft, sparse
 
-from .bands import TINY
+from ...preprocessing.mirror import TINY, match_mirrored
+from ...threads import parallel_map
 from .filters import blur
+from .operations import ranked
 from .sampling import AngularSampling, Pairing
-from .survey import clip_zingers, pool_rows, ranked
 
 MIN_MATCH = 0.7  # correlation of the edges in two views, for them to count as mirror images
 MIN_SEAM_MATCH = 0.3  # the same, at an axis that the user gave
@@ -26,63 +28,110 @@ MAX_MOTION_NOISE, MIN_CONFIRMATION = 0.5, 0.5
 CLEAR_MOTION_NOISE = 0.2  # with less, what moves must confirm the match
 DIFFERENCE_PENALTY = 0.1  # a line mirrors itself by chance more easily than it mirrors another
 WHOLE_TURN_PENALTY = 0.15
-OVERLAP_COST = 0.05  # of the views' energy: a match over a few columns is no evidence
-MAX_STEP = 8  # columns between the samples of a blurred edge
 CENTRE_SHARE = 1 / 6  # of the width: without evidence, an axis is this near the middle
 MIN_STILL_WIDTH = 24  # columns of a sample that does not move. Anything narrower is a stripe
 MIN_OVERLAP = 4  # times the blur
 MOTION_BLUR = 6  # times the columns that the sample moves in a step: blurs up to this are tried
+STRIPE_OCTAVES = 3
+ROWS_PER_GROUP = 4
+MAX_LEAN, MAX_MISS = 0.035, 3.0  # columns a row; and columns by which a block may miss the line
 
 
 class Axis(NamedTuple):
-    """`twice` is a column plus its mirror image. Without a `pairing`, no two views match there."""
+    """The axis is at ``column + lean * row``. Without a `pairing`, no two views match there."""
 
-    twice: int
+    column: float
+    lean: float
     pairing: Pairing | None
+
+    def at(self, rows: np.ndarray) -> np.ndarray:
+        return self.column + self.lean * rows
+
+
+class Probe(NamedTuple):
+    """The summary (z, sum, x) of a block of `rows`, with the pixels (z, x) that are not `used`
+    filled from the others."""
+
+    rows: range
+    sums: np.ndarray
+    used: np.ndarray
+
+
+def mirror_columns(axis: Axis | None, row: float, n_x: int) -> np.ndarray:
+    """Return the mirror image of each column in a row, or the column itself if it has none."""
+    x = np.arange(n_x)
+    image = -1 - x if axis is None else round(2 * (axis.column + axis.lean * row)) - x
+    return np.where((image >= 0) & (image < n_x), image, x)
 
 
 def find_axis(
-    summary: np.ndarray, sampling: AngularSampling, excluded: np.ndarray, given: float | None
+    probes: Sequence[Probe], sampling: AngularSampling, given: float | None, n_z: int
 ) -> Axis | None:
-    """Find the axis of a tile's `summary` (z, i, x), or the views that match at a `given` one."""
-    used = pool_rows(~excluded) > 0.5
+    """Find the axis, or the views that match at a `given` column of the middle row."""
+    matches = parallel_map(lambda probe: _match_block(probe, sampling, given), probes)
+    found = [(np.mean(p.rows), *m) for p, m in zip(probes, matches, strict=True) if m is not None]
+    if not found:
+        return None if given is None else Axis(given, 0, None)
+    rows, columns, scores, pairings = np.transpose(found)
+    lines = []
+    for a, b in combinations_with_replacement(range(len(rows)), 2):
+        lean = np.clip((columns[b] - columns[a]) / max(rows[b] - rows[a], 1), -MAX_LEAN, MAX_LEAN)
+        is_near = abs(columns - columns[a] - lean * (rows - rows[a])) < MAX_MISS
+        lines.append(scores * is_near * (pairings == pairings[a]))
+    weights = max(lines, key=np.sum)
+    row, column = (np.average(each, weights=weights) for each in (rows, columns))
+    # Each block is good to about a column, so only blocks far apart show a lean.
+    spread = weights @ (rows - row) ** 2 + (MAX_MISS / MAX_LEAN) ** 2
+    lean = float(weights @ ((rows - row) * (columns - column)) / spread)
+    return Axis(
+        float(column - lean * row), lean, sampling.pairings[int(pairings[weights.argmax()])]
+    )
+
+
+def _match_block(
+    probe: Probe, sampling: AngularSampling, given: float | None
+) -> tuple[float, float, int] | None:
+    """Return the column of the axis in a block, the score of that, and the pairing's index."""
+    summary, used = pool_rows(probe.sums), pool_rows(probe.used) > 0.5
     matches = []
     for pairing in sampling.pairings:
         matches.append(_match(summary, sampling, pairing, used))
         if given is None and matches[-1][0].max() > 1 - DIFFERENCE_PENALTY:  # only if confirmed
             break
-    if given is not None:
-        scores = [score[round(2 * given)] for score, _ in matches]
-        has_seam = max(scores, default=0) > MIN_SEAM_MATCH
-        return Axis(round(2 * given), sampling.pairings[np.argmax(scores)] if has_seam else None)
-    best = max(range(len(matches)), key=lambda i: matches[i][0].max(), default=None)
-    if best is None or not matches[best][0].max() > MIN_MATCH:
+    scores = [score.max() if given is None else score[round(2 * given)] for score, _ in matches]
+    if not max(scores, default=0) > (MIN_MATCH if given is None else MIN_SEAM_MATCH):
         return None
-    score, sharp = matches[best]
+    best = int(np.argmax(scores))
+    if given is not None:
+        return given, scores[best], best
     # A coarse match has a broad peak. The finer ones place the axis within it.
+    score, sharp = matches[best]
     peak = np.flatnonzero(score > score.max() - 0.1)
     peak = peak[abs(peak - score.argmax()) < len(score) / MIN_SAMPLES]
-    return Axis(int(peak[np.argmax((score + sharp)[peak])]), sampling.pairings[best])
+    return peak[np.argmax((score + sharp)[peak])] / 2, scores[best], best
 
 
 def _match(
     summary: np.ndarray, sampling: AngularSampling, pairing: Pairing, used: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return a score for every value of twice the axis, and the mean match of all octaves."""
+    bins = summary[:, : sampling.n_bins]
+    level = bins.mean(axis=1, keepdims=True)
+    # Strong stripes would match each other by chance.
+    stripes = level - (blur(level.shape[2], STRIPE_OCTAVES) @ level[:, 0].T).T[:, None].astype("f")
     if pairing.views is None:
-        bins = pool_rows(summary[:, : sampling.n_bins])
-        front = back = bins.mean(axis=1, keepdims=True)
+        front = back = level - stripes
         motion = np.gradient(bins.std(axis=1, keepdims=True), axis=2)
     else:
         front, back = (
-            clip_zingers(pool_rows(summary[:, side]), 0) for side in np.transpose(pairing.views)
+            clip_zingers(summary[:, side] - stripes, 0) for side in np.transpose(pairing.views)
         )
         motion = front - back
-    views, view_noise = _mirror_matches(front, -back, used)
+    views, view_noise = _mirror_matches(front, back, used)
     moving, motion_noise = _mirror_matches(motion, None, used)
 
     # Views that miss each other by an angular step differ at the fine scales, as noisy ones do.
-    widths = 2.0 ** _edge_filters(front.shape[2])[2][1:]
+    widths = 2.0 ** _octaves(front.shape[2])[1:]
     n_allowed = np.sum(widths <= MOTION_BLUR * pairing.uncertainty * front.shape[2] / 2)
 
     def best_of_visible(matches: np.ndarray, noise: np.ndarray) -> np.ndarray:
@@ -110,7 +159,8 @@ def _may_be_still_sample(views: np.ndarray, used: np.ndarray) -> np.ndarray:
     """Return where twice the axis may be if nothing moves: a lone stripe mirrors itself too."""
     n_x = views.shape[2]
     edges = (
-        _seam_filters(n_x)[1] @ (np.gradient(views, axis=2).mean(axis=1) * used).mean(axis=0)
+        (blur(n_x, 2) - blur(n_x, 4))
+        @ (np.gradient(views, axis=2).mean(axis=1) * used).mean(axis=0)
     ) ** 2
     energy = np.cumsum(np.maximum(edges - 4 * np.median(edges), 0))
     first, last = np.searchsorted(energy, np.multiply((0.05, 0.95), energy[-1]))
@@ -121,71 +171,39 @@ def _may_be_still_sample(views: np.ndarray, used: np.ndarray) -> np.ndarray:
 def _mirror_matches(
     a: np.ndarray, b: np.ndarray | None, used: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Correlate the edges of `a` (z, i, x) with those of `b`, or its own, flipped about each place.
+    """Match the edges of `a` (z, i, x) with those of `b`, or with the negative of its own.
 
-    Return the correlations (octave, 2 * n_x - 1), and the share of noise in each octave.
+    Return the scores (octave, 2 * n_x - 1), and the share of noise in each octave.
     """
-    n_x = a.shape[2]
-    size, responses, octaves = _edge_filters(n_x)
-    slopes = np.gradient(np.stack([a] if b is None else [a, b]), axis=3) * used[:, None]
-    spectra = fft.rfft(slopes.reshape(len(slopes), -1, n_x), size)
-    product, matches, energies = (spectra[0] * spectra[-1]).sum(axis=0), [], []
-    for response, octave in zip(responses, octaves, strict=True):
-        step = min(2 ** (octave - 1), MAX_STEP)  # blurred edges need fewer samples
-        kept = size // step // 2 + 1
-        edges = fft.irfft(spectra[..., :kept] * response[:kept], size // step)
-        power = np.einsum("kix,kix->x", edges, edges) * (2 / len(edges) / step**2)
-        energies.append(np.roll(np.repeat(power, step), -(step // 2))[:n_x])
-        if len(energies) > 1:  # the first is finer than any match: it measures the noise
-            cross = fft.irfft(product * response**2, size)[: 2 * n_x - 1]
-            energy = energies[-1].cumsum(dtype=np.float64)
-            overlap = np.concatenate([energy, energy[-1] - energy[:-1]])
-            cross *= n_x - abs(np.arange(1 - n_x, n_x)) >= MIN_OVERLAP * 2**octave
-            matches.append(2 * cross / (overlap + OVERLAP_COST * energy[-1] + TINY))
-    gains = ((responses * np.sin(2 * np.pi * fft.rfftfreq(size))) ** 2).sum(axis=1)
-    noise = np.minimum(energies[0], 4 * ranked(energies[0], 0.75)).sum() * gains[1:] / gains[0]
-    return np.array(matches), (noise + TINY) / (np.sum(energies[1:], axis=1) + TINY)
+    n_x, octaves = a.shape[2], _octaves(a.shape[2])
+    edges = [
+        (np.gradient(v, axis=2) * used[:, None]).reshape(-1, n_x) for v in (a, b) if v is not None
+    ]
+    blurs = np.sqrt((4.0**octaves - 1) / 6)
+    scores, energy = match_mirrored(edges[0], edges[-1], blurs)
+    scores *= n_x - abs(np.arange(1 - n_x, n_x)) >= MIN_OVERLAP * 2 ** octaves[:, None]
+    turns = np.linspace(0, np.pi, 512)
+    gains = (np.exp(-((blurs[:, None] * turns) ** 2)) * np.sin(turns) ** 2).sum(axis=1)
+    # The first octave is finer than any match: it measures the noise.
+    noise = np.minimum(energy[0], 4 * ranked(energy[0], 0.75)).sum() * gains[1:] / gains[0]
+    return scores[1:] * (-1 if b is None else 1), (noise + TINY) / (energy[1:].sum(axis=1) + TINY)
 
 
-@lru_cache(maxsize=16)
-def _edge_filters(n_x: int) -> tuple[int, np.ndarray, np.ndarray]:
-    """Return the length of the FFTs, and the spectrum and the octaves of each blur."""
-    size = MAX_STEP * fft.next_fast_len(-(-2 * n_x // MAX_STEP), real=True)
+def _octaves(n_x: int) -> np.ndarray:
     first = FIRST_OCTAVE + int(max(np.log2(n_x / 1024), 0))
-    octaves = np.array([1, *range(first, max(first, int(np.log2(n_x / MIN_SAMPLES))) + 1)])
-    variances = (4.0 ** octaves[:, None] - 1) / 6
-    return (
-        size,
-        np.exp(-2 * np.pi**2 * variances * fft.rfftfreq(size) ** 2).astype(np.float32),
-        octaves,
-    )
+    return np.array([1, *range(first, max(first, int(np.log2(n_x / MIN_SAMPLES))) + 1)])
 
 
-def align_seam(
-    views: np.ndarray, columns: np.ndarray, paired: np.ndarray
-) -> tuple[np.ndarray, float]:
-    """Align the two sides of a seam. `views` (4, z, x) has them, then their rates of change.
-
-    The axis is off by a fraction of a pixel, and the angles may be off by a step: both are fitted.
-    Return the aligned front, the back and the sample's slope, and the correction to the axis.
-    """
-    front, back, front_rate, back_rate = views
-    mirrored = back[:, columns]
-    smooth, band = _seam_filters(len(columns))
-    slope = np.gradient((smooth @ (front + mirrored).T).T, axis=1) / 2
-    motion = front_rate + back_rate[:, columns]
-    maps = np.stack([pool_rows(each * paired) for each in (slope, motion, front - mirrored)])
-    detail = (band @ maps.reshape(-1, len(columns)).T).T.reshape(3, -1).astype(np.float64)
-    products = np.einsum("ip,kp->ik", detail, detail)
-    normal = products[:2, :2] + np.diag(
-        1e-3 * products.diagonal()[:2] + TINY
-    )  # even if nothing moves
-    shift, delay = np.linalg.solve(normal, products[:2, 2]).astype(np.float32)
-    return np.stack([front - shift * slope - delay * motion, back, slope]), -float(
-        shift.clip(-1, 1)
-    ) / 2
+def clip_zingers(views: np.ndarray, slack: np.ndarray | float) -> np.ndarray:
+    """Return `views` (..., x) with each value at most `slack` beyond its neighbours along x."""
+    left, middle, right = views[..., :-2], views[..., 1:-1], views[..., 2:]
+    room = slack[..., 1:-1] if isinstance(slack, np.ndarray) else slack
+    clipped = views.copy()
+    clipped[..., 1:-1] = middle.clip(np.minimum(left, right) - room, np.maximum(left, right) + room)
+    return clipped
 
 
-@lru_cache(maxsize=16)
-def _seam_filters(n_x: int) -> tuple[sparse.csr_matrix, sparse.csr_matrix]:
-    return blur(n_x, 1).astype(np.float32), (blur(n_x, 2) - blur(n_x, 4)).astype(np.float32)
+def pool_rows(maps: np.ndarray) -> np.ndarray:
+    """Average the rows of `maps` (z, ...) in small groups, against noise."""
+    groups = np.array_split(maps, -(-len(maps) // ROWS_PER_GROUP))
+    return np.array([group.mean(axis=0, dtype=np.float32) for group in groups])

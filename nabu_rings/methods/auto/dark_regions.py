@@ -5,12 +5,15 @@ over the whole image. So they are found first, and the fit sees a continuation o
 """
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from .operations import ranked
 
 MIN_WIDTH = 3  # columns. Anything narrower is a stripe
 # Depths are in attenuation. A shallow shadow counts only if it is narrow: a wide one is a step.
 MIN_SHADOW, MIN_DARK, NARROW_SHARE = 0.8, 1.5, 1 / 8
 MAX_GAP_SHARE = 1 / 3
-MIN_DARK_ROW = 2.3
+MIN_DARK_ROW, NEARBY_ROWS = 2.3, 12
 # A border takes this share of its depth within a few columns. The edge of a round sample does not.
 MIN_SHARPNESS = 0.6
 MIN_PENUMBRA_STEP = 0.01
@@ -18,18 +21,25 @@ SLOPE_COLUMNS = 24  # over which the slope of the image at its end is measured
 
 
 def find_dark_edges(level: np.ndarray, is_constant: np.ndarray, is_bad: np.ndarray) -> np.ndarray:
-    """Return a mask (z, x) of the dark or padded edges, corners and rows.
+    """Return a mask (z, x) of the dark or padded edges and corners.
 
     `level` is each pixel's mean attenuation, and `is_constant` marks those that never change. The
     pixels `is_bad` are known to be faulty: they are no part of an edge, and do not end one.
     """
     given = level, is_constant, is_bad
-    dark = _from_left(*given) | _from_left(*(each[:, ::-1] for each in given))[:, ::-1]
+    return (_from_left(*given) | _from_left(*(each[:, ::-1] for each in given))[:, ::-1]) & ~is_bad
+
+
+def brightest_levels(level: np.ndarray, is_constant: np.ndarray) -> np.ndarray:
+    """Return the level of the bright pixels of each row, or infinity for a blank row."""
     blank = is_constant.all(axis=1) & (np.ptp(level, axis=1) == 0)
-    brightest = np.where(
-        blank, np.inf, np.partition(level, level.shape[1] // 10)[:, level.shape[1] // 10]
-    )
-    return (dark | ((brightest > brightest.min() + MIN_DARK_ROW) | blank)[:, None]) & ~is_bad
+    return np.where(blank, np.inf, ranked(level, 0.1))
+
+
+def find_dark_rows(brightest: np.ndarray) -> np.ndarray:
+    """Flag the rows that are blank, or far darker than one nearby, from `brightest_levels`."""
+    nearby = sliding_window_view(np.pad(brightest, NEARBY_ROWS, "edge"), 2 * NEARBY_ROWS + 1)
+    return np.isinf(brightest) | (brightest > nearby.min(axis=1) + MIN_DARK_ROW)
 
 
 def _from_left(level: np.ndarray, is_constant: np.ndarray, is_bad: np.ndarray) -> np.ndarray:

@@ -9,16 +9,22 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
+from ...cpu.auto_fit import LANES
 from ..backend import Array
 from .operations import Operations, SparseRows
 
 WHOLE_COLUMN = -1  # as octaves along z: the mean of the tile's rows
 
 
-def grid(n: int, step: int) -> np.ndarray:
+def grid(n: int, step: float) -> np.ndarray:
     """Return evenly spread positions among `n` samples, about `step` apart."""
     count = max(1, round(n / step))
     return ((np.arange(count) + 0.5) * n / count).astype(int)
+
+
+def regular_grid(n: int, step: int) -> np.ndarray:
+    """Return positions among `n` samples that are exactly `step` apart."""
+    return np.arange((n - 1) % step // 2, n, step)
 
 
 def blur(n: int, octaves: int, at: np.ndarray | None = None) -> sparse.csr_matrix:
@@ -73,7 +79,8 @@ def sparse_rows(ops: Operations, matrix: sparse.spmatrix | np.ndarray) -> Sparse
     matrix = sparse.csr_matrix(matrix, dtype=np.float32, copy=True)
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
-    parts = matrix.indptr.astype(np.uint32), matrix.indices.astype(np.uint32), matrix.data
+    matrix.sort_indices()
+    parts = matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32), matrix.data
     return SparseRows(*map(ops.upload, parts))
 
 
@@ -90,31 +97,39 @@ class Filter:
 
     def __init__(self, ops: Operations, along_x: Sequence, along_z: Sequence | None = None) -> None:
         self.ops, self._x = ops, sparse.vstack(along_x, format="csr", dtype=np.float32)
-        self._forward = sparse_rows(ops, self._x)
-        self._backward: SparseRows | None = None
-        self._has_z = along_z is not None
-        if along_z is None:
-            return
-        z = np.array([sparse.csr_matrix(m).toarray() for m in along_z], np.float32)
-        self._z, self._z_transposed = ops.upload(z), ops.upload(z.swapaxes(1, 2).copy())
-        # A single matrix along z is applied on the side where x is shorter.
-        self._z_is_first = len(z) == 1 and self._x.shape[1] < self._x.shape[0]
-        lengths = [self._x.shape[1]] if self._z_is_first else [m.shape[0] for m in along_x]
-        self._edges = ops.upload(np.cumsum([0, *lengths], dtype=np.int32))
+        self.along_x = sparse_rows(ops, self._x)
+        self._z: np.ndarray | None = None
+        self._backward: tuple[SparseRows, tuple[Array, ...]] | None = None
+        self._z_is_first = False
+        if along_z is not None:
+            self._z = np.array([m.toarray() if sparse.issparse(m) else m for m in along_z], "f")
+            # A single matrix along z is applied on the side where x is shorter.
+            self._z_is_first = len(self._z) == 1 and self._x.shape[1] <= self._x.shape[0]
+            lengths = [self._x.shape[1]] if self._z_is_first else [m.shape[0] for m in along_x]
+            self._edges = ops.upload(np.cumsum([0, *lengths], dtype=np.int32))
+            self._forward_z = self._banded(self._z.swapaxes(1, 2))
 
     def __call__(self, maps: Array) -> Array:
-        ops = self.ops
-        if not self._has_z:
-            return ops.multiply_x(self._forward, maps)
         if self._z_is_first:
-            return ops.multiply_x(
-                self._forward, ops.multiply_z(self._z_transposed, self._edges, maps)
-            )
-        return ops.multiply_z(self._z_transposed, self._edges, ops.multiply_x(self._forward, maps))
+            return self.ops.multiply_x(self.along_x, self.along_z(maps))
+        return self.along_z(self.ops.multiply_x(self.along_x, maps))
+
+    def along_z(self, maps: Array) -> Array:
+        return maps if self._z is None else self.ops.multiply_z(*self._forward_z, maps)
 
     def adjoint(self, maps: Array) -> Array:
         ops = self.ops
-        backward = self._backward = self._backward or sparse_rows(ops, self._x.T)
+        if self._backward is None:
+            along_z = () if self._z is None else self._banded(self._z)
+            self._backward = sparse_rows(ops, self._x.T), along_z
+        along_x, along_z = self._backward
         if self._z_is_first:
-            return ops.multiply_z(self._z, self._edges, ops.multiply_x(backward, maps))
-        return ops.multiply_x(backward, ops.multiply_z(self._z, self._edges, maps))
+            return ops.multiply_z(*along_z, ops.multiply_x(along_x, maps))
+        return ops.multiply_x(along_x, ops.multiply_z(*along_z, maps) if along_z else maps)
+
+    def _banded(self, matrices: np.ndarray) -> tuple[Array, ...]:
+        """Return the arguments of `Operations.multiply_z`."""
+        is_used = np.logical_or.reduceat(matrices != 0, range(0, matrices.shape[2], LANES), axis=2)
+        spans = is_used.argmax(axis=1), is_used.shape[1] - is_used[:, ::-1].argmax(axis=1)
+        upload = self.ops.upload
+        return upload(matrices), upload(np.stack(spans, axis=2).astype(np.int32)), self._edges

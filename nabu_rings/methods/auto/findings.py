@@ -24,7 +24,8 @@ def describe(maps: dict[str, np.ndarray], is_fitted: bool) -> list[str]:
     if (kept := maps["kept"] > MIN_KEPT).any():
         found.append(
             f"structure that does not move in columns {_listed(kept)} was taken for the sample and"
-            " kept: if it makes rings, raise strength or name it in bad_pixels"
+            " kept, as a wire or a tube on the axis must be: look at the slices before you raise"
+            " strength"
         )
     if np.isnan(maps["axis"]).all():
         found.append(

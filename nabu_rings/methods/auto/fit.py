@@ -1,117 +1,420 @@
-"""The fit of the model to the bins of some tiles: stray light, drift and static stripes.
+"""The second stage, fitting: the summaries of one or more scans give the detector's `Defects`.
 
-It is the same sequence of operations whatever the values are, so a GPU can record and replay it.
+In order: the unit, faulty pixels, the axis, the flats' pattern, the fine scales in tiles, and the
+wide scales on the binned detector. The summaries are read in pieces, twice.
 """
 
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from ...cpu.auto_passes import N_TERMS
-from ..backend import Array
-from . import drift
-from .bands import Bands
-from .filters import Filter
-from .light import light_error, stray_light
-from .measurement import filter_bins, gradient_energy, measure
-from .mirror import Mirror, Seam, measure_seam
-from .operations import Operations
-from .shapes import PIXEL, Shapes, stripe_shapes
-from .static import StaticFit
+from ...errors import InputError, OptionError
+from ...threads import get_num_threads, parallel_map, using_threads
+from . import dark_regions, drift, flats, pixels, repair, steps, tiles, wide, zingers
+from .apply import subtract_at
+from .axis import CENTRE_SHARE, Axis, Probe, clip_zingers, find_axis, mirror_columns
+from .defects import LIGHT, OFFSET, SLOPE, Defects, OneScan
+from .filters import Filter, blur
+from .operations import ON_HOST, Operations, ranked
+from .response import curve
+from .sampling import AngularSampling
+from .summary import CLIP, Summary
 
-FIRST_ROUNDS, LAST_ROUNDS = 2, 4  # of the static fit, before and after the other terms
-
-# The maps of a result. The first N_TERMS are the model, and the offset is that of full light.
-LIGHT, OFFSET, DRIFT = 0, 1, slice(2, N_TERMS)
-MEAN_OFFSET, KEPT, N_MAPS = N_TERMS, N_TERMS + 1, N_TERMS + 2
-
-
-class TileData(NamedTuple):
-    """What the fit is given of a tile. With the tile as the first axis, the shapes are:
-
-    Attributes
-    ----------
-    bins
-        (tile, bin, x, z): means over bins of angles, and then over bins of time if those differ.
-    views, view_basis
-        (tile, 3, x, z): the two sides of the seam, and the sample's slope there. For the two
-        sides, the harmonics of the drift (tile, 2, harmonic, 1, 1).
-    has_no_seam
-        (tile, 1, 1): 1 or 0.
-    """
-
-    bins: Array
-    views: Array
-    view_basis: Array
-    has_no_seam: Array
-    columns: Array
-    band_columns: Array
-    paired: Array
-    band_paired: Array
+# A scan whose contrast is outside these limits is not in attenuation: it is divided by a unit.
+MIN_CONTRAST, MAX_CONTRAST = 1e-2, 10.0
+CONTRAST_PER_NOISE = 4  # for a scan that shows only air
+PROBE_ROWS, ROWS_PER_PROBE, MAX_PROBES = 16, 32, 6
+LIGHT_SHARES = 1.0, 0.1  # of the response curves between which to choose
+# Bytes for each pixel: of the detector, and of a tile that a thread works on.
+DETECTOR_BYTES, WIDE_BYTES, TILE_BYTES = 100, 60, 1600
+MIN_AGREEMENT = 0.5  # of a model's stripes with a scan's. With less, they would grow
 
 
-class TileModel:
-    """The filters for tiles of one size, made once."""
+class Settings(NamedTuple):
+    """The user's choices for a fit. The masks are (z, x)."""
 
-    def __init__(self, ops: Operations, n_x: int, n_z: int) -> None:
-        self.ops = ops
-        self.bands, self.fine_bands = Bands(ops, n_x, n_z), Bands(ops, n_x, n_z, drift.X_BANDS)
-        self.shapes = Shapes(self.bands, stripe_shapes(self.bands.x.count))
-        self.pixel = Shapes(self.fine_bands, [PIXEL])
+    strength: float
+    axis: float | None
+    zingers: bool | None
+    protected: np.ndarray
+    bad_pixels: np.ndarray
 
-    def fit(self, tile: TileData, n_bins: int, bin_basis: Array, strength: float) -> Array:
-        """Return the maps (tile, N_MAPS, x, z). `bin_basis` is the drift's, over the first bins."""
-        ops, bands = self.ops, self.bands
-        mirror = Mirror(tile.columns, tile.band_columns, tile.paired, tile.band_paired)
-        static = StaticFit(bands, self.shapes, mirror, tile.has_no_seam, strength)
-        bins, views = tile.bins[:, :n_bins], tile.views[:, :2]
-        result = ops.zeros(len(bins), N_MAPS, bands.n_x, bands.n_z)
 
-        def refine_static(rounds: int) -> None:
-            found, leak = measure(bands, split, energy)
-            seam: Seam = measure_seam(bands, mirror, views[:, 0], views[:, 1], tile.views[:, 2])
-            static.refine(found.mean, leak, seam, rounds)
+@dataclass
+class _Scan:
+    """A summary, read in true attenuation, and its axis once that is found."""
 
-        split = filter_bins(bands.split, bins)
-        energy = gradient_energy(bands, split)
-        refine_static(FIRST_ROUNDS)
+    summary: Summary
+    sampling: AngularSampling
+    unit: float
+    axis: Axis | None = None
 
-        result[:, LIGHT] = stray_light(static, bins, split, energy)
-        del split
-        # The static fit goes on from where it was, so the mean of this error is left in for it.
-        light = result[:, LIGHT, None]
-        error = light_error(tile.bins, light)
-        mean_error = error[:, :n_bins].sum(axis=1, keepdims=True) / n_bins
-        bins, views = tile.bins - error + mean_error, views - light_error(views, light) + mean_error
-        del error
+    def read(self, rows: range, which: Sequence[int] | None = None) -> np.ndarray:
+        sums = self.summary.read(rows, which)
+        return sums if self.unit == 1 else sums / np.float32(self.unit)
 
-        fine = filter_bins(self.fine_bands.split, bins[:, -n_bins:])
-        has_time_bins = tile.bins.shape[1] > n_bins
-        fine_energy = gradient_energy(self.fine_bands, fine) if has_time_bins else energy
-        amplitudes = drift.drifting_stripes(
-            self.fine_bands, self.pixel, mirror, fine, fine_energy, strength
+    def bins(self, rows: range) -> np.ndarray:
+        return self.read(rows, range(self.sampling.n_bins))
+
+    @property
+    def noise(self) -> np.ndarray:
+        return self.summary.noise if self.unit == 1 else self.summary.noise / np.float32(self.unit)
+
+
+def fit_bytes(n_z: int, n_x: int, n_scans: int, n_threads: int) -> int:
+    """Return the most memory that a fit needs, with its result but without the summaries."""
+    rows = tiles.tile_rows(n_z)
+    in_tiles = min(n_threads, len(rows)) * len(rows[0]) * TILE_BYTES * n_scans
+    return n_x * (n_z * (DETECTOR_BYTES + WIDE_BYTES * n_scans) + in_tiles) + 2**24
+
+
+def fit_defects(
+    ops: Operations,
+    summaries: Sequence[Summary],
+    flat: np.ndarray | None,
+    settings: Settings,
+    max_bytes: int | None = None,
+    progress: Callable[[int, int], object] | None = None,
+) -> Defects:
+    """Fit the defects that the scans share. `progress` gets the steps done, and their number."""
+    n_threads = get_num_threads()
+    while max_bytes and n_threads > 1:
+        if fit_bytes(*summaries[0].shape, len(summaries), n_threads) <= max_bytes:
+            break
+        n_threads -= 1
+    with using_threads(n_threads), np.errstate(all="ignore"):
+        unit = _unit(summaries[0])
+        scans = [_Scan(summary, _sampling(summary), unit) for summary in summaries]
+        defects, light_share = _inspect(scans, flat, settings)
+        fit = _StripeFit(ops, scans, defects, light_share, max(settings.strength, 1), progress)
+        if not defects.excluded.all():
+            fit.fine_scales()
+            fit.wide_scales()
+    if not np.isfinite(defects.terms).all():
+        raise InputError("the data holds values too large to filter in float32")
+    if (axis := scans[0].axis) is not None:
+        defects.axis[:] = (
+            axis.at(np.arange(defects.shape[0])) if settings.axis is None else settings.axis
         )
-        del fine, fine_energy
-        count = amplitudes.shape[1]
-        result[:, DRIFT][:, :count] = amplitudes
-        by_bin = ops.multiply_x(bin_basis, amplitudes.reshape(len(bins), count, -1))
-        bins = bins[:, :n_bins] - by_bin.reshape(len(bins), n_bins, bands.n_x, bands.n_z)
-        views = views - (tile.view_basis * amplitudes[:, None]).sum(axis=2)
+    if unit != 1:
+        defects.terms[:, OFFSET] *= unit
+        defects.offsets[:] *= unit
+        defects.kept[:] = 0  # its size means nothing in such units
+    if len(scans) > 1:
+        return defects
+    own = one_scan(summaries[0], defects, settings)
+    if fit.drift is not None and fit.drift.any():
+        own = own._replace(drift=fit.drift, drift_step=drift.STEP * unit)
+    return replace(defects, scan=own)
 
-        split = filter_bins(bands.split, bins)
-        refine_static(LAST_ROUNDS)
-        result[:, MEAN_OFFSET] = static.offsets
-        result[:, OFFSET] = result[:, MEAN_OFFSET] - mean_error[:, 0]
-        result[:, KEPT] = np.sqrt(self._in_pixels(static.kept))
-        return result
 
-    def _in_pixels(self, power: Array) -> Array:
-        """Sum the power of the fine bands, for each pixel."""
+def one_scan(summary: Summary, defects: Defects, settings: Settings) -> OneScan:
+    """Return what belongs to a scan and needs no fit."""
+    sampling = _sampling(summary)
+    own = OneScan(sampling.times, sampling.order, summary.signature)
+    if settings.zingers or (settings.zingers is None and zingers.has_zingers(summary.spikes)):
+        noise = np.where(defects.excluded, np.float32(np.inf), summary.noise)
+        own = own._replace(zinger_noise=noise)
+    return own
 
-        def make() -> Filter:
-            x, z = self.bands.x, self.bands.z
-            along_x = sum(x.from_band(j, np.arange(x.n)) for j in range(drift.X_BANDS))
-            along_z = sum(z.from_band(i, np.arange(z.n)) for i in range(z.count))
-            return Filter(self.ops, [along_x], [along_z])
 
-        return self.bands.once("pixels", make)(power)
+def require_same_detector(defects: Defects, summary: Summary) -> None:
+    """Raise `OptionError` if the `defects` would add more stripes to a scan than they remove."""
+    (n_z, n_x), sampling = summary.shape, _sampling(summary)
+    if defects.shape != summary.shape:
+        raise OptionError(
+            f"the defects are those of a detector of {defects.shape[0]} rows and"
+            f" {defects.shape[1]} columns, but the data has {n_z} and {n_x}"
+        )
+    rows = np.arange(0, n_z, -(-n_z // 64))
+    bins = summary.read(list(rows), range(sampling.n_bins))
+    seen, leak = (each(np.diff(bins, 2), axis=1) for each in (np.mean, np.var))
+    times = np.zeros(sampling.n_bins, np.float32)
+    taken = ON_HOST.subtract_terms(bins, times, defects.terms[rows])
+    model = np.diff(taken / sampling.n_bins, 2)
+    unusable = (defects.excluded | defects.repairs.mask(defects.shape))[rows]
+    is_used = ~(unusable[:, :-2] | unusable[:, 1:-1] | unusable[:, 2:])
+    if not is_used.any():
+        return
+    seen, leak, model = (each[is_used].astype(float) for each in (seen, leak, model))
+    weight = 1 / (leak / sampling.n_bins + seen**2 + model**2 + 4 * np.median(seen**2) + 1e-20)
+    power, gains = weight @ model**2, weight * model * (seen - MIN_AGREEMENT * model)
+    if gains.sum() < -5 * np.sqrt(gains @ gains) and power > 0.02 * (weight @ seen**2):
+        share = max(weight @ (model * seen) / power, 0)
+        raise OptionError(
+            f"the scan shows only {share:.0%} of the stripes in the defects that were given, so"
+            " they would add rings: they are from another detector, another crop of it, or a time"
+            " when it had other faults"
+        )
+
+
+def _sampling(summary: Summary) -> AngularSampling:
+    summary.require_all_rows()
+    assert isinstance(summary.sampling, AngularSampling)
+    return summary.sampling
+
+
+def _unit(summary: Summary) -> float:
+    """Return the value that stands for an attenuation of one.
+
+    Some steps compare the data with physical limits, such as how dark a shadow is. But a sinogram
+    may have been scaled: to a thickness, or to fill a range of integers.
+    """
+    rows = range(0, summary.shape[0], -(-summary.shape[0] // 16))
+    bins = summary.read(rows, range(0, _sampling(summary).n_bins, 4))
+    values = bins[..., :: -(-bins.shape[2] // 256)].ravel()
+    contrast = ranked(values, 0.75) - ranked(values, 0.1)
+    contrast = max(contrast, CONTRAST_PER_NOISE * ranked(summary.noise[rows].ravel(), 0.5))
+    if contrast < MIN_CONTRAST:  # the sample may be small
+        contrast = min(np.ptp(bins), MIN_CONTRAST)
+    return 1.0 if MIN_CONTRAST <= contrast <= MAX_CONTRAST or contrast == 0 else float(contrast)
+
+
+def _inspect(
+    scans: Sequence[_Scan], flat: np.ndarray | None, settings: Settings
+) -> tuple[Defects, float]:
+    """Find all that the model of the stripes cannot describe, and each scan's axis.
+
+    Return that as defects, and the detector's response curve.
+    """
+    first, (n_z, n_x) = scans[0], scans[0].summary.shape
+    masks = settings.protected, settings.bad_pixels
+    found = [pixels.find_faults(scan.bins, scan.noise, *masks) for scan in scans]
+    for scan, faults in reversed(list(zip(scans, found, strict=True))):
+        probes = _probes(scan, faults)  # those of the first scan stay
+        scan.axis = find_axis(probes, scan.sampling, settings.axis, n_z)
+    faults = found[0] if len(found) == 1 else _shared(found)
+    holes = faults.gaps & ~_may_be_centred(faults.gaps, first.axis)
+    faults = faults._replace(holes=faults.holes | holes)
+    defects = Defects.none(n_z, n_x)
+    defects.excluded[:] = faults.excluded | faults.gaps & ~holes
+    if not probes:
+        return defects, 0
+
+    covariance = sum(
+        repair.neighbour_covariance(np.diff(p.sums[:, first.sampling.singles], axis=1), ~p.used)
+        for p in probes
+    )
+    is_attenuation = first.unit == 1  # or else light has no meaning
+    terms = defects.terms if is_attenuation else None
+    repairs = pixels.plan_repairs(first.bins, first.noise, faults, masks[1], covariance, terms)
+    if flat is not None and is_attenuation:
+        flats.add_flat_terms(defects.terms, flat, probes, first.sampling.n_bins)
+    share = _light_share(probes, first.sampling.n_bins) if is_attenuation else 0
+    return replace(defects, repairs=repairs), share
+
+
+def _shared(found: Sequence[pixels.Faults]) -> pixels.Faults:
+    """Return the faults that most scans show. What is dark in only some is their sample."""
+    counts = [np.sum(masks, axis=0, dtype=np.int16) for masks in zip(*found, strict=True)][:5]
+    excluded, gaps = counts[0] == len(found), counts[3] == len(found)
+    holes = (2 * counts[1] >= len(found)) & ~(excluded | gaps)
+    flanks = (2 * (counts[1] + counts[2]) >= len(found)) & ~(excluded | gaps | holes)
+    bad = (2 * counts[4] >= len(found)) & ~(excluded | gaps | holes | flanks)
+    return pixels.Faults(excluded, holes, flanks, gaps, bad, found[0].motion)
+
+
+def _probes(scan: _Scan, faults: pixels.Faults) -> list[Probe]:
+    """Read a few blocks of rows: in each part of the detector, that which shows the most."""
+    n_z = len(faults.motion)
+    height, starts = min(PROBE_ROWS, n_z), []
+    motion = np.convolve(faults.motion, np.ones(height), "valid")
+    for part in np.array_split(np.arange(n_z), np.clip(n_z // ROWS_PER_PROBE, 1, MAX_PROBES)):
+        starts.append(part[0] + motion[part[0] : part[-1] + 2 - height].argmax())
+
+    def read(start: int) -> Probe:
+        rows = range(start, start + height)
+        sums, hidden = scan.read(rows), faults.any(rows)
+        if not hidden.all():
+            dark_regions.continue_image(sums, hidden)
+        return Probe(rows, sums, ~hidden)
+
+    return [probe for probe in parallel_map(read, starts) if probe.used.any()]
+
+
+def _may_be_centred(gaps: np.ndarray, axis: Axis | None) -> np.ndarray:
+    """Return the columns in which a dark gap could be a dense wire or tube on the axis."""
+    x, columns = np.arange(gaps.shape[1]), gaps.any(axis=0)
+    if axis is None or not columns.any():
+        is_centred = columns & (abs(x - x.mean()) < CENTRE_SHARE * len(x))
+    else:
+        twice = round(2 * axis.at(np.flatnonzero(gaps.any(axis=1))).mean())
+        is_centred = columns & np.isin(twice - x, x[columns])
+    run = np.cumsum(~columns)
+    return columns & np.isin(run, run[is_centred])
+
+
+def _light_share(probes: Sequence[Probe], n_bins: int) -> float:
+    """Choose the response curve that best explains how the finest stripes change with the angle."""
+    bins = np.concatenate([probe.sums[::4, :n_bins] for probe in probes])
+    smooth = (bins[..., :-2] + bins[..., 2:]) / 2
+    fine = bins[..., 1:-1] - smooth
+    fine -= fine.mean(axis=1, keepdims=True)
+    smooth -= fine / -2
+    total, scores = (fine**2).sum(axis=1) + 1e-20, []
+    for share in LIGHT_SHARES:
+        values = curve(smooth, share)
+        values -= values.mean(axis=1, keepdims=True)
+        explained = (values * fine).sum(axis=1) ** 2 / ((values**2).sum(axis=1) + 1e-20)
+        scores.append(-np.log(np.maximum(1 - explained / total, 1e-3)))
+    better = (scores[1] - scores[0]).ravel()
+    return LIGHT_SHARES[int(better.sum() > 2 * np.sqrt(better @ better))]
+
+
+class _Prepared(NamedTuple):
+    """A tile's `sums` (scan, sum, x, z) without the `steps` (x,), and its columns' `images`."""
+
+    index: int  # type: ignore[assignment]
+    sums: np.ndarray
+    steps: np.ndarray
+    images: np.ndarray
+
+
+class _StripeFit:
+    """The fit of the stripes that the `known` defects leave. It adds them to those, in place."""
+
+    def __init__(
+        self,
+        ops: Operations,
+        scans: Sequence[_Scan],
+        known: Defects,
+        light_share: float,
+        strength: float,
+        progress: Callable[[int, int], object] | None,
+    ) -> None:
+        self.ops, self.scans, self.known, self.progress = ops, scans, known, progress
+        (n_z, n_x), sampling = known.shape, scans[0].sampling
+        self.rows = tiles.tile_rows(n_z)
+        self.weights = tiles.blend_weights(self.rows)
+        n_bins = sampling.n_bins
+        # Drift belongs to one scan, so several scans are fitted without it.
+        self.n_sums = sampling.n_all_bins if len(scans) == 1 else n_bins
+        by_time = slice(self.n_sums - n_bins, self.n_sums) if len(scans) == 1 else None
+        times = sampling.sum_times[self._sums_of(scans[0])]
+        self.choices = tiles.Choices(n_bins, by_time, times, light_share, strength)
+        self.terms, self.kept = np.zeros_like(known.terms), np.zeros(known.shape, np.float32)
+        self.drift = None if by_time is None else np.zeros((n_z, drift.N_KNOTS, n_x), np.int16)
+        self._lock, self._n_done = threading.Lock(), 0
+
+    def fine_scales(self) -> None:
+        """Fit the tiles, and bin what they leave."""
+        n_z, n_x = self.known.shape
+        self.model = tiles.tile_model(self.ops, n_x, len(self.rows[0]))
+        tile_bytes = TILE_BYTES * len(self.scans) * len(self.rows[0]) * n_x
+        parts = self.ops.fit_tiles(
+            self._prepare, self._fit, self._finish, range(len(self.rows)), tile_bytes
+        )
+        totals = []
+        for i, step in enumerate((wide.STEP, wide.STEP, wide.VIEW_STEP, wide.STEP)):
+            total = np.zeros((*parts[0][i][1].shape[:-1], tiles.binning(n_z, step).shape[0]), "f")
+            for first, values in (part[i] for part in parts):
+                total[..., first : first + values.shape[-1]] += values
+            totals.append(total)
+        self.binned = wide.Binned(*totals)
+
+    def wide_scales(self) -> None:
+        """Fit the binned detector, and join all terms."""
+        known, scans, (n_z, n_x) = self.known, self.scans, self.known.shape
+        coarse = np.zeros((3, *self.binned.blobs.shape), np.float32)
+        if coarse.shape[1] >= 4:
+            axes, light_share = [scan.axis for scan in scans], float(scans[0].unit == 1)
+            coarse, axes = wide.fit_wide(
+                self.ops, self.binned, axes, known.shape, self.choices.strength, light_share
+            )
+            for scan, axis in zip(scans, axes, strict=True):
+                scan.axis = axis
+        along_z, along_x = wide.enlarging(n_z), wide.enlarging(n_x)
+
+        def join(z: slice) -> None:
+            first, terms, is_fitted = known.terms[z], self.terms[z], ~known.excluded[z]
+            for term, values in zip(terms.swapaxes(0, 1), coarse, strict=True):
+                if values.any():
+                    term += (along_x @ (along_z[z] @ values.T).T).T
+            first[:, LIGHT] += terms[:, LIGHT] * np.exp(-first[:, OFFSET])
+            first[:, OFFSET] += terms[:, OFFSET] - terms[:, SLOPE] * first[:, OFFSET]
+            first[:, SLOPE] += terms[:, SLOPE]
+            first *= is_fitted[:, None]
+            known.kept[z] = self.kept[z] * is_fitted
+            if self.drift is not None and not is_fitted.all():
+                self.drift[z] *= is_fitted[:, None]
+            bins = scans[0].read(range(z.start, z.stop), range(1, self.choices.n_bins, 4))
+            times = np.zeros(bins.shape[1], np.float32)
+            known.offsets[z] = ON_HOST.subtract_terms(bins, times, first) / len(times)
+
+        pixels.in_strips(join, n_z)
+        known.offsets[tuple(known.repairs.pixels.T)] = 0
+        self._count_step()
+
+    def _sums_of(self, scan: _Scan) -> list[int]:
+        pairing = scan.axis and scan.axis.pairing
+        return [*range(self.n_sums), *(pairing.seam if pairing else [0] * 4)]
+
+    def _prepare(self, index: int) -> _Prepared:
+        """Read a tile, and deal with the known defects and with steps between columns."""
+        rows, n_x = self.rows[index], self.known.shape[1]
+        known = self.known.for_rows(rows.start, rows.stop)
+        out = np.zeros((len(self.scans), self.n_sums + 4, n_x, len(rows)), np.float32)
+        images = np.array([mirror_columns(s.axis, float(np.mean(rows)), n_x) for s in self.scans])
+        found = np.zeros((len(self.scans), n_x), np.float32)
+        for i, scan in enumerate([] if known.excluded.all() else self.scans):
+            sums = scan.read(rows, self._sums_of(scan))
+            subtract_at(ON_HOST, known, sums, np.zeros(sums.shape[1], np.float32))
+            if known.excluded.any():
+                dark_regions.continue_image(sums, known.excluded)
+            sides = sums[:, -4:-2] if scan.axis and scan.axis.pairing else None
+            used = ~known.excluded.all(axis=0)
+            found[i] = steps.find_jumps(sums[:, : self.choices.n_bins], sides, used, images[i])
+            for plane, given in zip(out[i], sums.swapaxes(0, 1), strict=True):
+                plane[:] = given.T
+        if (offsets := np.median(found, axis=0)).any():
+            out -= offsets[:, None]
+        return _Prepared(index, out, offsets, images)
+
+    def _fit(self, batch: list[_Prepared]) -> list[tiles.TileFit]:
+        ops = self.ops
+        sums = batch[0].sums[None] if len(batch) == 1 else np.stack([tile.sums for tile in batch])
+        fitted = self.model.fit(ops.upload(sums), np.stack([t.images for t in batch]), self.choices)
+        arrays = [[None] * len(batch) if each is None else ops.download(each) for each in fitted]
+        return [tiles.TileFit(*own) for own in zip(*arrays, strict=True)]
+
+    def _finish(self, tile: _Prepared, fitted: tiles.TileFit) -> list[tuple[int, np.ndarray]]:
+        """Add a tile's share to the terms. Return its shares of `wide.Binned`, with their rows."""
+        rows, weight, (n_z, n_x) = self.rows[tile.index], self.weights[tile.index], self.known.shape
+        z = slice(rows.start, rows.stop)
+        fitted.terms[OFFSET] += tile.steps[:, None]
+        terms, kept = (fitted.terms * weight).transpose(2, 0, 1), (fitted.kept * weight).T
+        if self.drift is not None:
+            knots = np.ascontiguousarray(fitted.drift.transpose(2, 0, 1))
+            knots[weight < 1] = np.rint(knots[weight < 1] * weight[weight < 1, None, None])
+        with self._lock:  # at most two tiles add to a row, so their order does not matter
+            self.terms[z] += terms
+            self.kept[z] += kept
+            if self.drift is not None:
+                self.drift[z] += knots
+        self._count_step()
+
+        def binned(maps: np.ndarray, step: int, is_narrow: bool = True) -> tuple[int, np.ndarray]:
+            if not is_narrow:
+                maps = Filter(ON_HOST, [tiles.binning(n_x, step)])(maps)
+            matrix = tiles.binning(n_z, step)[:, z].toarray() * weight
+            reached = np.flatnonzero(matrix.any(axis=1))
+            matrix = matrix[reached[0] : reached[-1] + 1]
+            return reached[0], Filter(ON_HOST, [blur(maps.shape[-2], 0)], [matrix]).along_z(maps)
+
+        slack = np.array([CLIP * scan.summary.noise[z] / scan.unit for scan in self.scans])[:, None]
+        views = clip_zingers(fitted.views.swapaxes(2, 3), slack).swapaxes(2, 3)
+        return [
+            binned(fitted.narrowed, wide.STEP),
+            binned(fitted.blobs, wide.STEP),
+            binned(views, wide.VIEW_STEP, False),
+            binned(self.known.excluded[z].T.astype(np.float32), wide.STEP, False),
+        ]
+
+    def _count_step(self) -> None:
+        with self._lock:
+            self._n_done += 1
+            if self.progress is not None:
+                self.progress(self._n_done, len(self.rows) + 1)

@@ -6,20 +6,16 @@ which is the order in which the frames are stored. Where the two orders differ, 
 """
 
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from scipy import fft, sparse
 
-from ...cpu.auto_passes import N_TERMS
 from ...preprocessing.angles import filtering_order
 from .operations import SparseRows
 
 N_BINS = 32  # enough to follow a drift, few enough for the maps to be small
-N_HARMONICS = N_TERMS - 2  # of a drift; as many again tell how much sample leaks into them
-NOISE_FRAMES = 16  # of each bin, from which the noise is measured
-N_TRAINING_DIFFS = 6  # differences of distant frames, from which the pixel repair learns
+NOISE_FRAMES, NOISE_GROUPS = 8, 4  # of each bin, from which the noise is measured in some groups
+N_SINGLES = 6  # distant frames, from whose differences the pixel repair learns
 SEAM_FRAMES = 3  # on each side of a seam, to fit a line through
 MAX_GAP = 4  # in angular steps: views further apart than this do not face each other
 VIEW_PAIRS = 4  # of a scan past half a turn, to find the axis on
@@ -38,70 +34,64 @@ class Pairing:
         Pairs that are mirror images, on which to look for the axis. None stands for the mean of a
         whole turn, which mirrors itself even in a fan beam, where no two views match.
     seam
-        A pair of mirror images with as little noise as can be had, then their rates of change.
+        A pair of mirror images with as little noise as can be had, then the two a step later.
     uncertainty
         The angle by which the views may miss each other, in radians.
     """
 
     views: list[tuple[int, int]] | None
-    seam: tuple[int, int, int, int]
+    seam: list[int]
     uncertainty: float
 
 
 class AngularSampling:
-    """The sums of frames that make the summary of a scan.
+    """The weighted means of frames that make the summary of a scan. `blank` frames are left out.
 
     Attributes
     ----------
     n_bins, n_all_bins
         The summary starts with `n_bins` bins in angle order. Bins in time follow if they differ.
-    neighbours
-        (frame, 3): each frame between the two that are nearest in angle.
+    order
+        The frames that are not blank, in angle order.
+    times, sum_times
+        The time of each frame and of each sum, from 0 to 1. It is NaN for a blank frame.
     sums, noise_sums
         The summary, and the frames that measure the noise, for `Operations.sum_frames`.
-    basis, summary_basis
-        The harmonics of the drift in each frame, and in each sum.
     """
 
-    def __init__(self, n_angles: int, angles: np.ndarray | None) -> None:
-        self.order, degrees = _order_and_degrees(n_angles, angles)
-        self.n_bins = min(N_BINS, n_angles)
-        ranks = np.arange(n_angles)
-        by_angle = ranks
+    def __init__(self, angles: np.ndarray | None, blank: np.ndarray) -> None:
+        live = np.flatnonzero(~blank)
+        order, degrees = _order_and_degrees(len(live), None if angles is None else angles[live])
+        self.order, self.n_bins = live[order].astype(np.int32), min(N_BINS, len(live))
+        ranks = by_angle = np.arange(len(live))
+        self.times = np.full(len(blank), np.nan, np.float32)
+        self.times[live] = (ranks + 0.5) / len(live)
         if degrees is not None and degrees[-1] > 360 + 180 / self.n_bins:
             by_angle = np.argsort(degrees % 360, kind="stable")
-        by_time = np.argsort(self.order)
-        in_time_order = np.array_equal(by_angle, by_time)
-        bins = [
-            ranks
-            for order in [by_angle, by_time][: 2 - in_time_order]
-            for ranks in _even_parts(order, self.n_bins)
-        ]
+        by_time = np.argsort(order)
+        orders = [by_angle] if np.array_equal(by_angle, by_time) else [by_angle, by_time]
+        bins = [part for each in orders for part in _even_parts(each, self.n_bins)]
         self.n_all_bins, self._sums = len(bins), list(map(_mean, bins))
 
-        spread = np.linspace(0, n_angles - 1, N_TRAINING_DIFFS + 1).astype(int)
-        self.training_diffs = [self._add(_total({a: -1}, {b: 1})) for a, b in pairwise(spread)]
+        self.singles = [self._add({len(live) * i // N_SINGLES: 1}) for i in range(N_SINGLES)]
         if degrees is None:  # the usual scans: half a turn and a whole one, in even steps
-            self.pairings = self._pairings(180 * ranks / n_angles) + self._pairings(
-                360 * ranks / n_angles
-            )
+            steps = (live - live[0]) / len(blank)
+            self.pairings = self._pairings(180 * steps) + self._pairings(360 * steps)
         else:
             self.pairings = self._pairings(degrees)
 
-        near = ranks[:, None] + (-1, 0, 1)
-        near[0, 0], near[-1, 2] = 2, n_angles - 3  # an end frame has both on its one side
-        self.neighbours = self.order[near].astype(np.int32)
         self.sums = self._as_rows(self._sums, n_clipped=len(bins))
         few = [part[:NOISE_FRAMES] for part in bins[: self.n_bins]]
-        self.noise_sums = self._as_rows(list(map(_mean, few)), n_clipped=len(few))
-        self.basis = np.ascontiguousarray(cosines(N_HARMONICS, n_angles).T)
+        groups = [_mean(np.concatenate(few[i::NOISE_GROUPS])) for i in range(NOISE_GROUPS)]
+        self.noise_sums = self._as_rows(groups, n_clipped=NOISE_GROUPS)
         starts, frames, weights = self.sums
-        self.summary_basis = sparse.csr_matrix((weights, frames[:, 1], starts)) @ self.basis
+        mean_times = np.add.reduceat(weights * self.times[frames[:, 1]], starts[:-1])
+        self.sum_times = mean_times.clip(0, 1)
 
     def _as_rows(self, sums: list[Weights], n_clipped: int) -> SparseRows:
         """Convert the sums. Only the first `n_clipped` clip each frame to its neighbours."""
         starts = np.cumsum([0, *map(len, sums)], dtype=np.int32)
-        frames = self.neighbours[[rank for weights in sums for rank in weights]]
+        frames = between_neighbours(self.order)[[rank for weights in sums for rank in weights]]
         frames[starts[n_clipped] :] = frames[starts[n_clipped] :, 1:2]
         weights = np.array([w for weights in sums for w in weights.values()], np.float32)
         return SparseRows(starts, frames, weights)
@@ -125,45 +115,37 @@ class AngularSampling:
 
         front = self._add(_mean(facing))
         back = self._add({k: w / len(facing) for k, w in _total(*map(opposite, facing)).items()})
-        still = self._add({0: 0})
         chosen = facing[np.arange(VIEW_PAIRS) * len(facing) // VIEW_PAIRS]
         views = [(self._add({rank: 1}), self._add(opposite(rank))) for rank in chosen]
         is_whole_turn = degrees[-1] >= 360 - MAX_GAP * step
         return [
-            Pairing(each, (front, back, still, still), np.radians(step))
+            Pairing(each, [front, back, front, back], np.radians(step))
             for each in [views, None][: 1 + is_whole_turn]
         ]
 
     def _half_turn(self, degrees: np.ndarray, step: float) -> Pairing:
         """Pair the scan's end with its start, by lines fitted to each and read at the seam."""
         last = max(int(np.argmin(abs(degrees - 180))), SEAM_FRAMES)
-        seam = (degrees[last] - 180) / 2
         first_ranks, last_ranks = np.arange(SEAM_FRAMES), last - np.arange(SEAM_FRAMES)
-        front, front_rate = _line(first_ranks, degrees[first_ranks] - seam)
-        back, back_rate = _line(last_ranks, degrees[last_ranks] - 180 - seam)
-        views = [(self._add({0: 1}), self._add({last: 1}))]
-        add = self._add
-        return Pairing(
-            views, (add(front), add(back), add(front_rate), add(back_rate)), np.radians(step)
-        )
+        seam = [
+            self._add(_line(ranks, degrees[ranks] - turn - (degrees[last] - 180) / 2 - later))
+            for later in (0, step)
+            for ranks, turn in [(first_ranks, 0), (last_ranks, 180)]
+        ]
+        return Pairing([(self._add({0: 1}), self._add({last: 1}))], seam, np.radians(step))
 
 
-def count_harmonics(n_bins: int) -> int:
-    """Return how many harmonics of drift can be told from the sample with this many bins."""
-    return min(N_HARMONICS, 3 * n_bins // 8)
+def between_neighbours(order: np.ndarray) -> np.ndarray:
+    """Return each of three or more frames in `order` between the two nearest, as (frame, 3)."""
+    near = np.arange(len(order))[:, None] + (-1, 0, 1)
+    near[0, 0], near[-1, 2] = 2, len(order) - 3  # an end frame has both on its one side
+    return order[near].astype(np.int32)
 
 
 def cosines(count: int, n: int) -> np.ndarray:
     """Return the `count` slowest cosines over `n` samples, each of mean square one."""
     phase = np.pi / n * np.outer(np.arange(1, count + 1), np.arange(n) + 0.5)
     return (2**0.5 * np.cos(phase)).astype(np.float32)
-
-
-def slow_part(values: np.ndarray, count: int) -> np.ndarray:
-    """Return the mean and up to `count` slowest harmonics in time of `values` (pixel, frame)."""
-    spectrum = fft.dct(values)
-    spectrum[:, min(count, values.shape[1] // 8) + 1 :] = 0
-    return fft.idct(spectrum)
 
 
 def _order_and_degrees(
@@ -194,9 +176,8 @@ def _total(*terms: Weights) -> Weights:
     return total
 
 
-def _line(ranks: np.ndarray, at: np.ndarray) -> tuple[Weights, Weights]:
-    """Return weights that give the value at zero, and the slope, of a line fitted to the frames."""
+def _line(ranks: np.ndarray, at: np.ndarray) -> Weights:
+    """Return weights that give the value at zero of a line fitted to the frames."""
     offset = at - at.mean()
     slope = offset / max(np.sum(offset**2), 1e-12)
-    value = 1 / len(at) - at.mean() * slope
-    return dict(zip(ranks, value, strict=True)), dict(zip(ranks, slope, strict=True))
+    return dict(zip(ranks, 1 / len(at) - at.mean() * slope, strict=True))

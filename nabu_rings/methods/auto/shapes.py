@@ -5,7 +5,7 @@ the model is a sum of maps, each blurred to one shape. The coefficients of all s
 along x in one array. A wide shape has one every few columns, which stands for them all.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy import sparse
@@ -16,12 +16,7 @@ from .filters import WHOLE_COLUMN, Filter, blur, grid, resample, sections
 
 Shape = tuple[int, int]  # octaves of blur along (x, z)
 PIXEL, COLUMN = (0, 0), (0, WHOLE_COLUMN)
-N_NARROW = 2  # the pixel and the column come first; the rest are blobs
-SHAPE_STEP = 2  # a shape has a coefficient every 2**-SHAPE_STEP of its half-width
-
-
-def stripe_shapes(n_bands: int) -> list[Shape]:
-    return [PIXEL, COLUMN, (1, 1), (2, 2), (3, 2), *((j, 3) for j in range(4, n_bands))]
+SHAPE_STEP = 1  # a shape has a coefficient every 2**-SHAPE_STEP of its half-width
 
 
 class Shapes:
@@ -42,20 +37,19 @@ class Shapes:
         grids = [grid(n_x, 2 ** max(0, j - SHAPE_STEP)) for j, _ in shapes]
         lengths = [len(at) for at in grids]
         self.slices, self.index = sections(lengths), np.repeat(range(len(shapes)), lengths)[:, None]
+        self.bands, self.octaves = bands, np.array(shapes)
         along_z = [blur(n_z, i) for _, i in shapes]
         self.look = Filter(
             ops, [blur(n_x, j, at) for (j, _), at in zip(shapes, grids, strict=True)], along_z
         )
         self.sample = Filter(ops, [blur(n_x, 0, np.concatenate(grids))])
 
-        x_energy, x_gain = zip(
-            *(bands.x.response(j, 2 ** (bands.x.count + 3)) for j, _ in shapes), strict=True
-        )
-        z_energy, z_gain = zip(*(bands.z.response(i, n_z) for _, i in shapes), strict=True)
+        x_energy, x_gain = zip(*(bands.x.response(j) for j, _ in shapes), strict=True)
+        z_energy, z_gain = zip(*(bands.z.response(i) for _, i in shapes), strict=True)
         self.area = bands.constant((n_x / np.array(lengths))[self.index])
         self.energy = bands.constant(np.multiply(x_energy, z_energy)[self.index])
         self.gains = np.array(x_gain)[:, :, None] * np.array(z_gain)[:, None]
-        self.band_gains = bands.constant(self.gains[:, bands.x.band[:, None], bands.z.band])
+        self.band_gains = bands.constant(self.gains[:4, bands.x.band[:, None], bands.z.band])
 
         def weighted_sum(octaves: Octaves, gain: np.ndarray, at: np.ndarray) -> sparse.csr_matrix:
             parts = zip(octaves.shares * gain, octaves.grids, strict=True)
@@ -80,3 +74,31 @@ class Shapes:
     def precision(self, inverse_variance: Array) -> Array:
         """Return how well each shape is measured, if the bands have this inverse variance."""
         return self._precision(inverse_variance)
+
+    def solve(
+        self,
+        normal: Callable[[Array], Array],
+        residual: Array,
+        prior: Array,
+        diagonal: Array,
+        start: Array | None,
+        steps: int,
+    ) -> Array:
+        """Solve ``normal(u) + u / prior = b`` for each map of u, by conjugate gradients.
+
+        `residual` is ``b - normal(start)``. `diagonal` is roughly that of `normal`, and
+        preconditions it. `start` and `residual` are changed in place. None stands for zeros.
+        """
+        precision = 1 / prior
+        preconditioner = 1 / (diagonal + precision)
+        if start is None:
+            start = np.zeros_like(residual)
+        else:
+            residual -= precision * start
+        direction = preconditioner * residual
+        shape = -1, residual.shape[-2] * residual.shape[-1]
+        error = (direction * residual).reshape(shape).sum(axis=1)
+        for _ in range(steps):
+            vectors = start, residual, direction, normal(direction), precision, preconditioner
+            error = self.bands.ops.cg_step([vector.reshape(shape) for vector in vectors], error)
+        return start

@@ -7,7 +7,9 @@ tells. A step that the seam confirms is removed whole. Without a seam, it become
 
 import numpy as np
 
-from .survey import pool_rows, ranked
+from .axis import pool_rows
+from .operations import ranked
+from .pixels import local_median
 
 WIDTHS = (1, 2, 4)  # of the windows on each side of the jump
 REACH = 2 * WIDTHS[-1]  # columns on each side, which those windows cover
@@ -19,6 +21,45 @@ MIN_BIN_SHARE = 0.4  # and which most bins must show
 MAX_ROW_CHANGE = 0.3  # of the jump, over the tile's rows. The edge of a blob changes more
 MIN_STEP = 1e-3  # in attenuation, for data without noise
 SLOPE_SHARE = 1 / 8  # of the detector: the length of the gentle slope on each side
+MAX_WIDTH = 32  # columns. A single one is left to the fit
+MIN_RUN_SIGNIFICANCE = 4.0  # of a jump, in standard deviations of the differences between columns
+MIN_JUMP = 2e-3  # in attenuation, for data without noise
+# The next three are shares of the jump.
+MAX_BLUR = 0.3  # which the next difference on either side may add
+MAX_LEVEL_CHANGE = 0.4  # by which the level after a run may differ from that before it
+MAX_RUN_CHANGE = 0.5  # over the tile's rows. The fit removes what changes more
+
+
+def find_faulty_columns(level: np.ndarray, used: np.ndarray, image: np.ndarray) -> np.ndarray:
+    """Return the offsets (x,) of such runs, from each pixel's mean attenuation `level` (z, x).
+
+    `used` marks the columns in the fit. `image` has the mirror image of each column, or
+    itself if it has none.
+    """
+    offsets = np.zeros(level.shape[1], np.float32)
+    jumps = np.diff(level.mean(axis=0), prepend=level[:, 0].mean())
+    jumps -= local_median(jumps[None])[0]
+    size, beside = abs(jumps), np.pad(abs(jumps), 1)
+    at = np.flatnonzero(
+        (size > max(MIN_RUN_SIGNIFICANCE * 1.48 * ranked(size, 0.5), MIN_JUMP))
+        & (np.maximum(beside[:-2], beside[2:]) < MAX_BLUR * size)
+    )
+    is_tall = np.ptp(pool_rows(level[:, at] - level[:, at - 1]), axis=0) < MAX_RUN_CHANGE * size[at]
+    # A centred sample has the opposite jump on its other side.
+    has_image = image[at - 1] - image[at] == 1
+    is_centred = has_image & (jumps[image[at - 1]] / jumps[at] < -0.5)
+    at, end = at[is_tall & ~is_centred], 0
+    for i, start in enumerate(at):
+        near = at[i:][at[i:] <= start + MAX_WIDTH]  # runs may overlap, and have more than two jumps
+        levels = np.cumsum(jumps[near])
+        is_back = abs(levels) < MAX_LEVEL_CHANGE * np.minimum.accumulate(size[near])
+        stop = near[is_back.argmax()]
+        if end < start < stop:
+            end = stop
+            if used[start - 1 : stop + 1].all():
+                run = np.repeat(levels[:-1], np.diff(near))[: stop - start]
+                offsets[start:stop] = run - np.linspace(0, levels[is_back.argmax()], len(run))
+    return offsets
 
 
 def find_steps(
@@ -32,7 +73,7 @@ def find_steps(
     x = np.arange(bins.shape[2])
     lines = bins.mean(axis=0)
     by_bin, by_rows = _Jumps(lines), _Jumps(pool_rows(bins.mean(axis=1)))
-    jumps = ranked(by_bin(x, 2), 0.5, axis=0)
+    jumps = ranked(by_bin(x, 2).T, 0.5)
     size = abs(jumps)
     whole, slopes = {}, np.zeros(len(x))
     for at in np.argsort(-size)[: 4 + len(x) // 64]:
@@ -107,3 +148,15 @@ class _Jumps:
         )
         inner, outer = right - 2 * middle + left, (far_right - right) - (left - far_left)
         return (1.5 * inner - 0.5 * outer) / width
+
+
+def find_jumps(
+    bins: np.ndarray, sides: np.ndarray | None, used: np.ndarray, image: np.ndarray
+) -> np.ndarray:
+    """Return the offsets (x,) of a tile's faulty columns and steps. `sides` are of its seam."""
+    runs = find_faulty_columns(bins.mean(axis=1), used, image)
+    seam = None
+    if sides is not None:
+        front, back = sides.mean(axis=0) - runs
+        seam = (front - back[image]) * (image != np.arange(len(image)))
+    return runs + find_steps(bins - runs if runs.any() else bins, used, image, seam)

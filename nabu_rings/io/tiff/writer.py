@@ -1,15 +1,16 @@
 """Writing TIFF: one file, or a folder of numbered images."""
 
+import itertools
 import json
 import math
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import tifffile
 
-from ..raw import RawImages
+from ..raw import RawImages, copy_around
 from ..writer import Corrected, Output, RawTarget, Target, Writer
 from . import images as tiff
 
@@ -34,13 +35,17 @@ class TiffWriter(Writer):
 
     def create(self, path: Path, output: Output, description: dict[str, Any]) -> None:
         _make_folder(path, output)
-        for file in _files(path, output):
-            tifffile.imwrite(file, **_settings(output, description))
+        first, *others = _files(path, output)
+        settings = _settings(output, description)
+        pixels = tifffile.imwrite(first, returnoffset=True, **settings)
+        for file in others:  # they differ only in their pixels
+            copy_around(first, file, [cast(tuple[int, int], pixels)])
 
     def open(self, path: Path, output: Output) -> Target:
-        pages = [page for file in _files(path, output) for page in tiff.pages_of(file)]
-        places = tuple((page.path, page.offset) for page in pages if page.offset is not None)
-        if len(places) != output.shape[0]:
+        files = _files(path, output)
+        offsets = [page.offset for page in tiff.pages_of(files[0]) if page.offset is not None]
+        places = tuple(itertools.product(files, offsets))
+        if len(places) != output.shape[0] or len({file.stat().st_size for file in files}) > 1:
             raise OSError(f"{path} was not laid out as {output.shape[0]} plain images")
         return RawTarget(RawImages(places, output.shape, output.dtype), output.layout)
 
@@ -53,17 +58,14 @@ class TiffWriter(Writer):
         settings["compression"] = CODECS[output.compression]
         image_bytes = math.prod(output.shape[1:]) * output.dtype.itemsize
 
-        def read(number: int) -> np.ndarray:
-            return corrected.read(range(number, number + 1))[0]
-
         def write_file(number: int) -> None:
-            tifffile.imwrite(files[number], read(number), maxworkers=1, **settings)
+            tifffile.imwrite(files[number], corrected.image(number), maxworkers=1, **settings)
 
         if output.is_folder:
             for _ in corrected.map(write_file, numbers, image_bytes):
                 pass
         else:  # tifffile compresses the strips of a page in several threads
-            tifffile.imwrite(path, corrected.map(read, numbers, image_bytes), **settings)
+            tifffile.imwrite(path, corrected.map(corrected.image, numbers, image_bytes), **settings)
 
 
 def _settings(output: Output, description: dict[str, Any]) -> dict[str, Any]:

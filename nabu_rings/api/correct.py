@@ -3,15 +3,15 @@
 import os
 from typing import Any
 
-from ..errors import InputError, OptionError
-from ..io.folders.parts import open_whole
-from ..io.opening import Source, open_scan
+from ..errors import InputError
+from ..io.opening import Source
 from ..io.output import absolute
 from ..io.scan import Scan
 from ..io.volumes.volume import Volume
 from ..methods.base import Outcome
 from ..pipeline.files.job import make_job
 from ..pipeline.files.run import Correction, Progress, run_job
+from ..pipeline.inputs import as_scan
 from ..pipeline.runners import open_runner
 from ..report.saving import REPORT_SUFFIXES, checked_place
 
@@ -54,8 +54,8 @@ def correct_file(
     output
         A file. For TIFF, a name that does not end in ``.tif`` makes a folder of numbered images.
     method, backend, **options
-        As for `remove_rings`. With ``defects_from=`` an earlier output, `auto` applies the static
-        corrections that it found there.
+        As for `remove_rings`. With ``defects_from=`` a `DetectorModel`, its file or an earlier
+        output, `auto` applies those defects and fits none.
     dataset, layout, flats, darks, angles, pixel_size
         As for `open_scan`.
     data_kind
@@ -85,7 +85,8 @@ def correct_file(
         Finish an interrupted run, if there is one. If that run is finished, do nothing.
     progress
         Called as ``progress(stage, done, total)``. The stage ``"correcting"`` counts rows. Before
-        it can come ``"unpacking"``, in bytes, and after it ``"writing"`` and ``"reporting"``.
+        it can come ``"unpacking"``, ``"measuring"`` and ``"fitting"``, and after it ``"writing"``
+        and ``"reporting"``.
 
     Returns
     -------
@@ -128,15 +129,6 @@ def correct_file(
     )
     Outcome(done.n_filled).warn(stacklevel=2)
     return done
-
-
-def as_scan(input: str | os.PathLike[str] | Scan, like_input: bool = False, **reading: Any) -> Scan:
-    """Open `input` with these arguments of `open_scan`, unless it is open already."""
-    if not isinstance(input, Scan):
-        return (open_whole if like_input else open_scan)(input, **reading)
-    if given := [name for name, value in reading.items() if value is not None]:
-        raise OptionError(f"the input is an open Scan: give {given[0]} to open_scan instead")
-    return input
 
 
 def correct_scan(

@@ -24,7 +24,7 @@ from ..report.axis import geometry_of
 from ..report.geometry import Geometry
 from ..report.views import SMALLEST_SIDE
 from ..report.words import describe_shape
-from .correct import as_scan
+from ..pipeline.inputs import as_scan
 
 SCAN_READING = ("layout", "flats", "darks", "angles", "pixel_size", "data_kind")
 READING = ("dataset", *SCAN_READING, "shape", "dtype")

@@ -20,7 +20,18 @@ import click
 from .. import __version__
 from ..errors import RingsError
 
-COMMANDS = ["batch", "compare", "correct", "demo", "doctor", "inspect", "nabu", "slices", "view"]
+COMMANDS = [
+    "batch",
+    "compare",
+    "correct",
+    "demo",
+    "doctor",
+    "fit",
+    "inspect",
+    "nabu",
+    "slices",
+    "view",
+]
 
 
 class _Interrupts:

@@ -27,7 +27,8 @@ def correct(input: str, output: str, **given: Any) -> None:
     pattern in quotes; a lab scanner's folder; a Zarr store; or a .npy file. It is never changed,
     and OUTPUT appears only when it is complete.
     """
-    from ..api.correct import as_scan, correct_scan
+    from ..api.correct import correct_scan
+    from ..pipeline.inputs import as_scan
 
     scan = as_scan(input, given["like_input"], **flags.take_scan_flags(given))
     run_and_tell(correct_scan, scan, output, **given)

@@ -134,6 +134,15 @@ max_memory = click.option(
     help="The memory limit, such as 2GB. By default, half of the free memory.",
 )
 
+option = click.option(
+    "--option",
+    "options",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=lambda context, parameter, pairs: parse_options(pairs) | context.meta.get(OPTIONS, {}),
+    help="An option of the method. May be repeated.",
+)
+
 # The arguments of `make_job`, and the limits on running it.
 job = _together(
     click.option(
@@ -143,14 +152,7 @@ job = _together(
         show_default=True,
         help="How the stripes are removed.",
     ),
-    click.option(
-        "--option",
-        "options",
-        metavar="KEY=VALUE",
-        multiple=True,
-        callback=lambda context, parameter, pairs: parse_options(pairs) | context.meta[OPTIONS],
-        help="An option of the method. May be repeated.",
-    ),
+    option,
     click.option(
         "--defects-from",
         metavar="MODEL|OUTPUT",

@@ -3,6 +3,7 @@
 import math
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import dask.array as da
@@ -11,16 +12,17 @@ from dask import delayed
 from dask.base import tokenize
 
 from ...errors import InputError
+from ...methods.auto import Summary
 from ...methods.backend import Array, is_on_device
-from ...preprocessing.attenuation import air_level
-from ...preprocessing.data_kind import guess_data_kind, sample_of
+from ...preprocessing.attenuation import air_level, blank_frames, needs_log
+from ...preprocessing.data_kind import guess_data_kind, sample_indices, sample_of
 from ...threads import using_threads
 from ...validation import stack_shape
 from .. import table
 from ..stage import RingsStage
 
 # A method with a margin is given blocks of at least this many times that margin.
-ROWS_PER_MARGIN_ROW = 3
+ROWS_PER_MARGIN_ROW = 6
 
 
 def remove_rings_lazily(data: da.Array, stage: RingsStage) -> da.Array:
@@ -41,6 +43,11 @@ def remove_rings_lazily(data: da.Array, stage: RingsStage) -> da.Array:
         return data.astype(np.float32)
 
     of_data = _describe_data(data.swapaxes(0, z_axis), stage)
+    whole = dict.fromkeys(range(3), -1)
+    if data.numblocks[z_axis] != data.npartitions:  # otherwise the caller's blocks are kept
+        data = data.rechunk(whole | {z_axis: "auto"})
+    if stage.entry and hasattr(planned, "measure") and stage.options.get("defects_from") is None:
+        of_data = _with_defects(data.swapaxes(0, z_axis), stage, of_data)
     meta = da.utils.meta_from_array(data, dtype=np.float32)
 
     def corrected(blocks: da.Array, kept: slice, first_row: int | None = None) -> da.Array:
@@ -51,19 +58,9 @@ def remove_rings_lazily(data: da.Array, stage: RingsStage) -> da.Array:
         name = f"remove_rings-{tokenize(stage.__getstate__(), blocks, of_data, index, first_row)}"
         return da.map_blocks(work, blocks, of_data, chunks=chunks, meta=meta, name=name)
 
-    whole = dict.fromkeys(range(3), -1)
-    if data.numblocks[z_axis] != data.npartitions:  # otherwise the caller's blocks are kept
-        data = data.rechunk(whole | {z_axis: "auto"})
     if not stage.margin:
         return corrected(data, slice(None))
-    least = max(ROWS_PER_MARGIN_ROW * stage.margin, *data.chunks[z_axis])
-
-    def rows_read(n_rows: int) -> float:
-        """Return the rows read per row kept. Blocks that follow the method's tiles read fewest."""
-        spans = (stage.rows_needed(k * n_rows, (k + 1) * n_rows, 9 * n_rows) for k in range(1, 8))
-        return sum(stop - start for start, stop in spans) / n_rows
-
-    n_rows = min(range(least, least + stage.margin), key=rows_read)
+    n_rows = max(ROWS_PER_MARGIN_ROW * stage.margin, *data.chunks[z_axis])
     pieces = [
         corrected(data[(slice(None),) * z_axis + (read,)].rechunk(whole), kept, read.start)
         for read, kept in stage.chunks(n_z, n_rows)
@@ -84,9 +81,49 @@ def _describe_data(sinos: da.Array, stage: RingsStage) -> Any:
 
 
 def _judge(sample: Array, kind: str, needs_level: bool) -> dict[str, Any]:
-    values = sample.get() if is_on_device(sample) else np.asarray(sample)
+    values = _on_host(sample)
     kind = guess_data_kind(values).kind if kind == "auto" else kind
     return {"data_kind": kind} | ({"air_level": air_level(kind, values)} if needs_level else {})
+
+
+def _with_defects(sinos: da.Array, stage: RingsStage, of_data: Any) -> Any:
+    """Return a task that adds to `of_data` the defects of the whole detector, for `auto`."""
+    edges = np.cumsum([0, *sinos.chunks[0]]).tolist()
+    some_rows = sinos[sample_indices(*sinos.shape[:2])[0]]
+    planned = delayed(_planned, pure=True)(stage, sinos.shape, some_rows, of_data)
+    parts = [
+        delayed(_measure, pure=True)(planned, block, start, stop)
+        for block, (start, stop) in zip(sinos.to_delayed().ravel(), pairwise(edges), strict=True)
+    ]
+    return delayed(_fit, pure=True)(planned, parts, of_data)
+
+
+def _planned(stage: RingsStage, shape: Any, some_rows: Array, of_data: Any) -> Any:
+    deringer: Any = table.make_deringer(stage.entry, shape, stage.cpu_options | (of_data or {}))
+    is_blank = blank_frames(_on_host(some_rows), needs_log(deringer.data_kind))
+    return deringer.with_blank_frames(is_blank)
+
+
+def _measure(deringer: Any, block: Array, start: int, stop: int) -> Any:
+    backend, rows = deringer.backend, range(start, stop)
+    with _workers_threads():
+        work = backend.load(_on_host(block))
+        if needs_log(deringer.data_kind):
+            backend.take_log(work, deringer.air_level if deringer.data_kind == "counts" else 1.0)
+        backend.fill(work)
+        return deringer.measure(work, rows, rows)
+
+
+def _fit(deringer: Any, parts: list[Any], of_data: Any) -> dict[str, Any]:
+    summary = Summary(deringer)
+    for part in parts:
+        summary.add(part)
+    with _workers_threads():
+        return (of_data or {}) | {"defects_from": deringer.fit([summary])}
+
+
+def _on_host(array: Array) -> np.ndarray:
+    return array.get() if is_on_device(array) else np.asarray(array)
 
 
 def _correct_block(

@@ -153,7 +153,7 @@ def _plan(
 ) -> Plan:
     todo, max_rows, n_workers = asked
     worker = _worker(work, resources)
-    n_rows, margin = sum(map(len, todo)), 2 * worker.deringer.margin
+    n_rows, margin = sum(map(len, todo)), 2 * worker.margin
     one_each = -(-n_rows // n_workers)
     height = max(
         one_each // TARGET_TASKS_PER_WORKER,

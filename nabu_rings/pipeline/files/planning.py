@@ -62,7 +62,7 @@ def plan_slabs(
         return Plan([], False, False, 0, limit)
     step, deringer, n_threads = worker.step, worker.deringer, get_num_threads()
     n_frames, n_z, n_x = step.frames.shape
-    margin = 2 * deringer.margin
+    margin = 2 * worker.margin
     with deringer.backend.activate():
         device_limit = DEVICE_SHARE * deringer.backend.free_bytes()
 
@@ -127,7 +127,9 @@ def _slab_bytes(step: Step, n_rows: int) -> tuple[int, int, int]:
 
 
 def _device_bytes(worker: SlabWorker, n_rows: int) -> int:
-    return sum(_slab_bytes(worker.step, n_rows)) + worker.deringer.scratch_bytes(n_rows)
+    return sum(_slab_bytes(worker.step, n_rows)) + worker.step.scratch_bytes(
+        worker.deringer, n_rows
+    )
 
 
 def _host_bytes(worker: SlabWorker, n_rows: int, overlaps: bool) -> int:
@@ -136,8 +138,8 @@ def _host_bytes(worker: SlabWorker, n_rows: int, overlaps: bool) -> int:
     if step.backend == "cuda":  # CuPy's pool of pinned memory rounds up to a power of two
         total = (1 + overlaps) * sum(1 << (size - 1).bit_length() for size in buffers)
     else:
-        total = (1 + overlaps) * sum(buffers) + worker.deringer.scratch_bytes(n_rows)
-    total += 2 * flat_field + step.resident_bytes
+        total = (1 + overlaps) * sum(buffers) + worker.step.scratch_bytes(worker.deringer, n_rows)
+    total += 2 * flat_field + step.resident_bytes + worker.work.held_bytes
     # One series of flats as read, and one row of it being sorted.
     references = step.all_frames[1:]
     total += max((len(f) * n_x * (n_rows * f.dtype.itemsize + 16) for f in references), default=0)

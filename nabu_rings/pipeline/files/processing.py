@@ -19,17 +19,42 @@ from .slice_signs import refuse_slices
 from .step import Slab, SlabResult, Step, choose_method, digest, file_states
 from .survey import survey
 
+# The model of the defects and the maps of the output, for each pixel of the detector.
+MODEL_PIXEL_BYTES = 100
+# A preview of `auto` is fitted to this many rows, if the whole detector is not fitted yet.
+PREVIEW_ROWS = 16
+
 
 @dataclass(frozen=True, eq=False)
 class Processing(Step):
-    """A scan, its normalization and a method."""
+    """A scan, its normalization and a method. For `auto`, `fitting.py` adds the `defects`."""
 
     source: Scan
     normalization: Normalization
+    defects: Any = None
 
     @property
     def scan(self) -> Scan:
         return self.source
+
+    @property
+    def has_model(self) -> bool:
+        """Whether the method measures, fits and subtracts, as `auto` does."""
+        return hasattr(table.deringer_class(self.entry, "cpu"), "measure")
+
+    @property
+    def needs_fit(self) -> bool:
+        return self.has_model and self.defects is None
+
+    @property
+    def resident_bytes(self) -> int:
+        return MODEL_PIXEL_BYTES * self.frames.shape[1] * self.frames.shape[2] * self.has_model
+
+    def scratch_bytes(self, deringer: Any, n_rows: int) -> int:
+        if not self.has_model:
+            return super().scratch_bytes(deringer, n_rows)
+        copy = 4 * len(self.frames) * n_rows * self.frames.shape[2]
+        return int(2 * deringer.summary_bytes(n_rows) + copy * (self.options["strength"] < 1))
 
     @property
     def all_frames(self) -> list[Frames]:
@@ -71,7 +96,7 @@ class Processing(Step):
                     f"for a file, {name} is not an option of the method: give {flag(own)}"
                 )
         entry, options, backend, warnings = choose_method(method, options, backend)
-        step = replace(self, entry=entry, options=options, backend=backend)
+        step = replace(self, entry=entry, options=options, backend=backend, defects=None)
         return step.noting(warnings=warnings).checked()
 
     def surveyed(self) -> "Processing":
@@ -89,12 +114,35 @@ class Processing(Step):
         return attenuation_of(self.frames, which, rows, self.flat_field(rows))
 
     def correct_rows(self, rows: range, frames: Any = slice(None)) -> tuple[np.ndarray, np.ndarray]:
-        deringer = self.make_deringer()
+        """If it `needs_fit`, this is a preview: only the rows around these are fitted."""
+        deringer, n_z = self.make_deringer(), self.frames.shape[1]
         slab, shown = self.slab(deringer, rows), self._by_angle[frames]
-        values = attenuation_of(self.frames, self.order, slab.loaded, self.flat_field(slab.loaded))
-        before = values[shown, slab.inner]
-        self._apply(deringer, values.swapaxes(0, 1), slab.loaded)
+        read = np.arange(len(self.order))
+        if self.needs_fit:
+            n_rows = min(max(PREVIEW_ROWS, len(slab.loaded)), n_z)
+            start = min(max((rows.start + rows.stop - n_rows) // 2, 0), n_z - n_rows)
+            slab = Slab(rows, range(start, start + n_rows))
+        elif self.has_model:
+            read = self.defects.frames_needed(shown)
+        field, shown = self.flat_field(slab.loaded), np.searchsorted(read, shown)
+        values = attenuation_of(self.frames, self.order[read], slab.loaded, field)
+        before, sinos = values[shown, slab.inner], values.swapaxes(0, 1)
+        if self.needs_fit:
+            _fit_and_subtract(deringer, sinos, slab.loaded, self.flat_of(field))
+        else:
+            self._apply(deringer, sinos, slab.loaded, read)
         return before, values[shown, slab.inner]
+
+    def flat_of(self, field: FlatField) -> np.ndarray | None:
+        """Return what the flats show of the detector, for the fit."""
+        return field.beams.mean(axis=0) if self.normalization.use_flats else None
+
+    def measure(self, deringer: Any, slab: Slab, loaded: Any, out: np.ndarray) -> SlabResult:
+        raw, field = loaded
+        sinos = deringer.backend.conversion(raw, field, self.order, out).sinos
+        return SlabResult(
+            slab.rows, measured=(deringer.measure(sinos, slab.rows, slab.rows), field)
+        )
 
     def read(self, rows: range, buffer: np.ndarray | None = None) -> tuple[np.ndarray, FlatField]:
         return self.frames.read(rows, buffer), self.flat_field(rows)
@@ -122,8 +170,12 @@ class Processing(Step):
         n_filled = int(conversion.n_filled[slab.inner].sum()) + outcome.n_filled
         return SlabResult(slab.rows, n_filled, maps, n_clipped=n_clipped, middle_row=shown)
 
-    def _apply(self, deringer: Deringer, sinos: Any, rows: range) -> Outcome:
-        return deringer.for_rows(rows.start, rows.stop).apply(sinos)
+    def _apply(self, deringer: Any, sinos: Any, rows: range, frames: Any = None) -> Outcome:
+        part = deringer.for_rows(rows.start, rows.stop)
+        if not self.has_model:
+            return part.apply(sinos)
+        maps = part.maps_of(self.defects.for_rows(rows.start, rows.stop))
+        return Outcome(0, maps | deringer.subtract(self.defects, sinos, rows, frames))
 
     def description(self) -> dict[str, Any]:
         items, normalization = super().description(), self.normalization
@@ -159,7 +211,8 @@ class Processing(Step):
         angles = self.source.angles
         is_known = table.takes_angles(self.entry) and self.normalization.angles is not None
         of_data = {"angles": angles[self.order] if is_known and angles is not None else None}
-        shape = 1, len(self.order), self.frames.shape[2]
+        _, n_z, n_x = self.frames.shape
+        shape = n_z if self.has_model else 1, len(self.order), n_x
         return shape, self.options | of_data | {"data_kind": "attenuation"}
 
 
@@ -177,6 +230,15 @@ def make_processing(
     said = (*scan.notes, *notes), (*scan.warnings, *warnings)
     step = Processing(scan, scan.projections, entry, {}, "cpu", *said, (), normalization)
     return step.with_method(entry, options or {}, backend)
+
+
+def _fit_and_subtract(deringer: Any, sinos: np.ndarray, rows: range, flat: Any) -> None:
+    from ...methods.auto import Summary
+
+    part, own = deringer.for_rows(rows.start, rows.stop), range(len(rows))
+    summary = Summary(part)
+    summary.add(part.measure(sinos, own, own))
+    part.subtract(part.fit([summary], flat), sinos, own)
 
 
 def _first_files(all_series: list[Series]) -> list[str]:

@@ -13,11 +13,15 @@ from .step import Slab, SlabResult, Step
 
 @dataclass(frozen=True, eq=False)
 class Pass:
-    """One pass over the slabs: it corrects them for `output`, or with none it measures them."""
+    """One pass over the slabs: it corrects them for `output`, or with none it measures them.
+
+    `held_bytes` is the memory that its results take up.
+    """
 
     step: Step
     output: Output | None = None
     target: Target | None = None
+    held_bytes: int = 0
 
 
 class SlabWorker:
@@ -33,9 +37,11 @@ class SlabWorker:
             plans.clear()  # a plan can hold much memory, so only the last is kept
             plans[key] = self.step.make_deringer()
         self.deringer = plans[key]
+        self.margin = self.deringer.margin if work.output else 0
 
     def slab(self, start: int, stop: int) -> Slab:
-        return self.step.slab(self.deringer, range(start, stop))
+        rows = range(start, stop)
+        return self.step.slab(self.deringer, rows) if self.margin else Slab(rows, rows)
 
     def buffers(self, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
         """Allocate the 1-D buffers of `read` and `compute`, for slabs that load up to `n_rows`."""

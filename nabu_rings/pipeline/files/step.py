@@ -90,6 +90,10 @@ class Step:
         """The memory that it takes whatever the size of the slabs."""
         return 0
 
+    def scratch_bytes(self, deringer: Deringer, n_rows: int) -> int:
+        """Return the memory that the method needs beside a slab."""
+        return deringer.scratch_bytes(n_rows)
+
     def with_frames(self: AnyStep, all_frames: list[Frames]) -> AnyStep:
         """Return the step that reads these in place of its `all_frames`."""
         return replace(self, frames=all_frames[0])
@@ -206,7 +210,9 @@ def to_jsonable(value: Any) -> Any:
     def convert(item: Any) -> Any:
         if isinstance(item, np.ndarray) and item.ndim > 1:
             return f"{item.dtype} {item.shape}, sha256 {hashlib.sha256(item.tobytes()).hexdigest()}"
-        return item.tolist() if isinstance(item, np.ndarray | np.generic) else str(item)
+        if isinstance(item, np.ndarray | np.generic):
+            return item.tolist()
+        return getattr(item, "identity", None) or str(item)  # a model has one
 
     return json.loads(json.dumps(value, default=convert))
 

@@ -1,0 +1,134 @@
+"""`open_corrected`: a scan as an array of its corrected values, computed only where indexed."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ... import validation
+from ...io.frames import Frames, runs
+from ...methods.auto.apply import MARGIN
+from ..files.sampling import read_frames
+from ..inputs import as_scan
+from .detector import DetectorModel
+from .fit import fit_detector, scan_id
+
+READING = ("dataset", "layout", "flats", "darks", "angles", "pixel_size")
+BLOCK_BYTES = 2**27
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CorrectedScan:
+    """What `open_corrected` returns. It takes any NumPy index, pickles, and holds no file open.
+
+    Attributes
+    ----------
+    shape, dtype, ndim
+        As for an array ``(n_angles, n_z, n_x)`` of float32.
+    angles
+        In degrees, or None.
+    model
+        That of this scan, with its flats.
+    """
+
+    frames: Frames
+    model: DetectorModel
+    angles: np.ndarray | None
+    dtype = np.dtype(np.float32)
+    ndim = 3
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.frames.shape
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    def __repr__(self) -> str:
+        return f"<{self.model.about['scans'][0]}, corrected: {self.shape} float32>"
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.asarray(self[...], dtype)
+
+    def __getitem__(self, key: Any) -> Any:
+        # The key is tried on an array that takes no memory, so that NumPy raises any error.
+        key = key if isinstance(key, tuple) else (key,)
+        key = tuple(index for part in key for index in _without_masks(part))
+        np.broadcast_to(False, self.shape)[tuple(map(_as_small, key))]
+        n_given = sum(part is not None and part is not Ellipsis for part in key)
+        if not any(part is Ellipsis for part in key):
+            key += (Ellipsis,)
+        numbers: list[np.ndarray] = []
+        inside: list[Any] = []
+        for part in key:
+            for index in [slice(None)] * (3 - n_given) if part is Ellipsis else [part]:
+                if index is not None:
+                    wanted = np.arange(self.shape[len(numbers)])[index]
+                    numbers.append(np.unique(wanted))
+                    if isinstance(index, slice):
+                        index = slice(None, None, -1 if (index.step or 1) < 0 else 1)
+                    else:
+                        index = np.searchsorted(numbers[-1], wanted)
+                inside.append(index)
+        return self._block(*numbers)[tuple(inside)]
+
+    def _block(self, frames: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Correct some frames and rows, each with the neighbours that its values depend on."""
+        block = np.empty((len(frames), len(rows), len(columns)), np.float32)
+        if not block.size:
+            return block
+        assert self.model.flat_field is not None
+        is_used = ~self.model.flat_field.is_blank
+        places = (np.cumsum(is_used) - 1)[frames[is_used[frames]]]
+        read = np.union1d(frames, np.flatnonzero(is_used)[self.model.defects.frames_needed(places)])
+        _, n_z, n_x = self.shape
+        own_frames = np.searchsorted(read, frames) if len(read) > len(frames) else slice(None)
+        own_columns = columns if len(columns) < n_x else slice(None)
+        height = max(8 * MARGIN, BLOCK_BYTES // (4 * len(read) * n_x))
+        for run in runs((rows - rows[0]) // height, step=0):
+            near = range(max(rows[run][0] - MARGIN, 0), min(rows[run][-1] + 1 + MARGIN, n_z))
+            values = self.model.apply(read_frames(self.frames, read, near), frames=read, rows=near)
+            block[:, run] = values[:, rows[run] - near.start][own_frames][..., own_columns]
+        return block
+
+
+def _without_masks(index: Any) -> tuple[Any, ...]:
+    is_mask = np.ndim(index) > 1 and np.asarray(index).dtype == bool
+    return np.nonzero(index) if is_mask else (index,)
+
+
+def _as_small(index: Any) -> Any:
+    return slice(0, 0, index.step) if isinstance(index, slice) else index
+
+
+def open_corrected(input: Any, model: Any = None, **options: Any) -> CorrectedScan:
+    """Open a scan as a lazy array ``(n_angles, n_z, n_x)`` of what `correct` would write.
+
+    Only the frames and rows that are indexed are read. It also suits ``dask.array.from_array``.
+
+    Parameters
+    ----------
+    input
+        A path, an array or a `Scan`.
+    model
+        A `DetectorModel`, or its file. One from another scan is first checked against this scan,
+        which reads it once. With none, one is fitted.
+    **options
+        As for `fit_detector`.
+
+    Examples
+    --------
+    >>> corrected = open_corrected("scan.h5", "detector.h5")    # doctest: +SKIP
+    >>> sinogram = corrected[:, 500]                            # doctest: +SKIP
+    """
+    scan = as_scan(input, **{name: options.pop(name, None) for name in READING})
+    if isinstance(model, str | os.PathLike):
+        model = DetectorModel.load(model)
+    if not isinstance(model, DetectorModel | None):
+        validation.refuse("model", "a DetectorModel or its file", model)
+    is_as_fitted = not options.keys() - {"backend", "max_memory", "progress", "scratch"}
+    if not (model and is_as_fitted and model.about["scan_id"] == scan_id(scan)):
+        own = {"defects_from": model, "strength": model.about["strength"]} if model else {}
+        model = fit_detector(scan, **own | options)
+    return CorrectedScan(scan.projections, model, scan.angles)

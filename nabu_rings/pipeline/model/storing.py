@@ -1,0 +1,97 @@
+"""The file of a detector model. It is a stored format, which docs/model.md describes."""
+
+import json
+import os
+import uuid
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from ...errors import InputError, flag, naming_failed_writes, one_line
+from ...io.hdf5.safe_file import SafeFile
+from ...io.output import absolute
+from ...methods.auto import Defects
+from ...methods.auto.defects import MODEL_FORMAT, MODEL_VERSION
+from ...methods.flatfield import FlatField
+
+ARRAYS = {"beams": "f4", "darks": "f4", "eigen_flats": "f2", "per_frame": "f4", "is_blank": "?"}
+ABOUT = {"air_level", "strength", "has_flats", "scans", "scan_id", "notes", "warnings"}
+
+
+def is_model(path: Path) -> bool:
+    try:
+        with h5py.File(path, "r") as file:
+            return bool(file.attrs.get("format") == MODEL_FORMAT)
+    except OSError:
+        return False
+
+
+def checked_path(given: str | os.PathLike[str], overwrite: bool) -> Path:
+    """Return the path of a model to write. Nothing but a model is ever replaced."""
+    path = absolute(given)
+    if not path.parent.is_dir():
+        raise InputError(f"the folder {path.parent} does not exist")
+    if os.path.lexists(path) and not is_model(path):
+        raise InputError(f"{path} exists and is not a detector model: choose another name for it")
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} exists: give {flag('overwrite', True)} to replace it")
+    return path
+
+
+def save(path: Path, defects: Defects, field: FlatField | None, about: dict[str, Any]) -> None:
+    unfinished = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
+    arrays = {f"defects/{name}": values for name, values in defects.arrays().items()}
+    for name, dtype in ARRAYS.items() if field else ():
+        arrays[f"flat_field/{name}"] = getattr(field, name).astype(dtype)
+    try:
+        with naming_failed_writes(path):
+            with SafeFile(unfinished, "w") as file:
+                file.attrs.update(format=MODEL_FORMAT, format_version=MODEL_VERSION)
+                file.attrs["about"] = json.dumps(about)
+                for name, values in arrays.items():  # a checksum shows any damage
+                    file.create_dataset(name, data=values, fletcher32=values.size > 1)
+                if field:
+                    file["flat_field"].attrs.update(take_log=field.take_log, faint=field.faint)
+            with open(unfinished, "r+b") as written:
+                os.fsync(written.fileno())
+            unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)
+
+
+def load(given: str | os.PathLike[str]) -> tuple[Defects, FlatField | None, dict[str, Any]]:
+    if not (path := absolute(given)).is_file():
+        raise InputError(f"the model {path} does not exist")
+    try:
+        with h5py.File(path, "r") as file:
+            if file.attrs.get("format") != MODEL_FORMAT:
+                raise InputError(f"{path} is not a detector model: `nabu-rings fit` writes those")
+            if file.attrs["format_version"] > MODEL_VERSION:
+                raise InputError(f"{path} was written by a newer nabu_rings: please upgrade")
+            defects, about = Defects.from_arrays(file["defects"]), json.loads(file.attrs["about"])
+            field = _flat_field(file["flat_field"], defects) if "flat_field" in file else None
+            return defects, field, {name: about[name] for name in ABOUT} | about
+    except InputError:
+        raise
+    except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
+        raise InputError(
+            f"{path} is cut short or damaged, or is not a detector model: {one_line(error)}"
+        ) from error
+
+
+def _flat_field(group: h5py.Group, defects: Defects) -> FlatField:
+    """Read a flat-field, and check all that the compiled code relies on."""
+    *planes, per_frame = (np.asarray(group[name], np.float32) for name in list(ARRAYS)[:-1])
+    is_blank, scan = np.asarray(group["is_blank"], bool), defects.scan
+    last = np.array([len(planes[0]), len(planes[1])]) - 1
+    if not (
+        all(each.shape[1:] == defects.shape for each in planes)
+        and per_frame.shape == (len(is_blank), 3 + len(planes[2]))
+        and np.all((per_frame[:, :2] >= 0) & (per_frame[:, :2] <= last))
+        and (len(scan.times) == np.sum(~is_blank) if scan else len(is_blank) > 0)
+    ):
+        raise ValueError("its arrays do not fit together")
+    settings = bool(group.attrs["take_log"]), float(group.attrs["faint"])
+    return FlatField(planes[0], planes[1], planes[2], per_frame, is_blank, *settings)

@@ -19,12 +19,12 @@ from ..pipeline.files.runner import Progress
 from ..pipeline.files.slice_signs import refuse_slices
 from ..pipeline.files.step import Step
 from ..pipeline.files.volumes import make_volume_step
+from ..pipeline.inputs import as_scan
 from ..preprocessing.masks import as_path
 from ..report.axis import geometry_of
 from ..report.geometry import Geometry
 from ..report.views import SMALLEST_SIDE
 from ..report.words import describe_shape
-from ..pipeline.inputs import as_scan
 
 SCAN_READING = ("layout", "flats", "darks", "angles", "pixel_size", "data_kind")
 READING = ("dataset", *SCAN_READING, "shape", "dtype")

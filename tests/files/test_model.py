@@ -78,9 +78,9 @@ def test_a_saved_model_gives_what_correct_writes(source, model, written, tmp_pat
 
 
 def test_a_block_differs_only_in_mended_values_at_its_cuts(model, written):
-    part = model.apply(RAW.projections[20:50, 2:14], frames=slice(20, 50), rows=slice(2, 14))
-    np.testing.assert_array_equal(part[1:-1, 3:-3], written[21:49, 5:11])
-    assert np.mean(part != written[20:50, 2:14]) < 0.003
+    part = model.apply(RAW.projections[20:50, 2:], frames=slice(20, 50), rows=slice(2, None))
+    np.testing.assert_array_equal(part[1:-1, 6:], written[21:49, 8:])
+    assert np.mean(part != written[20:50, 2:]) < 0.003
     frame = model.apply(RAW.projections[5], frames=5)
     assert frame.shape == (N_Z, N_X) and np.mean(frame != written[5]) < 0.01
 

@@ -53,7 +53,7 @@ def unpacked(
 
 
 def own_defects(step: Processing) -> Any:
-    """Return the option `defects_from` if that was fitted to this very scan, and is all it needs."""
+    """Return the option `defects_from` if it was fitted to this very scan, and needs no more."""
     from ...methods.auto.defects import read_defects
 
     if step.options["defects_from"] is None or step.options["bad_pixels"] is not None:

@@ -92,7 +92,7 @@ class DetectorModel:
 
         Notes
         -----
-        Bad pixels and zingers are mended from their neighbours. Within 3 rows and one frame of
+        Bad pixels and zingers are mended from their neighbours. Within a few rows or a frame of
         a cut, some of those are missing, and such values can differ from the whole scan's.
         """
         if self.flat_field is None:
@@ -216,7 +216,7 @@ class DetectorModel:
                 f"fitted to:  {', '.join(facts['scans'])}",
                 f"flat-field: {'its own' + eigen if facts['flat_field'] else 'none'}",
                 f"stripes:    {facts['offsets_rms']:.2g} rms in attenuation",
-                f"bad pixels: {facts['n_repaired']} repaired, {facts['n_dead_pixels']} dead in flats",
+                f"bad pixels: {facts['n_repaired']} repaired, {facts['n_dead_pixels']} dead",
                 f"axis:       {'not found' if facts['axis'] is None else round(facts['axis'], 1)}",
             ]
         )

@@ -13,10 +13,12 @@ from .. import options
 from ..backend import Array
 from .operations import NO_DRIFT, ON_HOST, Operations
 from .repair import Repairs, interpolation
+from .sampling import between_neighbours
 from .summary import signature_of
 
 OFFSET, SLOPE, LIGHT = range(3)  # the terms
-MODEL_FORMAT = "nabu_rings detector model"
+MODEL_FORMAT, MODEL_VERSION = "nabu_rings detector model", 1
+ZINGER_ROWS = 2  # a zinger's halo is mended from the rows around that
 SAME_VALUE = 1e-3  # in attenuation: rounding may change a scan's signature by this much
 
 
@@ -83,6 +85,21 @@ class Defects:
             "axis": self.axis,
             "n_zingers": np.zeros(self.shape[0], np.int64),
         }
+
+    @property
+    def margin(self) -> int:
+        """The most rows on either side on which a row's result depends."""
+        pixels, starts, sources, _ = self.repairs
+        away = sources[:, 0] - np.repeat(pixels[:, 0], np.diff(starts))
+        has_zingers = self.scan is not None and self.scan.zinger_noise.size > 0
+        return int(np.abs(away).max(initial=0)) + ZINGER_ROWS * has_zingers
+
+    def frames_needed(self, frames: np.ndarray) -> np.ndarray:
+        """Return, in ascending order, the frames on which the results of `frames` depend."""
+        if self.scan is None or not self.scan.zinger_noise.size:
+            return np.unique(frames)
+        threes = between_neighbours(self.scan.order)
+        return np.union1d(frames, threes[np.isin(threes[:, 1], frames)])
 
     def static(self) -> "Defects":
         """Return the defects without what belongs to one scan: drift, zingers and blank frames."""
@@ -175,6 +192,11 @@ _PLANES = {"terms": "f4", "offsets": "f4", "kept": "f2", "excluded": "?", "axis"
 _SCAN_TYPES = "f4", "i4", "f4", "i2", "f8", "f4"
 
 
+def check_model_version(file: Any, path: os.PathLike[str]) -> None:
+    if file.attrs.get("format_version", 0) > MODEL_VERSION:
+        raise InputError(f"{path} was written by a newer nabu_rings: please upgrade")
+
+
 def read_defects(given: Any) -> Defects:
     """Return the option `defects_from`: from a model, a model's file, or an earlier output."""
     if isinstance(defects := getattr(given, "defects", given), Defects):
@@ -189,6 +211,7 @@ def read_defects(given: Any) -> Defects:
         if path.is_file() and h5py.is_hdf5(path):
             with h5py.File(path, "r") as file:
                 if file.attrs.get("format") == MODEL_FORMAT:
+                    check_model_version(file, path)
                     return Defects.from_arrays(file.get("defects", {}))
     except OSError as error:
         raise InputError(f"defects_from: cannot read {path}: {error}") from error

@@ -262,6 +262,7 @@ class AutoDeringer(Deringer):
     def for_rows(self, start: int, stop: int) -> "AutoDeringer":
         _ = self.sampling  # made once, for all the copies
         part = copy.copy(self)
+        part.n_z, part.sinos_shape = stop - start, (stop - start, self.n_angles, self.n_x)
         protected, bad = (m[start:stop] if m.ndim > 1 else m for m in self._settings[3:])
         part._settings = self._settings._replace(protected=protected, bad_pixels=bad)
         part._given = self._given and self._given.for_rows(start, stop)

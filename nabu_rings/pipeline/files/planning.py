@@ -83,7 +83,7 @@ def plan_slabs(
             f" and the limit is {decimal(limit)}: raise {flag('max_memory')}"
         )
     low, high = (size // (4 * n_frames * n_x) for size in SLAB_BYTES)
-    efficient = max(n_threads, ROWS_PER_MARGIN_ROW * margin)
+    efficient = max(n_threads, min(ROWS_PER_MARGIN_ROW * margin, max(high, 2 * margin)))
     chunk_rows = (step.frames.compressed_chunk_shape or (1, 1))[1]
     wanted = max(min(max(sum(map(len, todo)) // TARGET_SLABS, low), high), efficient)
     wanted = max(wanted, chunk_rows if 4 * chunk_rows <= n_z else 1)

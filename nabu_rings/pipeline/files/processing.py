@@ -105,6 +105,15 @@ class Processing(Step):
         normalization, *said = survey(self.frames, self.normalization)
         return replace(self, normalization=normalization).noting(*said)
 
+    def margin(self, deringer: Deringer) -> int:
+        return deringer.margin if self.defects is None else self.defects.margin
+
+    def slab(self, deringer: Deringer, rows: range) -> Slab:
+        if self.defects is None:
+            return super().slab(deringer, rows)
+        margin, n_z = self.defects.margin, self.frames.shape[1]
+        return Slab(rows, range(max(rows.start - margin, 0), min(rows.stop + margin, n_z)))
+
     def flat_field(self, rows: range) -> FlatField:
         return read_flat_field(self.normalization, rows, self.frames.shape[2])
 

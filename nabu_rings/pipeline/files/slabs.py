@@ -37,7 +37,7 @@ class SlabWorker:
             plans.clear()  # a plan can hold much memory, so only the last is kept
             plans[key] = self.step.make_deringer()
         self.deringer = plans[key]
-        self.margin = self.deringer.margin if work.output else 0
+        self.margin = self.step.margin(self.deringer) if work.output else 0
 
     def slab(self, start: int, stop: int) -> Slab:
         rows = range(start, stop)

@@ -138,6 +138,10 @@ class Step:
         deringer.for_rows(slab.loaded.start, slab.loaded.stop).apply(before, after, "projections")
         return before[frames, slab.inner], after[frames, slab.inner]
 
+    def margin(self, deringer: Deringer) -> int:
+        """Return the most rows that `slab` adds on one side."""
+        return deringer.margin
+
     def slab(self, deringer: Deringer, rows: range) -> Slab:
         return Slab(rows, range(*deringer.rows_needed(rows.start, rows.stop, self.frames.shape[1])))
 

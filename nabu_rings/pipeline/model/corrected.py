@@ -8,7 +8,6 @@ import numpy as np
 
 from ... import validation
 from ...io.frames import Frames, runs
-from ...methods.auto.apply import MARGIN
 from ..files.sampling import read_frames
 from ..inputs import as_scan
 from .detector import DetectorModel
@@ -85,9 +84,10 @@ class CorrectedScan:
         _, n_z, n_x = self.shape
         own_frames = np.searchsorted(read, frames) if len(read) > len(frames) else slice(None)
         own_columns = columns if len(columns) < n_x else slice(None)
-        height = max(8 * MARGIN, BLOCK_BYTES // (4 * len(read) * n_x))
+        margin = self.model.defects.margin
+        height = max(8 * margin + 1, BLOCK_BYTES // (4 * len(read) * n_x))
         for run in runs((rows - rows[0]) // height, step=0):
-            near = range(max(rows[run][0] - MARGIN, 0), min(rows[run][-1] + 1 + MARGIN, n_z))
+            near = range(max(rows[run][0] - margin, 0), min(rows[run][-1] + 1 + margin, n_z))
             values = self.model.apply(read_frames(self.frames, read, near), frames=read, rows=near)
             block[:, run] = values[:, rows[run] - near.start][own_frames][..., own_columns]
         return block

@@ -13,7 +13,7 @@ from ...errors import InputError, flag, naming_failed_writes, one_line
 from ...io.hdf5.safe_file import SafeFile
 from ...io.output import absolute
 from ...methods.auto import Defects
-from ...methods.auto.defects import MODEL_FORMAT, MODEL_VERSION
+from ...methods.auto.defects import MODEL_FORMAT, MODEL_VERSION, check_model_version
 from ...methods.flatfield import FlatField
 
 ARRAYS = {"beams": "f4", "darks": "f4", "eigen_flats": "f2", "per_frame": "f4", "is_blank": "?"}
@@ -68,8 +68,7 @@ def load(given: str | os.PathLike[str]) -> tuple[Defects, FlatField | None, dict
         with h5py.File(path, "r") as file:
             if file.attrs.get("format") != MODEL_FORMAT:
                 raise InputError(f"{path} is not a detector model: `nabu-rings fit` writes those")
-            if file.attrs["format_version"] > MODEL_VERSION:
-                raise InputError(f"{path} was written by a newer nabu_rings: please upgrade")
+            check_model_version(file, path)
             defects, about = Defects.from_arrays(file["defects"]), json.loads(file.attrs["about"])
             field = _flat_field(file["flat_field"], defects) if "flat_field" in file else None
             return defects, field, {name: about[name] for name in ABOUT} | about

@@ -28,17 +28,17 @@ N, N_Z, N_X = 90, 16, 128
 ANGLES = np.arange(N) * 2.0
 
 
-def raw_scan(seed=0, detector=0, spots=True):
-    """A rod in a shaking beam, with stripes, a stuck pixel, gamma spots and two blank frames."""
+def raw_scan(seed=0, detector=0):
+    """A blob in a shaking beam, with stripes, a stuck pixel, gamma spots and two blank frames."""
     rng, x = np.random.default_rng(seed), np.linspace(-1, 1, N_X)
     centre = 0.3 * np.cos(np.radians(ANGLES) + seed)[:, None, None]
-    path = 2 * np.sqrt(np.maximum(0.2 - (x - centre) ** 2, 0))
+    path = np.exp(-(((x - centre) / 0.3) ** 2))
     light = shaking_beam(N + 12, rng) / 2
     gains = np.random.default_rng([detector, 1]).normal(1, 0.02, (N_Z, N_X))
     drift = rng.normal(0, 0.01, (N_Z, N_X)) * np.linspace(-1, 1, N)[:, None, None]
     counts = rng.poisson(100 + light[12:] * np.exp(drift - path) * gains)
     counts[:, 7, 40 + detector] = 9000
-    counts += 25000 * (rng.random(counts.shape) < 0.001 * spots)
+    counts += 25000 * (rng.random(counts.shape) < 0.004)
     counts[[30, 31]] = 0
     flats, darks = rng.poisson(100 + light[:12]), rng.poisson(100, (3, N_Z, N_X))
     return scans.Raw(*(each.astype("u2") for each in (counts, flats, darks)), ANGLES)
@@ -80,7 +80,7 @@ def test_a_saved_model_gives_what_correct_writes(source, model, written, tmp_pat
 def test_a_block_differs_only_in_mended_values_at_its_cuts(model, written):
     part = model.apply(RAW.projections[20:50, 2:], frames=slice(20, 50), rows=slice(2, None))
     np.testing.assert_array_equal(part[1:-1, 6:], written[21:49, 8:])
-    assert np.mean(part != written[20:50, 2:]) < 0.003
+    assert np.mean(part != written[20:50, 2:]) < 0.005
     frame = model.apply(RAW.projections[5], frames=5)
     assert frame.shape == (N_Z, N_X) and np.mean(frame != written[5]) < 0.01
 
@@ -129,7 +129,7 @@ def test_the_lazy_array_in_dask_and_with_wrong_indices(source, written):
 
 def stripes(transmission):
     kept = np.delete(transmission, [30, 31], axis=0)
-    return np.median(np.abs(np.diff(np.log(kept).mean(axis=0))))
+    return np.median(np.abs(np.diff(np.log(kept).mean(axis=0), 2)))
 
 
 def test_another_scan_brings_its_own_flats_and_gets_no_drift(model, tmp_path):

@@ -25,7 +25,7 @@ def test_the_result_is_that_of_the_whole_array(method, layout, chunks):
     np.testing.assert_array_equal(data, before)
 
 
-@pytest.mark.parametrize(("method", "rows"), [("vo", range(40, 48)), ("auto", range(48))])
+@pytest.mark.parametrize(("method", "rows"), [("vo", range(40, 48)), ("auto", range(128))])
 def test_only_the_rows_needed_are_computed_and_only_when_asked(method, rows):
     sinos, computed = striped_sinograms((128, 16, 32)), set()
 

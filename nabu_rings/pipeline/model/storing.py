@@ -47,11 +47,11 @@ def save(path: Path, defects: Defects, field: FlatField | None, about: dict[str,
         arrays[f"flat_field/{name}"] = getattr(field, name).astype(dtype)
     try:
         with naming_failed_writes(path):
-            with SafeFile(unfinished, "w") as file:
+            with SafeFile(unfinished, "w", libver=("v110", "v110")) as file:
                 file.attrs.update(format=MODEL_FORMAT, format_version=MODEL_VERSION)
                 file.attrs["about"] = json.dumps(about)
-                for name, values in arrays.items():  # a checksum shows any damage
-                    file.create_dataset(name, data=values, fletcher32=values.size > 1)
+                for name, values in arrays.items():
+                    file.create_dataset(name, data=values, **_checksummed(values))
                 if field:
                     file["flat_field"].attrs.update(take_log=field.take_log, faint=field.faint)
             with open(unfinished, "r+b") as written:
@@ -59,6 +59,14 @@ def save(path: Path, defects: Defects, field: FlatField | None, about: dict[str,
             unfinished.replace(path)
     finally:
         unfinished.unlink(missing_ok=True)
+
+
+def _checksummed(values: np.ndarray) -> dict[str, Any]:
+    """Return the storage with which HDF5 notices damage to an array, unless that is small."""
+    if values.nbytes < 2**12:
+        return {}
+    n_chunks = 1 + values.nbytes // 2**28
+    return {"fletcher32": True, "chunks": (-(-len(values) // n_chunks), *values.shape[1:])}
 
 
 def load(given: str | os.PathLike[str]) -> tuple[Defects, FlatField | None, dict[str, Any]]:

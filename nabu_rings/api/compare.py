@@ -128,7 +128,7 @@ def compare_subject(
     if subject.is_volume:
         shown = Row(row, versions, centre=steps[0].options["axis"].centre(row))
     else:
-        shown = Row(row, versions, subject.geometry(before, axis, span))
+        shown = Row(row, versions, subject.geometry(versions[1], axis, span))
     geometry = shown.geometry
     results = [
         Result(*trial, *run, geometry and score(before, run[0], geometry), subject.command(*trial))

@@ -46,6 +46,7 @@ class ImagePlot:
             min_border_right=8,
         )
         figure.grid.visible, figure.toolbar.logo = False, None
+        figure.axis.ticker = models.BasicTicker(min_interval=1)
         figure.select_one(models.WheelZoomTool).zoom_on_axis = False
         self.pixels = models.ColumnDataSource({key: [] for key in ("image", "x", "y", "dw", "dh")})
         place = {key: key for key in self.pixels.data}

@@ -31,7 +31,7 @@ def opened(browser, viewer):  # noqa: F811
     page.on("request", lambda request: requests.append(request.url))
     page.on("pageerror", lambda error: errors.append(error))
     page.on("console", lambda line: line.type == "error" and errors.append(line.text))
-    page.set_default_timeout(120_000)
+    page.set_default_timeout(60_000)
     page.goto(viewer.url)
     page.get_by_text("This is what the command gives").wait_for()
     yield page, lambda seconds: page.wait_for_timeout(1000 * seconds)
@@ -56,6 +56,13 @@ def test_finding_a_ring_mending_it_and_copying_the_command(browser, viewing, sca
         wait_for(lambda: session.settings.masks, sleep)
         page.get_by_role("button", name="Undo").click()
         wait_for(lambda: not session.settings.masks, sleep)
+        page.locator('[title^="Box Select"]').first.click()
+        sleep(0.5)
+        page.mouse.move(*page.evaluate(TO_SCREEN, ["Removed", 60, 20]))
+        page.mouse.down()
+        page.mouse.move(*page.evaluate(TO_SCREEN, ["Removed", 65, 25]), steps=3)
+        page.mouse.up()
+        page.get_by_text("Row 20, column 60 to 65:").wait_for()
         page.get_by_role("checkbox").check()
         page.get_by_role("button", name="Protect as sample").click()
         wait_for(lambda: session.settings.masks, sleep)
@@ -71,7 +78,7 @@ def test_finding_a_ring_mending_it_and_copying_the_command(browser, viewing, sca
         cli(*shlex.split(page.evaluate("navigator.clipboard.readText()"))[1:])
         written = -np.log(open_scan("corrected.h5").read(7, 8)[:, 0])
         np.testing.assert_allclose(after, written, atol=2e-6)
-        assert np.array_equal(after[:, column], before[:, column])
+        assert np.array_equal(after[:, 60:66], before[:, 60:66])
 
 
 def test_zooming_into_a_real_scan_shows_each_pixel_in_its_place(browser, viewing, data_dir):  # noqa: F811

@@ -91,12 +91,15 @@ class Defects:
         """The most rows on either side on which a row's result depends."""
         pixels, starts, sources, _ = self.repairs
         away = sources[:, 0] - np.repeat(pixels[:, 0], np.diff(starts))
-        has_zingers = self.scan is not None and self.scan.zinger_noise.size > 0
-        return int(np.abs(away).max(initial=0)) + ZINGER_ROWS * has_zingers
+        return int(np.abs(away).max(initial=0)) + ZINGER_ROWS * self._has_zingers
+
+    @property
+    def _has_zingers(self) -> bool:
+        return self.scan is not None and self.scan.zinger_noise.size > 0
 
     def frames_needed(self, frames: np.ndarray) -> np.ndarray:
         """Return, in ascending order, the frames on which the results of `frames` depend."""
-        if self.scan is None or not self.scan.zinger_noise.size:
+        if self.scan is None or not self._has_zingers:
             return np.unique(frames)
         threes = between_neighbours(self.scan.order)
         return np.union1d(frames, threes[np.isin(threes[:, 1], frames)])
@@ -118,9 +121,19 @@ class Defects:
         repairs = self.repairs.for_rows(start, stop, self.excluded[rows])
         return Defects(self.terms[rows], repairs, *planes, scan)  # type: ignore[call-arg]
 
-    def with_repaired(self, bad: np.ndarray) -> "Defects":
-        """Return the defects with the pixels of the mask `bad` interpolated too."""
-        return replace(self, repairs=self.repairs.with_more(bad & ~self.excluded, self.excluded))
+    def with_masks(self, protected: np.ndarray, bad: np.ndarray) -> "Defects":
+        """Return the defects with the `protected` pixels left alone, and the `bad` interpolated."""
+        if not (protected.any() or bad.any()):
+            return self
+        excluded, is_used, scan = self.excluded | protected, ~protected, self.scan
+        repairs = self.repairs.where(is_used[tuple(self.repairs.pixels.T)])
+        repairs = repairs.with_more(bad & ~excluded, protected, excluded)
+        if scan is not None and scan.drift.size:
+            scan = scan._replace(drift=scan.drift * is_used[:, None])
+        if scan is not None and self._has_zingers:
+            scan = scan._replace(zinger_noise=np.where(protected, np.inf, scan.zinger_noise))
+        terms, offsets = self.terms * is_used[:, None], self.offsets * is_used
+        return Defects(terms, repairs, offsets, self.kept, excluded, self.axis, scan)
 
     def is_of(self, sinos: Array, rows: range, ops: Operations = ON_HOST) -> bool:
         """Return whether `sinos`, in attenuation, are these rows of the scan that was fitted."""

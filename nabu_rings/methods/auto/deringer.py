@@ -173,7 +173,7 @@ class AutoDeringer(Deringer):
             for summary in summaries:
                 fit.require_same_detector(given, summary)
             given = replace(given, scan=fit.one_scan(first, given, settings))
-        return given.with_repaired(bad & ~protected)
+        return given.with_masks(protected, bad)
 
     def subtract(
         self, defects: Defects, sinos: Array, rows: range, frames: Any = None
@@ -265,6 +265,7 @@ class AutoDeringer(Deringer):
         part.n_z, part.sinos_shape = stop - start, (stop - start, self.n_angles, self.n_x)
         protected, bad = (m[start:stop] if m.ndim > 1 else m for m in self._settings[3:])
         part._settings = self._settings._replace(protected=protected, bad_pixels=bad)
+        part.n_z, part.sinos_shape = stop - start, (stop - start, self.n_angles, self.n_x)
         part._given = self._given and self._given.for_rows(start, stop)
         return part
 
@@ -367,9 +368,9 @@ class AutoDeringer(Deringer):
         if in_target:
             return Outcome(n_filled, maps | self.subtract(defects, target, range(n_z)))
 
-        waiting = None
+        waiting, margin = None, defects.margin
         for rows in chunks:
-            near = range(*self.rows_needed(rows.start, rows.stop, n_z))
+            near = range(max(rows.start - margin, 0), min(rows.stop + margin, n_z))
             work, z = load(near), slice(rows.start, rows.stop)
             if waiting is not None:  # only now, since this chunk needed some of its rows as given
                 backend.store(*waiting)

@@ -80,9 +80,10 @@ class Repairs(NamedTuple):
         is_lost = (own.sources[:, 0] < 0) | (own.sources[:, 0] >= stop - start)
         return own._redone(is_lost, np.zeros_like(excluded), excluded)
 
-    def with_more(self, bad: np.ndarray, excluded: np.ndarray) -> "Repairs":
-        """Return the repairs with the pixels of the mask `bad` interpolated, and not drawn on."""
-        return self._redone(bad[tuple(self.sources.T)], bad & ~self.mask(bad.shape), excluded)
+    def with_more(self, bad: np.ndarray, avoided: np.ndarray, excluded: np.ndarray) -> "Repairs":
+        """Return the repairs with the `bad` pixels interpolated. None draws on those `avoided`."""
+        is_lost = (bad | avoided)[tuple(self.sources.T)]
+        return self._redone(is_lost, bad & ~self.mask(bad.shape), excluded)
 
     def _redone(self, is_lost: np.ndarray, holes: np.ndarray, excluded: np.ndarray) -> "Repairs":
         """Interpolate the `holes`, and the pixels of which a source `is_lost`."""

@@ -77,7 +77,7 @@ def tile_rows(n_z: int) -> list[range]:
     if n_z < 4 * OVERLAP:
         return [range(n_z)]
     count += count % 2  # so that two threads both have work
-    height = -(-(n_z + (count - 1) * OVERLAP) // (count * 4)) * 4
+    height = -(-(n_z + (count - 1) * OVERLAP) // (count * 8)) * 8
     return [range(z, z + height) for z in np.arange(count) * (n_z - height) // (count - 1)]
 
 

@@ -37,6 +37,8 @@ class ZeissReader(Reader):
             scan = _read_frames(file)
             angles = file.for_each("ImageInfo/Angles", scan.shape[0])
             if file.whole("ImageInfo/AcquisitionMode") and (angles is None or not np.ptp(angles)):
+                if wanted.layout == "sinograms":  # as a volume is opened
+                    return _with_geometry(file, scan)
                 raise InputError(f"{path} holds single images or slices, and not a scan")
             return _with_geometry(file, _with_references(file, replace(scan, angles=angles)))
 

@@ -14,6 +14,7 @@ from nabu_rings.cli import main
 from nabu_rings.io.volumes import block
 from nabu_rings.io.volumes.opening import is_volume, open_volume
 
+from ..formats.instruments import write_compound_file
 from . import formats
 from .formats import SPACING, levels
 
@@ -367,3 +368,15 @@ def test_an_interrupted_volume_has_no_files_until_it_is_resumed(tmp_path, slab_h
     assert [path.name for path in output.parent.iterdir()] == [f"{name}.partial"]
     assert "resuming" in " ".join(correct(source, output, resume=True).notes)
     assert (formats.read_with_itk(output)[0] == expected(levels("u2"))).all()
+
+
+def test_the_reconstruction_of_a_zeiss_scanner(tmp_path):
+    olefile, values = pytest.importorskip("olefile"), levels("u2")
+    sizes = dict(zip(["NoOfImages", "ImageHeight", "ImageWidth"], values.shape, strict=True))
+    facts = sizes | {"DataType": 5, "AcquisitionMode": 2}
+    streams = {f"ImageInfo/{key}": np.int32(value).tobytes() for key, value in facts.items()}
+    names = [f"ImageData1/Image{z + 1}" for z in range(len(values))]
+    streams |= dict(zip(names, map(np.ndarray.tobytes, values), strict=True))
+    write_compound_file(tmp_path / "in.txm", streams)
+    with olefile.OleFileIO(correct(tmp_path / "in.txm", tmp_path / "out.txm").output) as file:
+        assert b"".join(file.openstream(n).read() for n in names) == expected(values).tobytes()

@@ -11,7 +11,7 @@ from .. import validation
 from ..batch.ledger import Ledger, ScanResult
 from ..batch.one_scan import Work
 from ..batch.run import Batch
-from ..errors import OptionError, flag
+from ..errors import InputError, OptionError, flag
 from ..io import formats
 from ..io.opening import open_scan
 from ..io.output import absolute
@@ -165,7 +165,10 @@ def _for_scans(given: dict[str, Any], backend: str) -> tuple[dict[str, Any], dic
     if "format" in given:
         given["format"] = validation.one_of("format", given["format"], formats.WRITERS)
     method = table.find_method(given.setdefault("method", table.DEFAULT_METHOD))
-    options = {name: value for name, value in given["options"].items() if name != "defects_from"}
+    options = given["options"]
+    for name in _names_in(options.get("defects_from")):
+        if not absolute(name).exists():
+            raise InputError(f"{name}, which {flag('defects_from')} names, does not exist")
     if backend != "cuda":  # a misspelt option would make every scan fail
         table.full_options(method, table.cpu_options(method, options))
     names = inspect.signature(open_scan).parameters

@@ -21,6 +21,7 @@ from .hdf5.safe_file import SafeFile
 GROUP = "nabu_rings"
 FILE_NAME = "nabu_rings.h5"
 FORMAT_VERSION = 1
+MODEL_FORMAT = "nabu_rings detector model"
 QUANTITIES = {"pixel_size": "m", "energy": "keV", "distance": "m", "source_distance": "m"}
 
 
@@ -52,6 +53,15 @@ def own_file(output: Path, is_folder: bool) -> Path:
 def has_own_file(output: Path) -> bool:
     """Return whether a record's file is in `output` or beside it. Nothing is opened."""
     return bool(output.name) and any(os.path.isfile(own_file(output, x)) for x in (True, False))
+
+
+def is_model(path: Path) -> bool:
+    """Return whether a file is a detector model, which has no record."""
+    try:
+        with h5py.File(path, "r") as file:
+            return bool(file.attrs.get("format") == MODEL_FORMAT)
+    except OSError:
+        return False
 
 
 def find(output: Path) -> Path | None:

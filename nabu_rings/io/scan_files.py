@@ -58,6 +58,8 @@ def examine(path: Path, wanted: str | None) -> ScanFile:
 
 
 def _examine(path: Path, wanted: str | None) -> ScanFile:
+    if record.is_model(path):
+        return ScanFile(left_out="a detector model")
     reader = formats.find_reader(path)
     if record.find(path):
         return ScanFile(left_out=OUTPUT)

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
-from nabu_rings import OptionError
+from nabu_rings import InputError, OptionError, correct_file, fit_detector
 from nabu_rings.report.scores import stripe_strength
 
 from ..files import scans
@@ -119,3 +119,20 @@ def test_wide_rings_mark_a_scan(tmp_path, monkeypatch):
     assert (ringed["name"], ringed["status"]) == ("ringed.h5", "doubtful")
     assert "wide rings" in ringed["warnings"] and "wide rings" not in clean["warnings"]
     assert float(ringed["wide_rings_after_percent"]) > 3 * float(clean["wide_rings_after_percent"])
+
+
+def test_one_model_serves_every_scan(raws, tmp_path):
+    shutil.rmtree("in/day")
+    shutil.copy("in/a.h5", "in/b.h5")
+    with pytest.raises(InputError, match="does not exist"):
+        batch(method="auto", defects_from="in/model.h5")
+    model = fit_detector("in/a.h5", backend="cpu")
+    model.save("in/model.h5")
+    assert list(batch(dry_run=True)) == ["a.h5", "b.h5"]
+    alone = correct_file("in/b.h5", "alone.h5", backend="cpu", defects_from=model).output
+    for given in (model, "in/model.h5"):
+        for status in ("corrected", "skipped"):
+            assert statuses(method="auto", defects_from=given) == [status] * 2
+        np.testing.assert_array_equal(scans.read(tmp_path / "out/b.h5"), scans.read(alone))
+    fit_detector("in/a.h5", backend="cpu", strength=0.5).save("in/model.h5", overwrite=True)
+    assert statuses(method="auto", defects_from="in/model.h5", dry_run=True) == ["planned"] * 2

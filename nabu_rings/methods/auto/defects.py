@@ -17,7 +17,7 @@ from .sampling import between_neighbours
 from .summary import signature_of
 
 OFFSET, SLOPE, LIGHT = range(3)  # the terms
-MODEL_FORMAT, MODEL_VERSION = "nabu_rings detector model", 1
+MODEL_VERSION = 1
 ZINGER_ROWS = 2  # a zinger's halo is mended from the rows around that
 SAME_VALUE = 1e-3  # in attenuation: rounding may change a scan's signature by this much
 
@@ -223,7 +223,7 @@ def read_defects(given: Any) -> Defects:
     try:
         if path.is_file() and h5py.is_hdf5(path):
             with h5py.File(path, "r") as file:
-                if file.attrs.get("format") == MODEL_FORMAT:
+                if file.attrs.get("format") == record.MODEL_FORMAT:
                     check_model_version(file, path)
                     return Defects.from_arrays(file.get("defects", {}))
     except OSError as error:

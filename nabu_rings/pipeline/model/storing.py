@@ -12,20 +12,13 @@ import numpy as np
 from ...errors import InputError, flag, naming_failed_writes, one_line
 from ...io.hdf5.safe_file import SafeFile
 from ...io.output import absolute
+from ...io.record import MODEL_FORMAT, is_model
 from ...methods.auto import Defects
-from ...methods.auto.defects import MODEL_FORMAT, MODEL_VERSION, check_model_version
+from ...methods.auto.defects import MODEL_VERSION, check_model_version
 from ...methods.flatfield import FlatField
 
 ARRAYS = {"beams": "f4", "darks": "f4", "eigen_flats": "f2", "per_frame": "f4", "is_blank": "?"}
 ABOUT = {"air_level", "strength", "has_flats", "scans", "scan_id", "notes", "warnings"}
-
-
-def is_model(path: Path) -> bool:
-    try:
-        with h5py.File(path, "r") as file:
-            return bool(file.attrs.get("format") == MODEL_FORMAT)
-    except OSError:
-        return False
 
 
 def checked_path(given: str | os.PathLike[str], overwrite: bool) -> Path:

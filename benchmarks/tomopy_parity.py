@@ -22,8 +22,7 @@ import numpy as np
 
 import nabu_rings
 from nabu_rings import tomopy as ours
-from nabu_rings.pipeline.files.flatfield import read_attenuation
-from nabu_rings.pipeline.files.normalization import choose_normalization
+from nabu_rings.pipeline.files.processing import make_processing
 from tests.synthetic import distance, striped_sinograms
 
 # The arguments that give one of our functions the defaults of algotom's of the same name.
@@ -71,7 +70,7 @@ def middle_rows(path):
     scan = nabu_rings.open_scan(path)
     middle = scan.shape[1] // 2
     rows = range(max(middle - 4, 0), min(middle + 4, scan.shape[1]))
-    return np.ascontiguousarray(read_attenuation(scan, choose_normalization(scan)[0], rows))
+    return np.ascontiguousarray(make_processing(scan, "munch").attenuation(rows))
 
 
 def input_for(name, tomo):

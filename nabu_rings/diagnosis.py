@@ -263,7 +263,7 @@ def _check_cpu(name: str) -> tuple[str]:
 def _cuda_checks(methods: list[str]) -> dict[str, Callable[[], Any]]:
     """Return what makes each self-check, by name. Making one fails if a plug-in is broken."""
     from .cuda.classic import VKFFT_CHECK_OPTIONS
-    from .pipeline.files.flatfield_check import FLAT_FIELD_CHECK
+    from .pipeline.flatfield.self_check import FLAT_FIELD_CHECK
 
     checks: dict[str, Callable[[], Any]] = {"flat-field": lambda: FLAT_FIELD_CHECK}
     for method in [*map(table.find_method, methods), table.SLICES]:

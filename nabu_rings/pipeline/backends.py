@@ -96,7 +96,7 @@ def why_not_on(device_id: int, method: Any, for_files: bool = False) -> str | No
         return reason
     checks = [check_of(method)] if method else []
     if for_files:
-        from .files.flatfield_check import FLAT_FIELD_CHECK
+        from .flatfield.self_check import FLAT_FIELD_CHECK
 
         checks.append(FLAT_FIELD_CHECK)
     failures = (self_check.verdict(check, device_id).failure for check in checks)

@@ -6,8 +6,7 @@ import pytest
 from benchmarks.quality import cases, contenders, defects, phantoms
 from benchmarks.quality.scoring import Scorer, slice_rms
 from nabu_rings import AutoDeringer, open_scan, remove_rings
-from nabu_rings.pipeline.files.flatfield import read_attenuation
-from nabu_rings.pipeline.files.normalization import choose_normalization
+from nabu_rings.pipeline.files.processing import make_processing
 
 from ..synthetic import NOISE, noisy_sinograms
 from .scans import SEED, SHAPE, rms, run, small_case
@@ -117,7 +116,7 @@ def test_a_single_row_is_improved():
 @pytest.mark.parametrize("n_angles", [91, 61], ids=["180 degrees", "120 degrees"])
 def test_a_real_faint_dome_near_the_axis_is_not_taken_for_a_blob(data_dir, n_angles):
     scan = open_scan(data_dir / "savu_tiff")
-    radios = read_attenuation(scan, choose_normalization(scan)[0], range(8, 48))[:n_angles].copy()
+    radios = make_processing(scan, "munch").attenuation(range(8, 48))[:n_angles].copy()
     dome = np.s_[17:23, 72:90]
     contrast = radios.mean(axis=0)[dome].mean() - radios[:, :8, 72:90].mean()
     deringer = AutoDeringer(radios.shape[::2], scan.angles[:n_angles], "attenuation")

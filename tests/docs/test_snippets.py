@@ -14,8 +14,7 @@ from nabu_rings import open_scan
 from nabu_rings.cli import main
 from nabu_rings.demo.simulation import simulate, write_dxchange
 from nabu_rings.methods.base import Deringer
-from nabu_rings.pipeline.files.flatfield import read_attenuation
-from nabu_rings.pipeline.files.normalization import choose_normalization
+from nabu_rings.pipeline.files.processing import make_processing
 
 ROOT = Path(__file__).parents[2]
 GUIDES = ["index", "methods", "seeing", "architecture"]
@@ -62,7 +61,7 @@ def stripes(stack):
 
 def assert_fewer_stripes(path, simulation):
     scan = open_scan(path)
-    result = read_attenuation(scan, choose_normalization(scan)[0], range(scan.shape[1]))
+    result = make_processing(scan, "munch").attenuation(range(scan.shape[1]))
     given = stripes(simulation.striped - simulation.perfect)
     assert stripes(result - simulation.perfect) < given / 2
 

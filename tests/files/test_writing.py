@@ -13,8 +13,7 @@ from nabu_rings import OptionError, correct_file, open_scan
 from nabu_rings.io.hdf5 import datasets
 from nabu_rings.io.raw import RawImages
 from nabu_rings.io.writer import RawTarget
-from nabu_rings.pipeline.files.flatfield import read_attenuation
-from nabu_rings.pipeline.files.normalization import choose_normalization
+from nabu_rings.pipeline.files.processing import make_processing
 
 from ..pipelines import nabu_runs
 from ..synthetic import distance
@@ -133,7 +132,7 @@ def test_types_and_compressions_resume_and_open_again(
     np.testing.assert_allclose(values / air, raw.expected(), rtol=2e-5, atol=(air > 1) / air)
     scan = open_scan(output)
     assert (scan.projections.compressed_chunk_shape is None) == (compression == "none")
-    found = read_attenuation(scan, choose_normalization(scan)[0], range(5))
+    found = make_processing(scan, "munch").attenuation(range(5))
     np.testing.assert_allclose(found, -np.log(values / air), atol=1e-6)
 
 

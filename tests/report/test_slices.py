@@ -8,8 +8,7 @@ from nabu_rings import open_scan
 from nabu_rings.demo.sample import project_rock
 from nabu_rings.pictures.drawing import resized
 from nabu_rings.pictures.greys import stretched
-from nabu_rings.pipeline.files.flatfield import read_attenuation
-from nabu_rings.pipeline.files.normalization import choose_normalization
+from nabu_rings.pipeline.files.processing import make_processing
 from nabu_rings.report.axis import find_geometry
 from nabu_rings.report.geometry import Geometry
 from nabu_rings.report.slices import reconstruct
@@ -132,7 +131,7 @@ def test_an_axis_that_cannot_be_found_is_not_invented(sinogram, angles):
 def test_real_axes_agree_with_algotom(data_dir, name, row, span):
     calculation = pytest.importorskip("algotom.prep.calculation")
     scan = open_scan(data_dir / name)
-    sinogram = read_attenuation(scan, choose_normalization(scan)[0], range(row, row + 1))[:, 0]
+    sinogram = make_processing(scan, "munch").attenuation(range(row, row + 1))[:, 0]
     geometry = find_geometry(sinogram, None)
     if span == 360:
         expected = calculation.find_center_360(sinogram, 100, ncore=1)[0]

@@ -15,10 +15,10 @@ from ...io.output import absolute, output_for_scan
 from ...io.scan import Scan
 from ...io.volumes.volume import Volume
 from ...io.writer import Output
+from ..flatfield.timing import Timing
 from .processing import Processing, make_processing
 from .runner import Runner
 from .step import Step, digest
-from .timing import Timing
 from .volumes import make_volume_step
 
 VERSION_KEY = "the version of nabu_rings"

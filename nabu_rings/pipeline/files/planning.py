@@ -8,7 +8,7 @@ from rich.filesize import decimal
 from ...errors import OptionError, flag
 from ...io.frames import Frames
 from ...threads import get_num_threads
-from .motion import MAX_EIGEN_FLATS
+from ..flatfield.motion import MAX_EIGEN_FLATS
 from .slabs import SlabWorker
 from .step import Slab, Step
 
@@ -86,7 +86,7 @@ def plan_slabs(
     efficient = max(n_threads, min(ROWS_PER_MARGIN_ROW * margin, max(high, 2 * margin)))
     chunk_rows = (step.frames.compressed_chunk_shape or (1, 1))[1]
     wanted = max(min(max(sum(map(len, todo)) // TARGET_SLABS, low), high), efficient)
-    wanted = max(wanted, chunk_rows if 4 * chunk_rows <= n_z else 1)
+    wanted = max(wanted, chunk_rows)
     wanted = min(wanted, max(map(len, todo)), max_rows or wanted)
     n_rows = most_rows(wanted, True)
     overlaps = n_bytes(n_rows, True) <= limit and 2 * n_rows >= min(wanted, efficient)

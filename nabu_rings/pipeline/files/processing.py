@@ -13,11 +13,11 @@ from ...io.writer import Output
 from ...methods.base import Deringer, Outcome
 from ...methods.flatfield import COUNTS, FlatField, restore_order, round_for_type
 from .. import table
-from .flatfield import attenuation_of, read_flat_field
-from .normalization import Normalization, choose_normalization
+from ..flatfield.normalization import Normalization, choose_normalization
+from ..flatfield.reading import attenuation_of, read_flat_field
+from ..flatfield.survey import survey
 from .slice_signs import refuse_slices
 from .step import Slab, SlabResult, Step, choose_method, digest, file_states
-from .survey import survey
 
 # The model of the defects and the maps of the output, for each pixel of the detector.
 MODEL_PIXEL_BYTES = 100

@@ -8,7 +8,7 @@ import numpy as np
 
 from ... import validation
 from ...io.frames import Frames, runs
-from ..files.sampling import read_frames
+from ..flatfield.sampling import read_frames
 from ..inputs import as_scan
 from .detector import DetectorModel
 from .fit import fit_detector, scan_id

@@ -21,9 +21,9 @@ from ..files import decompression, fitting
 from ..files.processing import Processing, make_processing
 from ..files.run import StepLog
 from ..files.runner import Progress, Runner
-from ..files.sampling import sample
 from ..files.slabs import Pass
 from ..files.step import digest, to_jsonable
+from ..flatfield.sampling import sample
 from ..inputs import as_scan
 from ..runners import open_runner
 from .detector import DetectorModel

@@ -3,7 +3,6 @@
 import numpy as np
 
 from ...io.frames import Frames
-from ...io.scan import Scan
 from ...methods.backend import CpuBackend
 from ...methods.flatfield import FlatField
 from .normalization import Normalization
@@ -71,9 +70,3 @@ def attenuation_of(frames: Frames, which: np.ndarray, rows: range, field: FlatFi
     raw, in_turn = read_frames(frames, which, rows), np.arange(len(which))
     out = np.empty(raw.shape, np.float32)
     return CpuBackend().conversion(raw, field.part(which), in_turn, out).sinos.swapaxes(0, 1)
-
-
-def read_attenuation(scan: Scan, normalization: Normalization, rows: range) -> np.ndarray:
-    """Read a method's input: finite float32 ``(n_angles, n_rows, n_x)``, in filtering order."""
-    field = read_flat_field(normalization, rows, scan.shape[2])
-    return attenuation_of(scan.projections, normalization.order, rows, field)

@@ -7,9 +7,9 @@ import numpy as np
 from ...io.frames import Frames, runs
 from ...preprocessing.attenuation import blank_frames
 from ...preprocessing.data_kind import sample_indices
-from .flatfield import read_flat_field
 from .motion import find_motion
 from .normalization import Normalization
+from .reading import read_flat_field
 
 MAX_NAMED_RUNS = 6
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from ...io.frames import Frames
 from ...methods.flatfield import FlatField
-from .flatfield import attenuation_of, dark_at, read_flat_field
 from .normalization import Motion, Normalization
+from .reading import attenuation_of, dark_at, read_flat_field
 from .timing import Timing
 
 MIN_FLATS, MAX_EIGEN_FLATS = 5, 8

@@ -20,6 +20,9 @@ NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _DECIMAL_COMMA = re.compile(r"^([-+]?\d+),(\d+(?:[eE][-+]?\d+)?°?)$")
 # A file's name or a frame's number, and then a number.
 _KEY_AND_ANGLE = re.compile(rf"(\d+|[^,;\t]+\.[a-zA-Z]\w{{1,4}})[:,;\s]+({NUMBER.pattern})°?[,;]?")
+_NO_HEADING = re.compile(
+    rf"{NUMBER.pattern}°?|.*\d\.[a-zA-Z]\w{{1,4}}"
+)  # a number, or a frame's file
 _COMMA_HINT = "if its commas are decimal marks, write points instead"
 
 Line = tuple[int, str]  # its number in the file, and its text
@@ -100,7 +103,7 @@ def _table(path: Path, lines: list[Line], counts: set[int]) -> Table | None:
         header = lines[i][1].strip("# ")
         separator = next((mark for mark in "\t;|," if mark in header), None)
         names = _cells(header, separator)
-        if len(names) < 2 or any(NUMBER.fullmatch(name.strip("°")) for name in names):
+        if len(names) < 2 or any(_NO_HEADING.fullmatch(name) for name in names):
             continue
         below = ((number, text.partition("#")[0]) for number, text in lines[i + 1 :])
         rows = {number: _cells(text, separator) for number, text in below if text.strip()}

@@ -12,6 +12,7 @@ from ..errors import InputError
 from . import guesses
 from .frames import UNSTATED, Frames, Images
 from .hdf5 import metadata
+from .reader import Wanted
 from .scan import Scan, Series, Storage
 from .stacks import Stack, stacks_of
 
@@ -40,13 +41,14 @@ def with_references(
     position: list[int],
     arrays: Mapping[str, Any],
     open_images: Callable[[str, Stack], Images],
+    wanted: Wanted,
 ) -> Scan:
     """Take flats and darks from `arrays`, which are in the group of the projections.
 
     In a time series, each is either for all time points or has a part for each `position`.
     """
     n_images, n_lines, n_x = scan.projections.images.shape
-    for role in ("flats", "darks"):
+    for role in (role for role in ("flats", "darks") if getattr(wanted, role)):
         names = {
             name: guesses.tokens_of(name.rpartition("/")[2])
             for name, array in sorted(arrays.items())
@@ -64,9 +66,12 @@ def with_references(
             may_be_rows = len(shape) > 2 and images.shape[0] == n_images
             as_rows = may_be_rows and (scan.layout == "sinograms" or images.shape[1] != n_lines)
             frames = Frames.whole(images, "sinograms" if as_rows else "projections")
-            when = guesses.read_name(names[name]).when
-            at = (scan.after if when > 0 else scan.before)(len(frames))
-            found.append(Series(frames, at if when or len(singles) > 1 else None))
+            said = guesses.read_name(names[name])
+            guesses.refuse_a_scan_as(
+                role, said, name, len(frames), n_lines if as_rows else n_images
+            )
+            at = (scan.after if said.when > 0 else scan.before)(len(frames))
+            found.append(Series(frames, at if said.when or len(singles) > 1 else None))
             scan = scan.noting(f"the {role} are taken from {name}")
         scan = replace(scan, **{role: found})  # type: ignore[arg-type]
     return scan

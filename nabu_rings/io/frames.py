@@ -15,14 +15,8 @@ MAX_ROWS = 2**17
 MAX_FRAME_PIXELS = 2**30
 # The layout that a reader gives if the file does not say. It reads as projections do.
 UNSTATED = "unstated"
-PACKING_ATTRIBUTES = (
-    "scale_factor",
-    "add_offset",
-    "_FillValue",
-    "scaling_factor",
-    "scale",
-    "offset",
-)
+PACKING_ATTRIBUTES = ["scale_factor", "add_offset", "_FillValue", "missing_value"]
+PACKING_ATTRIBUTES += ["scaling_factor", "scale", "offset"]
 
 
 class Images(Protocol):
@@ -67,11 +61,8 @@ class Packing:
             zero, scale = number("offset", 0.0) * factor, factor
         elif "dim0" in attributes and (factor := number("scale", 0)):
             zero, scale = -number("offset", 0.0) / factor, 1 / factor
-        return (
-            cls(zero, scale, number("_FillValue", None))
-            if scale and (zero, scale) != (0, 1)
-            else None
-        )
+        own = cls(zero, scale, number("_FillValue", number("missing_value", None)))
+        return own if scale and own != cls() else None
 
     def unpack(self, values: np.ndarray) -> None:
         """Turn stored numbers, as floats, into values in place."""

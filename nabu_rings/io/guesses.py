@@ -161,6 +161,17 @@ def is_generic(name: str) -> bool:
     return bool(tokens := tokens_of(name)) and FILLERS.issuperset(tokens)
 
 
+def refuse_a_scan_as(
+    role: str, name: Name, where: object, n_files: int, n_projections: int
+) -> None:
+    """Raise an `InputError` if what is named as flats or darks could as well be another scan."""
+    if could_be_a_scan(name, n_files, n_projections):
+        raise InputError(
+            f"{where} is named as {role}, but its series is as long as a scan: name the {role} with"
+            f" {flag(role)}, or give {flag(role, 'none')}"
+        )
+
+
 def could_be_a_scan(name: Name, n_files: int, n_projections: int) -> bool:
     """Return whether a series that is named as flats or darks is as long as another scan."""
     if name.is_sure:
@@ -383,7 +394,7 @@ def likeliest_rotations(columns: dict[str, np.ndarray]) -> list[str]:
     return best[:1] if are_equal else best
 
 
-# ---- Flats and darks that nothing marks
+# ---- Flats, darks and breaks that nothing marks
 
 MIN_FRAMES, N_PROBES = 12, 9
 # A dark gets less than this share of what the projections get.
@@ -433,6 +444,20 @@ def refuse_unmarked(scan: Scan, roles: list[str]) -> None:
         raise InputError(
             f"some frames of {scan.path} look like darks or flats. If they are projections, add"
             f" {nones}. To split them off, give {' '.join(flags)}"
+        )
+
+
+def refuse_separate_stacks(scan: Scan, n_first: int) -> None:
+    """Raise an `InputError` if a scan in several files does not go on after the first file."""
+    if scan.layout != "projections" or not MIN_SCAN_FILES <= n_first < scan.shape[0] - 1:
+        return
+    row = scan.shape[1] // 2
+    lines = scan.projections[n_first - 2 : n_first + 2].read(range(row, row + 1))[:, 0]
+    before, across, after = np.nanmean(np.diff(lines.astype(float), axis=0) ** 2, axis=1)
+    if across > MIN_JUMP_RATIO * max(before, after):
+        raise InputError(
+            f"the stacks of {scan.path} seem to be separate scans: name one, or use batch. If they"
+            f" are the parts of one scan, give {flag('layout', 'projections')}"
         )
 
 

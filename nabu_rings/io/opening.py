@@ -253,7 +253,7 @@ def _fitted(scan: Scan, role: str) -> list[Series]:
             where = f" in {images.files[0]}" if images.files else ""
             raise InputError(
                 f"the {role}{where} have shape {frames.shape[1:]}, but the projections have shape"
-                f" {frame_shape}"
+                f" {frame_shape}: give others, or none, with {flag(role)}"
             )
         fitted.append(replace(series, frames=frames))
     return fitted

@@ -18,6 +18,7 @@ from ..errors import InputError, flag, one_line
 from .units import KEV, METRES, factor
 
 MAX_BYTES = 2**24
+MAX_EVEN_STEP = 45  # degrees. Larger steps are those of a golden-angle scan
 # A row of IMAT's log (ISIS), and the end of a frame's name at ORNL: degrees, thousandths, number.
 IMAT_ROW = re.compile(r"Projection[:,]\s*(\d+)[\s,]+angle:\s*([^\s,]+)", re.IGNORECASE)
 ORNL_NAME = re.compile(r"\d{8}_.*_(\d{3})_(\d{3})_(\d{4,9})")
@@ -319,30 +320,38 @@ class Description:
         if per_span := self.size("per_span"):
             stop = self._number("stop")
             step = (stop - start if stop is not None else self._number("span") or 360) / per_span
-        numbers = (steps + self.scanner.first_number).tolist()
+        first = self.scanner.first_number
         for path, column in self.angle_lists().items():
-            if not (listed := _listed_angles(path, column)):
-                continue
+            numbers, listed = _listed_angles(path, column)
+            turned = np.unwrap(listed, period=360)
+            slopes = np.diff(turned) / np.diff(numbers)
             # Nikon's .ang counts the other way than its other files, as TIGRE and CIL read it.
-            if path.suffix == ".ang" and len(listed) > 1:
-                turned = np.unwrap(list(listed.values()), period=360)
-                if not step or np.median(np.diff(turned)) * step < 0:
-                    listed = dict(zip(listed, turned[0] - turned, strict=True))
-            if all(number in listed for number in numbers):
+            if path.suffix == ".ang" and len(slopes) and np.median(slopes) * (step or 1) < 0:
+                listed, slopes = turned[0] - turned, -slopes
+            is_steady = len(slopes) and 2 * np.std(slopes) < abs(np.mean(slopes)) < MAX_EVEN_STEP
+            agrees = step and is_steady and np.isclose(np.mean(slopes), step, 0.1)
+            if absent := np.setdiff1d(steps + first, numbers).tolist():
+                if len(slopes) and not agrees:
+                    raise InputError(
+                        f"{path} has no angle for frame {absent[0]}: give {flag('angles')}"
+                    )
+            elif step and is_steady and not agrees:
+                raise InputError(
+                    f"{path} has steps of {np.mean(slopes):.4g} degrees, but {self.path.name}"
+                    f" states {step:.4g}: give the right angles with {flag('angles')}"
+                )
+            else:
                 notes.append(f"each angle is as {path.name} lists it")
-                return start + np.array([listed[number] for number in numbers])
-            even = (np.array(list(listed)) - self.scanner.first_number) * (step or 0)
-            if not step or not np.allclose(even, list(listed.values()), 0, max(1, abs(step))):
-                absent = next(number for number in numbers if number not in listed)
-                raise InputError(f"{path} has no angle for frame {absent}: give {flag('angles')}")
+                return start + listed[np.searchsorted(numbers, steps + first)]
         return start + step * steps if step else None
 
 
-def _listed_angles(path: Path, column: int) -> dict[int, float]:
-    """Read a table whose rows start with a frame's number. It follows the last line of text."""
+def _listed_angles(path: Path, column: int) -> tuple[np.ndarray, np.ndarray]:
+    """Read the frames' numbers and angles, from the table that follows the last line of text."""
     table = re.split(r"(?m)^[^\d\n]*[A-Za-z].*$", read_text(path))[-1]
-    row = rf"(?m)^\s*(\d+)(?:[: \t]+\S+){{{column - 1}}}[: \t]+([-+]?\d+(?:[.,]\d*)?)"
-    return {int(n): float(angle.replace(",", ".")) for n, angle in re.findall(row, table)}
+    row = rf"(?m)^[ \t]*(\d{{1,9}})(?:[: \t]+\S+){{{column - 1}}}[: \t]+([-+]?\d+(?:[.,]\d*)?)"
+    angles = {int(n): float(angle.replace(",", ".")) for n, angle in re.findall(row, table)}
+    return np.array(sorted(angles)), np.array([angles[number] for number in sorted(angles)])
 
 
 @dataclass(frozen=True)

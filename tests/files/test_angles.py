@@ -269,3 +269,19 @@ def test_a_counter_that_mostly_skips_gets_no_even_angles(tmp_path):
     scans.write_tiffs(folder, np.ones((30, 2, 8), "u2"), "t_{:04}.tif", 1000)
     with pytest.raises(InputError, match="skip more than they count"):
         open_scan(folder, angles="0:180")
+
+
+def test_frames_that_the_camera_dropped_leave_a_gap(tmp_path, raw):
+    kept = np.delete(np.arange(46), [20, 21])
+    path = scans.write_hdf5(
+        tmp_path / "s.h5",
+        exchange__data=raw.projections[kept],
+        exchange__data_white=raw.flats,
+        defaults__HDF5FrameLocation=np.repeat(
+            [b"/exchange/data_white", b"/exchange/data"], [3, 44]
+        ),
+        defaults__NDArrayUniqueId=np.r_[7, 8, 9, 1 + kept],
+        process__acquisition__rotation__num_angles=[48],
+    )
+    for given in ("0:180", raw.angles):
+        np.testing.assert_allclose(open_scan(path, angles=given).angles, raw.angles[kept])

@@ -87,3 +87,32 @@ def test_packed_values_are_unpacked(tmp_path, attributes, kind):
     np.testing.assert_allclose(scan.read(), values, atol=6e-5)
     done = correct_file(scan, tmp_path / f"out{path.suffix}", "munch", backend="cpu")
     np.testing.assert_allclose(open_scan(done.output).read(), scans.filtered(values), atol=2e-4)
+
+
+def test_a_stated_fill_value_is_nan(tmp_path):
+    stored = np.arange(96, dtype="i2").reshape(12, 2, 4)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("data", data=stored).attrs["_FillValue"] = 7
+    expected = np.where(stored == 7, np.nan, stored)
+    np.testing.assert_array_equal(open_scan(tmp_path / "a.h5").read(), expected)
+
+
+def test_a_stack_called_air_is_not_taken_for_flats(tmp_path):
+    wet, air = projections(30, 5, 0), projections(30, 5, 1)
+    tifffile.imwrite(tmp_path / "wet.tif", wet)
+    tifffile.imwrite(tmp_path / "air.tif", air)
+    for path in (tmp_path / "wet.tif", scans.write_hdf5(tmp_path / "a.h5", wet=wet, air=air)):
+        with pytest.raises(InputError, match=r"air.* as long as a scan"):
+            open_scan(path)
+        np.testing.assert_array_equal(open_scan(path, flats="none").read(), wet)
+
+
+def test_numbered_stacks_are_joined_only_if_one_goes_on_from_the_other(tmp_path):
+    values = projections(60, 5, 0)
+    scans.write_tiffs(tmp_path, np.split(values, 2))
+    np.savetxt(tmp_path / "angles.txt", 3 * np.arange(60))
+    np.testing.assert_array_equal(open_scan(tmp_path).read(), values)
+    scans.write_tiffs(tmp_path, [values[::2], values[1::2]])
+    with pytest.raises(InputError, match=r"separate scans.*--layout projections"):
+        open_scan(tmp_path)
+    assert open_scan(tmp_path, layout="projections").angles[-1] == 177

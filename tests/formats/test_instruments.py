@@ -266,6 +266,9 @@ def test_nikon_lists_its_angles(tmp_path, raw):
     (source / "_ctdata.txt").write_text(head + table.rpartition("16\t")[0])
     with pytest.raises(InputError, match=r"_ctdata\.txt has no angle for frame 16"):
         open_scan(source)
+    (source / "_ctdata.txt").write_text(head + "".join(f"{i}\t{i}.0\n" for i in range(1, 40)))
+    with pytest.raises(InputError, match=r"steps of 1 degrees, but gear\.xtekct states 11\.25"):
+        open_scan(source)
     (source / "_ctdata.txt").unlink()
     rows = "".join(f"{i + 1}:\t{360 - 11.25 * (i + 1):.3f}\n" for i in range(16))
     for own in (rows, rows[:100].rpartition("\n")[0]):

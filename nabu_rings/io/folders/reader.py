@@ -49,6 +49,8 @@ class FolderReader(Reader):
         whole, numbering = self._find(folders, path)
         numbering = replace(numbering, numbers=self.numbers_of(numbering))
         scan = self._open(path, whole, numbering, wanted.layout)
+        if 1 < len(numbering.files) < scan.projections.images.shape[0] and not wanted.layout:
+            guesses.refuse_separate_stacks(scan, (whole.first_shape or [0])[0])
         if path == whole.files[0] and (scan.is_2d or record.has_own_file(path)):
             return self.with_metadata(scan, wanted)
         if whole.descriptions:
@@ -71,7 +73,7 @@ class FolderReader(Reader):
                 used += [file for offer in offers for file in offer.series.files]
         if scan.timeline.numbers is not None and scan.shape[0] == len(numbering.files):
             scan = _with_gaps(scan, numbering, used)
-        if len(numbering.files) == len(whole.files) > 1:
+        if len(numbering.files) == len(whole.files) and not path.is_file():
             storage = replace(scan.storage, angle_list=folders.angle_list(whole, used))
             scan = replace(scan, storage=storage)
         if not path.is_file():
@@ -242,6 +244,7 @@ def _described(scan: Scan, whole: FileSeries, numbering: Numbering, wanted: Want
         (whole.numbering or numbering).numbers[0],
     )
     count, first = int(own.size("count") or 0), min(own.scanner.first_number, lowest)
+    first = lowest if lowest == 1 and len(whole.files) == count else first  # older software's way
     if not any(whole.files[0].name.lower().startswith(p.name.lower()) for p in own.prefixes):
         # The frames were renamed. The last may repeat the first, to close the turn.
         first, names = lowest, {each.prefixes[0] for each in whole.descriptions}

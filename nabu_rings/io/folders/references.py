@@ -43,11 +43,8 @@ def find_references(folders: Listings, scan: FileSeries, role: str) -> list[Offe
         own = [o for o in offers if o.decisive.role == role and o.series.reader is scan.reader]
         if own := best_offers(_by_number(folders, own, scan, place), role):
             for offer in own:
-                if could_be_a_scan(offer.decisive, offer.series.length, scan.length):
-                    raise InputError(
-                        f"{offer.series.files[0]} is named as {role}, but its series is as long as"
-                        f" a scan: name the {role} with {flag(role)}, or give {flag(role, 'none')}"
-                    )
+                first, length = offer.series.files[0], offer.series.length
+                guesses.refuse_a_scan_as(role, offer.decisive, first, length, scan.length)
             return own
     return []
 

@@ -49,8 +49,9 @@ EXPOSURE_SWITCHES = [
     f"{group}/different_flat_exposure" for group in (f"{ACQUISITION}/flat_fields", DETECTOR)
 ]
 CURRENT = f"{INSTRUMENT}/source/current"
-# areaDetector's list of the dataset that each frame went to, in the order of acquisition.
-FRAME_LOCATIONS = "/defaults/HDF5FrameLocation"
+# areaDetector's list of the dataset that each frame went to, in the order of acquisition,
+# and that of the camera's number for each.
+FRAME_LOCATIONS, FRAME_IDS = "/defaults/HDF5FrameLocation", "/defaults/NDArrayUniqueId"
 # For a file with all frames in one dataset. The values differ from NXtomo's keys.
 IMAGE_TYPES, WHITE, PROJECTION, DARK = f"{ACQUISITION}/image_type", 0, 1, 2
 NAMES = {"flat": "white", "dark": "dark"}
@@ -83,7 +84,7 @@ def read(file: h5py.File, path: str, wanted: Wanted) -> Scan:
 
     locations, notes = _frame_locations(file), list(scan.notes)
     if np.count_nonzero(locations == path) == scan.shape[0]:
-        scan = replace(scan, timeline=Timeline(np.flatnonzero(locations == path)))
+        scan = replace(scan, timeline=_timeline(file, locations, path))
     scan = replace(
         scan,
         angles=_angles(file, scan, notes) if wanted.angles else None,
@@ -129,6 +130,16 @@ def _frame_locations(file: h5py.File) -> np.ndarray:
     dataset = hdf5.get(file, FRAME_LOCATIONS)
     is_list = isinstance(dataset, h5py.Dataset) and dataset.ndim == 1
     return np.array([metadata.text(name) for name in dataset[()]] if is_list else [], object)
+
+
+def _timeline(file: h5py.File, locations: np.ndarray, path: str) -> Timeline:
+    """Place the projections among all frames. The camera's counter shows those that it dropped."""
+    numbers, ids = np.flatnonzero(locations == path), metadata.numbers(file, FRAME_IDS)
+    if ids is None or len(ids) != len(locations):
+        return Timeline(numbers)
+    n_dropped = (np.diff(ids[numbers]) - 1).clip(0).astype(int) * (np.diff(numbers) == 1)
+    n_planned = int(metadata.number(file, f"{ACQUISITION}/rotation/num_angles") or 0)
+    return Timeline(numbers, np.r_[0, np.cumsum(n_dropped)], n_planned=n_planned)
 
 
 def _frames(file: h5py.File, scan: Scan, path: str, warnings: list[str]) -> Frames | None:
@@ -335,5 +346,5 @@ def _angles(file: h5py.File, scan: Scan, notes: list[str]) -> np.ndarray | None:
         step = metadata.number(file, f"{ACQUISITION}/{prefix}step")
         if start is not None and step:
             notes.append(f"the file has no theta: angles run from {start:g} by {step:g}")
-            return start + step * np.arange(scan.shape[0])
+            return start + step * scan.steps
     return None

@@ -62,6 +62,7 @@ def read(file: h5py.File, path: str, wanted: Wanted, stack: Stack | None = None)
             position,
             arrays,
             lambda own, part: hdf5.images_at(file, own, warnings, stack=part),
+            wanted,
         )
     if wanted.angles:
         scan = _with_angles(scan, file, path) if not stack else scan

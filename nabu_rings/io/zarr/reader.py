@@ -65,7 +65,9 @@ class ZarrReader(Reader):
                 scan = replace(scan, angles=guesses.in_degrees(values, str(unit), path, notes))
             if not role_of_array(name):
                 beside = store.beside(name)
-                scan = array_scans.with_references(scan, stack.position, beside, open_images)
+                scan = array_scans.with_references(
+                    scan, stack.position, beside, open_images, wanted
+                )
                 scan = array_scans.with_angles(
                     scan, stack.position, beside if wanted.angles else {}
                 )

@@ -5,6 +5,7 @@ import logging
 import os
 import time
 from collections.abc import Sequence
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -12,16 +13,20 @@ import numpy as np
 from .. import validation
 from ..errors import OptionError
 from ..io.opening import Source
+from ..pipeline.files.processing import PREVIEW_ROWS
 from ..pipeline.files.runner import Progress
 from ..pipeline.files.step import Step
+from ..report.axis import geometry_of
 from ..report.comparison import Comparison, Result
 from ..report.saving import FIGURE_SUFFIXES, checked_place, writing
 from ..report.scores import score
 from ..report.views import Row
+from .fitter import Fitter
 from .subject import Subject, open_subject
 
 MAX_TRIALS = 24
-# Seconds. A method is timed again if its first run may have been mostly reading, or compiling.
+FITTED_VALUES = 2**25  # in a scan no larger, `auto` fits the whole detector, as `correct` does
+# Seconds. A method is timed again if its first run may have been mostly loading, or compiling.
 QUICK, COMPILING = 0.2, 1.5
 
 log = logging.getLogger("nabu_rings")
@@ -112,29 +117,35 @@ def compare_subject(
 ) -> Comparison:
     """Compare the methods, each with every combination of `values`, and save the figure."""
     path = figure and checked_place(figure, FIGURE_SUFFIXES, subject.source, overwrite)
-    n_z = subject.shape[1]
-    row = n_z // 2 if row is None else validation.whole("row", row, 0, n_z - 1)
     trials = plan_trials(subject, methods, values)
     subject.survey()
     steps = [subject.step(*trial) for trial in trials]
+    n_z = steps[0].frames.shape[1]
+    row = n_z // 2 if row is None else validation.whole("row", row, 0, n_z - 1)
+    started = time.perf_counter()
     before = steps[0].attenuation(range(row, row + 1))[:, 0]
-    runs = []
+    reading = time.perf_counter() - started
+    runs, is_small = [], np.prod(steps[0].frames.shape) <= FITTED_VALUES
     for step in steps:
         progress("comparing", len(runs), len(steps))
-        runs.append(_timed(step, row))
+        runs.append(
+            _fitted(step, row) if step.needs_fit and is_small else _timed(step, row, reading)
+        )
     progress("comparing", len(runs), len(steps))
 
     versions = [before, *(after for after, _ in runs)]
-    if subject.is_volume:
-        shown = Row(row, versions, centre=steps[0].options["axis"].centre(row))
+    if subject.plain:
+        shown = Row(row, versions, geometry_of(subject.plain, versions[1], axis, span))
     else:
-        shown = Row(row, versions, subject.geometry(versions[1], axis, span))
+        shown = Row(row, versions, centre=steps[0].options["axis"].centre(row))
     geometry = shown.geometry
     results = [
         Result(*trial, *run, geometry and score(before, run[0], geometry), subject.command(*trial))
         for trial, run in zip(trials, runs, strict=True)
     ]
     facts = [*(geometry.notes if geometry else ())]
+    if any(step.needs_fit for step in steps) and n_z > PREVIEW_ROWS and not is_small:
+        facts.append(f"auto is a preview from {PREVIEW_ROWS} rows, and correct fits all of them")
     notes = [*steps[0].notes, *facts]
     warnings = [*dict.fromkeys(warning for step in steps for warning in step.warnings)]
     warnings += geometry.warnings if geometry else ()
@@ -169,13 +180,25 @@ def plan_trials(
     return trials
 
 
-def _timed(step: Step, row: int) -> tuple[np.ndarray, float]:
-    """Return a corrected row, and the time that a row takes."""
-    rows, deringer, started = range(row, row + 1), step.make_deringer(), time.perf_counter()
+def _fitted(step: Any, row: int) -> tuple[np.ndarray, float]:
+    """As `_timed`, after a fit of the whole detector."""
+    with closing(Fitter()) as fitter:
+        started = time.perf_counter()
+        step = fitter.applying(step, fitter.fit(step, lambda *_: None))
+        seconds = (time.perf_counter() - started) / step.frames.shape[1]
+        return step.correct_rows(range(row, row + 1))[1][:, 0], seconds
+
+
+def _timed(step: Step, row: int, reading: float) -> tuple[np.ndarray, float]:
+    """Return a corrected row, and the time that a row takes besides that of `reading` it."""
+    rows, started = range(row, row + 1), time.perf_counter()
     before, after = step.correct_rows(rows)
-    seconds = (time.perf_counter() - started) / len(step.slab(deringer, rows).loaded)
-    if len(step.slab(deringer, rows).loaded) == 1 and not QUICK < seconds < COMPILING:
+    seconds, deringer = time.perf_counter() - started, step.make_deringer()
+    if step.needs_fit or len(step.slab(deringer, rows).loaded) > 1:  # more rows were corrected
+        n_rows = PREVIEW_ROWS if step.needs_fit else len(step.slab(deringer, rows).loaded)
+        return after[:, 0], seconds / min(n_rows, step.frames.shape[1])
+    if not QUICK < seconds - reading < COMPILING:
         work, started = np.ascontiguousarray(before.swapaxes(0, 1)), time.perf_counter()
         deringer.for_rows(row, row + 1).apply(work)
-        seconds = time.perf_counter() - started
-    return after[:, 0], seconds
+        return after[:, 0], time.perf_counter() - started
+    return after[:, 0], seconds - reading

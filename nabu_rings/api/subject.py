@@ -15,14 +15,11 @@ from ..io.volumes.opening import open_volume
 from ..io.volumes.volume import Volume
 from ..pipeline import table
 from ..pipeline.files.processing import Processing, make_processing
-from ..pipeline.files.runner import Progress
 from ..pipeline.files.slice_signs import refuse_slices
 from ..pipeline.files.step import Step
 from ..pipeline.files.volumes import make_volume_step
 from ..pipeline.inputs import as_scan
 from ..preprocessing.masks import as_path
-from ..report.axis import geometry_of
-from ..report.geometry import Geometry
 from ..report.views import SMALLEST_SIDE
 from ..report.words import describe_shape
 
@@ -61,15 +58,9 @@ class Subject:
         return self.source.path.name
 
     @property
-    def shape(self) -> tuple[int, int, int]:
-        """The frames that are not blank, the rows and the columns. Of a volume: y, z and x."""
-        if isinstance(self.source, Volume):
-            return self.source.frames.shape
-        return len(self.plain.order) if self.plain else 0, *self.source.shape[1:]
-
-    @property
     def size(self) -> str:
-        return describe_shape(self.shape, self.is_volume)
+        frames = self.source.frames if isinstance(self.source, Volume) else self.source
+        return describe_shape(frames.shape, self.is_volume)
 
     def survey(self) -> None:
         """Look at every frame once, as `correct` does, for all steps that are made from now on."""
@@ -97,29 +88,13 @@ class Subject:
             return self.plain.with_method(method, options, self.backend)
         assert isinstance(self.source, Volume)
         validation.known_names("slices", options, self.defaults(method or table.SLICES.name))
-        last, centre = self._last
-        if (
-            last
-            and np.array_equal(centre, options.get("centre"))
-            and not as_path(options.get("protect"))
-        ):
-            steered = {
-                name: options.get(name, VOLUME_DEFAULTS[name]) for name in ("strength", "protect")
-            }
-            return replace(last, options=last.options | steered).checked()
+        options, (last, centre) = VOLUME_DEFAULTS | options, self._last
+        if last and np.array_equal(centre, options["centre"]) and not as_path(options["protect"]):
+            del options["centre"]
+            return replace(last, options=last.options | options).checked()
         step = make_volume_step(self.source, options, self.backend)
-        self._last = step, options.get("centre")
+        self._last = step, options["centre"]
         return step
-
-    def exact(self, step: Step, limit: int, progress: Progress) -> Step:
-        """Return a scan's step as `correct` runs it, which takes a look at all of the scan."""
-        self.survey()
-        assert self.plain
-        return self.plain.with_method(step.entry, step.options, self.backend)
-
-    def geometry(self, sinogram: np.ndarray, axis: Any = None, span: Any = None) -> Geometry:
-        assert self.plain
-        return geometry_of(self.plain, sinogram, axis, span)
 
     def command(self, method: str, options: dict[str, Any]) -> str | None:
         """Return the command that corrects all of a file in this way, or None for an array."""
@@ -127,11 +102,9 @@ class Subject:
             return None
         path = self.source.path
         name = os.fspath(path if isinstance(self.input, Scan) else self.input)
-        output = (
-            "corrected" + "".join(path.suffixes[-1 - (path.suffix == ".gz") :]) * path.is_file()
-        )
+        suffix = "".join(path.suffixes[-2:]) if path.suffix == ".gz" else path.suffix
         words = ["nabu-rings", "slices" if self.is_volume else "correct"]
-        words += ["./" * name.startswith("-") + name, output]
+        words += ["./" * name.startswith("-") + name, "corrected" + suffix * path.is_file()]
         flags = self.reading | ({} if self.backend == "auto" else {"backend": self.backend})
         for key, given in (flags | options if self.is_volume else flags).items():
             is_repeated = key in ("flats", "darks") and isinstance(given, list | tuple)
@@ -139,9 +112,8 @@ class Subject:
                 words += [f"--{key.replace('_', '-')}", _typed(key, value)]
         if not self.is_volume:
             words += ["--method", method]
-            words += [
-                word for item in options.items() for word in ("--option", "{}={}".format(*item))
-            ]
+            for key, value in options.items():
+                words += ["--option", f"{key}={value}"]
         return shlex.join(words)
 
     def call(self, method: str, options: dict[str, Any]) -> str:

@@ -103,7 +103,7 @@ class Page:
 
     def refresh(self) -> None:
         session, rows = self.session, self.session.rows
-        chosen = session.place, session.settings, session.selection, session.message
+        chosen = session.place, session.settings, session.selection, session.message, session.error
         if self._is_new("controls", *chosen, rows, rows.found, rows.n_mapped):
             self.controls.follow()
             told = pointing.describe(rows, session.selection) if session.selection else HINT

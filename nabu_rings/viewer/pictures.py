@@ -67,6 +67,8 @@ def _of_row(rows: Rows, place: Place) -> Iterator[Picture]:
 
     if not rows.held(place.row):
         yield draw([rows.before(place.row)], 0.1)
+    if not rows.can_correct:
+        return
     pair = rows.pair(place.row)
     if place.paganin and rows.is_volume:
         pair = [_blurred(image, place.paganin) for image in pair]

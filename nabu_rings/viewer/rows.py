@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 
 from .. import validation
-from ..api.subject import Subject
+from ..pipeline.files.processing import PREVIEW_ROWS
+from ..pipeline.files.volumes import VolumeStep
+from ..pipeline.model.detector import DetectorModel
+from ..report.axis import geometry_of
 from ..report.geometry import Geometry
 
 MAX_BLOCK_BYTES = 2**26  # so that a long job soon notices another request
@@ -19,6 +22,8 @@ class Rows:
     ----------
     share
         Bytes: a block with its copies may take this much, and so may the pictures.
+    can_correct
+        False if a preview would need more than that. The pictures then wait for the fit.
     removed, n_mapped
         The mean attenuation taken from each detector pixel, which is NaN in the rows that were not
         seen yet, and the number of the others.
@@ -27,22 +32,24 @@ class Rows:
     """
 
     def __init__(
-        self, subject: Subject, step: Any, axis: Any, share: int, earlier: "Rows | None" = None
+        self, step: Any, axis: Any, share: int, model: DetectorModel | None = None
     ) -> None:
-        self.subject, self.step, self.axis, self.share = subject, step, axis, share
-        self.is_volume, self.shape = subject.is_volume, subject.shape
+        self.step, self.axis, self.share = step, axis, share
+        self.is_volume, (n_frames, n_z, n_x) = isinstance(step, VolumeStep), step.frames.shape
+        self.shape = n_frames if self.is_volume else len(step.order), n_z, n_x
         self.is_exact = self.is_volume or (step.normalization.is_surveyed and not step.needs_fit)
-        self.model = getattr(step, "model", None)
+        self.model = model
         self.maps = self.model.maps if self.model else {}
-        n_frames, n_z, n_x = self.shape
         if axis is not None and not self.is_volume:
             validation.between("axis", axis, 0, n_x - 1)
         unknown = np.full((0 if self.is_volume else n_z, n_x), np.nan, np.float32)
         self.removed, self.n_mapped = self.maps.get("offsets", unknown), n_z if self.model else 0
-        is_same = earlier and (earlier.axis, earlier.shape) == (axis, self.shape)
-        self.found: Geometry | None = earlier.found if earlier and is_same else None
+        self.found: Geometry | None = None
         self._tried: tuple[int, bool] | None = None
-        self._height = max(min(share // 4, MAX_BLOCK_BYTES) // (4 * n_frames * n_x), 1)
+        row_bytes = 4 * n_frames * n_x
+        self.can_correct = not step.needs_fit or 2 * row_bytes * min(PREVIEW_ROWS, n_z) <= share
+        most = PREVIEW_ROWS if step.needs_fit else MAX_BLOCK_BYTES // row_bytes
+        self._height = max(min(share // 4 // row_bytes, most), 1)
         self._kept: tuple[range, Any] = range(0), ()
 
     def held(self, row: int) -> list[np.ndarray]:
@@ -84,7 +91,7 @@ class Rows:
         attempt = row, bool(self.held(row))  # stripes can hide the axis until they are removed
         if self.found is None or (self.found.warnings and attempt != self._tried):
             self._tried, sinogram = attempt, self.before(row) if sinogram is None else sinogram
-            self.found = self.subject.geometry(sinogram, self.axis)
+            self.found = geometry_of(self.step, sinogram, self.axis)
         return self.found
 
     def centre(self, z: int) -> tuple[float, float]:

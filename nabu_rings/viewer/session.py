@@ -6,12 +6,11 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
+from ..api.fitter import Fitter, fit_key
 from ..api.subject import Subject
 from ..errors import RingsError, one_line
-from ..pipeline.files.step import Step
 from .marks import MASKS, Selection, Settings, as_mask
 from .pictures import Picture, Place, pictures
 from .rows import Rows
@@ -44,14 +43,14 @@ class Session:
     def __init__(
         self, subject: Subject, method: str | None, options: dict[str, Any], limit: int
     ) -> None:
-        self.subject, self.limit = subject, limit
+        self.subject = subject
         method, options = method or subject.methods()[0], dict(options)
         axis = options.pop("centre" if subject.is_volume else "axis", None)
         # Made here, so that a wrong option is refused before the server starts.
         step = subject.step(method, self.options(Settings(method, options, axis, {})))
         masks = {n: as_mask(step, n) for n in MASKS if options.pop(n, None) is not None}
         self.settings = Settings(step.method, options, axis, masks)
-        self.rows, self._settings_of_rows = Rows(subject, step, axis, limit // 4), self.settings
+        self.rows, self._settings_of_rows = Rows(step, axis, limit // 4), self.settings
         self.place = Place("Slice", self.rows.shape[1] // 2, 0)
         self.history: list[Settings] = []
         self.shown: tuple[Rows, Place, Picture] | None = None
@@ -62,7 +61,7 @@ class Session:
         self._is_closed = False
         self._dragged: Settings | None = None
         self._asked = threading.Event()
-        self._prepared: tuple[Rows, Any] | None = None
+        self._fitter, self._is_prepared = Fitter(3 * limit // 4), False
         jobs = self._draw_forever, self._prepare_forever
         self._threads = [threading.Thread(target=job, daemon=True) for job in jobs]
 
@@ -75,6 +74,7 @@ class Session:
         self._is_closed = True
         for thread in self._threads:
             thread.join()
+        self._fitter.close()
 
     @property
     def is_ready(self) -> bool:
@@ -144,23 +144,22 @@ class Session:
                 self.working = None
 
     def _rows_for(self, settings: Settings) -> Rows:
-        if settings is not self._settings_of_rows:
-            try:
-                step = self.subject.step(settings.method, self.options(settings))
-                rows = self._new_rows(step, settings.axis)
-            except RingsError as error:  # go back to what worked
-                self.error, self.settings = one_line(error), self._settings_of_rows
-                while self.history and self.history.pop() is not self.settings:
-                    pass
-            else:
-                self.rows, self._settings_of_rows = rows, settings
-        if self._prepared and self._prepared[0] is self.rows:
-            self.rows = self._new_rows(self._prepared[1], self.rows.axis)
-        self._prepared = None
-        return self.rows
-
-    def _new_rows(self, step: Step, axis: Any) -> Rows:
-        return Rows(self.subject, step, axis, self.rows.share, self.rows)
+        if settings is self._settings_of_rows and not self._is_prepared:
+            return self.rows
+        self._is_prepared, old = False, self.rows
+        try:
+            step: Any = self.subject.step(settings.method, self.options(settings))
+            if model := self._fitter.known(step):
+                step = self._fitter.applying(step, model)
+            rows = Rows(step, settings.axis, old.share, model)
+        except RingsError as error:  # go back to what worked
+            self.error, self.settings = one_line(error), self._settings_of_rows
+            while self.history and self.history.pop() is not self.settings:
+                pass
+            return old
+        rows.found = old.found if (old.axis, old.shape) == (rows.axis, rows.shape) else None
+        self.rows, self._settings_of_rows = rows, settings
+        return rows
 
     def _draw(self, rows: Rows, place: Place) -> None:
         # A whole picture of this place is better than the drafts of the next one.
@@ -184,17 +183,34 @@ class Session:
         tried = None
         while not self._is_closed:
             time.sleep(NAP)
-            if (rows := self.rows) is not tried and not rows.is_exact:
-                tried, progress = rows, partial(self._preparing, rows)
+            is_busy = self.working or self._asked.is_set()
+            if not is_busy and (rows := self.rows) is not tried and not rows.is_exact:
+                tried = rows
                 with self.showing_errors():
-                    progress("fitting", 0, 1)
-                    self._prepared = rows, self.subject.exact(rows.step, self.limit // 2, progress)
-                    self._asked.set()
+                    self._prepare(rows)
                 self.preparing = None
 
-    def _preparing(self, rows: Rows, stage: str, done: int, total: int) -> None:
-        self.preparing = stage, done / max(total, 1)
-        while (self.working or self._asked.is_set()) and not self._is_closed:
-            time.sleep(NAP)
-        if self._is_closed or rows is not self.rows:
-            raise _Stopped
+    def _prepare(self, rows: Rows) -> None:
+        key = fit_key(rows.step)
+
+        def progress(stage: str, done: int, total: int) -> None:
+            self.preparing = stage, done / max(total, 1)
+            while (self.working or self._asked.is_set()) and not self._is_closed:
+                time.sleep(NAP)
+            # The measurement serves any options, and a fit every strength up to 1.
+            step = self.rows.step
+            is_wanted = step.needs_fit if stage != "fitting" else fit_key(step) == key
+            if self._is_closed or not (is_wanted or rows is self.rows):
+                raise _Stopped
+
+        progress("surveying", 0, 1)
+        self.subject.survey()
+        if rows.step.needs_fit:
+            step: Any = self.subject.step(rows.step.method, rows.step.options)
+            try:
+                self._fitter.fit(step, progress)
+            except RingsError as error:  # the next click clears an error, and this must stay
+                rows.step = rows.step.noting(warnings=[f"only a preview can be shown: {error}"])
+                raise
+        self._is_prepared = True
+        self._asked.set()

@@ -1,6 +1,7 @@
 import io
 import os
 import shlex
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -114,6 +115,7 @@ def test_values_are_combined_for_the_methods_that_have_them(scan_file):
 
 @pytest.mark.parametrize(("method", "max_rows"), [("vo", 3), ("auto", 34)])
 def test_only_the_rows_needed_are_read(scan_file, monkeypatch, method, max_rows):
+    monkeypatch.setattr(sys.modules[plan_trials.__module__], "FITTED_VALUES", 0)  # as if large
     read, sizes = Frames.read, []
 
     def spy(frames, rows, *buffer):
@@ -121,7 +123,8 @@ def test_only_the_rows_needed_are_read(scan_file, monkeypatch, method, max_rows)
         return read(frames, rows, *buffer)
 
     monkeypatch.setattr(Frames, "read", spy)
-    compare(scan_file, methods=method, row=3)
+    notes = compare(scan_file, methods=method, row=3).notes
+    assert any("preview" in note for note in notes) == (method == "auto")
     assert 0 < sum(sizes) <= max_rows
 
 

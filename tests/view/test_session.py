@@ -4,11 +4,12 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import tifffile
 
-from nabu_rings import InputError, open_scan, remove_rings  # noqa: F401
+from nabu_rings import DetectorModel, InputError, open_scan, remove_rings  # noqa: F401
 from nabu_rings.report.geometry import Geometry
 from nabu_rings.report.slices import reconstruct
 from nabu_rings.viewer import pictures
@@ -43,6 +44,11 @@ def test_what_is_shown_is_what_the_command_writes(viewing, scan_file, cli):
     np.testing.assert_allclose(after, written[:, 20], atol=2e-6)
     assert np.array_equal(after[:, 30:32], before[:, 30:32])
     assert abs(after - before)[:, 32:36].std(axis=0).min() > 0.001
+
+    model = DetectorModel.load("my marks/detector.h5")
+    np.testing.assert_allclose(
+        -np.log(model.apply(open_scan("scan.h5").read())), written, atol=2e-6
+    )
 
     session.look_at(kind="Projection", frame=77)
     np.testing.assert_allclose(settled(session).versions[1], written[77], atol=2e-6)
@@ -104,11 +110,13 @@ def test_the_vertical_slice_is_the_sample(viewing, monkeypatch, width):
 def test_a_new_strength_shows_at_once_and_a_drag_is_one_step(viewing, simulation):
     session = viewing(simulation.striped[:, :4], layout="projections", **AS_IT_IS)._session
     first, whole = session.settings, settled(session).versions[1]
+    defects = session.rows.model.defects
     session.set_strength(0.9)
     session.set_strength(0.5)
     at_once = session.shown[2].versions[1]
     np.testing.assert_allclose(at_once, settled(session).versions[1], atol=2e-5)
     assert np.nanmax(abs(at_once - whole)) > 1e-3
+    assert session.rows.model.defects is defects
     session.undo()
     assert session.settings is first
 
@@ -121,6 +129,15 @@ def test_a_wrong_setting_is_named_and_taken_back(viewing, scan_file):
         wait_for(lambda: session.error and not session.working)
         assert words in session.error
         assert (session.settings, session.history) == (good, [])
+
+
+def test_blank_frames_are_left_out(viewing, scan_file):
+    with h5py.File(scan_file, "r+") as file:
+        file["exchange/data"][140:] = 0
+    session = viewing(scan_file, "munch")._session
+    assert np.isfinite(settled(session).versions[1]).any()
+    session.look_at(kind="Sinogram")
+    assert settled(session).versions[1].shape == (140, 128)
 
 
 def test_saving_replaces_only_its_own_files(viewing, simulation):

@@ -98,16 +98,29 @@ def fit_steps(
 ) -> DetectorModel:
     """Measure the scans of some steps of `auto`, and fit them together."""
     fitting.check_memory(steps, runner)
-    tell, scans = StepLog(), []
-    for step in steps:
-        tell(step)
-        rows = range(step.frames.shape[1])
-        plan = runner.plan(Pass(step), [rows])
-        if decompression.disk_bytes(step, rows) > shutil.disk_usage(folder).free / 2:
-            plan = replace(plan, decompresses=False)  # slower, but it needs no second copy
-        ready = fitting.unpacked(step, runner, plan, folder, progress)
-        tell(ready)
-        scans.append(fitting.measure(ready, runner, folder, progress, len(steps), True))
+    scans = [measure_step(step, runner, folder, progress, len(steps)) for step in steps]
+    return model_of(scans, runner, progress)
+
+
+def measure_step(
+    step: Processing, runner: Runner, folder: Path, progress: Progress, n_scans: int = 1
+) -> fitting.Measured:
+    (tell := StepLog())(step)
+    rows = range(step.frames.shape[1])
+    plan = runner.plan(Pass(step), [rows])
+    if decompression.disk_bytes(step, rows) > shutil.disk_usage(folder).free / 2:
+        plan = replace(plan, decompresses=False)  # slower, but it needs no second copy
+    ready = fitting.unpacked(step, runner, plan, folder, progress)
+    tell(ready)
+    return fitting.measure(ready, runner, folder, progress, n_scans, True)
+
+
+def model_of(
+    scans: Sequence[fitting.Measured], runner: Runner, progress: Progress
+) -> DetectorModel:
+    """Fit measured scans together."""
+    steps, tell = [scan.step for scan in scans], StepLog()
+    tell.said |= {*steps[0].notes, *steps[0].warnings}  # while it was measured
     defects, first = fitting.fit(scans, runner, progress), scans[0].step
     fields = [_joined(scan.fields) for scan in scans]
     deringer: Any = first.make_deringer("cpu")

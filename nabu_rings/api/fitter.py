@@ -1,0 +1,55 @@
+"""Fitting one scan again and again, with other options, from one pass over it."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from ..pipeline.files import fitting
+from ..pipeline.files.processing import Processing
+from ..pipeline.files.runner import Progress, Runner
+from ..pipeline.files.step import digest, to_jsonable
+from ..pipeline.model.detector import DetectorModel
+from ..pipeline.model.fit import measure_step, model_of
+
+
+class Fitter:
+    """Keeps the scan's measurement and the last model. What is large goes to a temporary folder."""
+
+    def __init__(self, max_memory: int | None = None) -> None:
+        self._runner = Runner(max_memory)
+        self._folder = tempfile.TemporaryDirectory(prefix="nabu_rings-")
+        self._measured: fitting.Measured | None = None
+        self._last: tuple[str, DetectorModel] | None = None
+
+    def fit(self, step: Processing, progress: Progress) -> DetectorModel:
+        """Fit a surveyed step, as `correct` would."""
+        fitting.check_memory([step], self._runner)
+        self._last = None
+        if self._measured is None:
+            self._measured = measure_step(step, self._runner, Path(self._folder.name), progress)
+        model = model_of([self._measured._replace(step=step)], self._runner, progress)
+        self._last = fit_key(step), model
+        return model
+
+    def known(self, step: Processing) -> DetectorModel | None:
+        """Return the model for a step, if that needs no fit."""
+        if not (last := self._last) or last[0] != fit_key(step):
+            return None
+        about = {"strength": float(step.options["strength"]), "options": to_jsonable(step.options)}
+        return replace(last[1], about=last[1].about | about)
+
+    def applying(self, step: Processing, model: DetectorModel) -> Processing:
+        """Return the step with its model. It reads the unpacked frames, if there is such a copy."""
+        assert self._measured
+        step = step.with_frames(self._measured.step.all_frames).noting(warnings=model.warnings)
+        return replace(step, defects=model.defects)
+
+    def close(self) -> None:
+        self._measured = self._last = None
+        self._folder.cleanup()
+
+
+def fit_key(step: Processing) -> str:
+    """Return what decides the fit. A strength below 1 only applies a share of it."""
+    strength = float(max(step.options.get("strength", 1), 1))
+    return digest([step.method, step.options | {"strength": strength}])

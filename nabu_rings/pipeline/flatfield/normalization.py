@@ -1,6 +1,7 @@
 """Choosing the kind of data, the flat-field and the frame order, from a sample of a scan."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -62,8 +63,8 @@ class Normalization:
     ----------
     data_kind, is_doubtful
         The kind of the input's values, and whether that is only a doubtful guess.
-    beam_level
-        The value of air. It takes the place of the flats if none are used.
+    beam_level, dark_level
+        The value of air, which takes the place of the flats if none are used; the usual dark.
     faint
         The transmission up to which a zero is a measurement.
     order
@@ -78,6 +79,7 @@ class Normalization:
     is_doubtful: bool
     timing: Timing
     beam_level: float
+    dark_level: float
     faint: float
     order: np.ndarray
     angles: np.ndarray | None
@@ -104,7 +106,13 @@ def choose_normalization(
 
     `data_kind` is what the user says that the scan holds.
     """
+    sampled = cache(sample)
     picks, values = sample_indices(1, scan.shape[0])[1], sample(scan.projections)
+
+    def level(all_series: list[Series], otherwise: float) -> np.ndarray:
+        frames = sampled(all_series[0].frames) if all_series else np.float32([otherwise])
+        return np.median(np.nan_to_num(frames, posinf=0, neginf=0), axis=0)
+
     is_lit = ~blank_frames(values.swapaxes(0, 1), is_intensity=bool(scan.flats))
     picks, values = picks[is_lit], values[is_lit]
     if data_kind is not None:
@@ -113,7 +121,7 @@ def choose_normalization(
     elif scan.data_kind is not None:
         guess, reason = Guess(scan.data_kind, True), "as the file says"
     else:
-        guess = _guess(scan, values)
+        guess = _guess(scan, values, level(scan.flats, 1), level(scan.darks, 0))
         reason = "since it has flats" if guess.kind == "counts" and scan.flats else "by its values"
     kind, notes, warnings = guess.kind, [f"the data is taken as {guess.kind}, {reason}"], []
     if not guess.is_sure:
@@ -124,12 +132,12 @@ def choose_normalization(
 
     timing, beam_level, transmission = Timing.without_references(scan.shape[0]), 1.0, values
     if kind == "counts":
-        timing = sound_timing(scan, values, picks, notes, warnings)
-        dark, darks = _level(timing.darks, otherwise=0), _counted(timing.darks, "dark")
+        timing = sound_timing(scan, sampled, values, picks, notes, warnings)
+        dark, darks = level(timing.darks, 0), _counted(timing.darks, "dark")
         signal = (values - dark) / timing.doses[picks, None, None]
         if timing.flats:
             notes.append(f"flat-field with {_counted(timing.flats, 'flat')} and {darks}")
-            beam = (_level(timing.flats, otherwise=1) - dark) / timing.flat_doses[0]
+            beam = (level(timing.flats, 1) - dark) / timing.flat_doses[0]
             transmission = signal / np.where(beam > bright_level(beam) / 5, beam, np.nan)
         else:
             beam_level = air_level(kind, signal)
@@ -137,20 +145,20 @@ def choose_normalization(
             transmission = signal / beam_level
     elif scan.flats or scan.darks:
         notes.append("the flats and darks are not applied to data that is already normalised")
-    faint, order = faint_level(transmission), _order(scan, notes)
+    levels = beam_level, float(np.median(level(timing.darks, 0))), faint_level(transmission)
+    order = _order(scan, notes)
     return (
-        Normalization(kind, not guess.is_sure, timing, beam_level, faint, *order),
+        Normalization(kind, not guess.is_sure, timing, *levels, *order),
         notes,
         warnings,
     )
 
 
-def _guess(scan: Scan, values: np.ndarray) -> Guess:
+def _guess(scan: Scan, values: np.ndarray, flat: np.ndarray, dark: np.ndarray) -> Guess:
     values = values.astype(scan.dtype) if scan.dtype.kind in "iu" else values
     guess = guess_data_kind(values, scan.expects_intensity or bool(scan.flats))
     if not scan.flats:
         return guess
-    dark, flat = _level(scan.darks, otherwise=0), _level(scan.flats, otherwise=1)
     if np.all(flat == 1) and np.all(dark == 0):
         # A flat of ones means transmission. If the values disagree, the kind is doubtful.
         if guess.kind != "attenuation":
@@ -161,12 +169,6 @@ def _guess(scan: Scan, values: np.ndarray) -> Guess:
     is_whole = np.array_equal(values, np.rint(values), equal_nan=True)
     is_far_below = bright_level(values - dark) < MIN_TRANSMISSION * bright_level(flat - dark)
     return guess if is_far_below and not is_whole else Guess("counts", True)
-
-
-def _level(all_series: list[Series], otherwise: float) -> np.ndarray:
-    if not all_series:
-        return np.array(otherwise, np.float32)
-    return np.median(np.nan_to_num(sample(all_series[0].frames), posinf=0, neginf=0), axis=0)
 
 
 def _counted(all_series: list[Series], name: str) -> str:

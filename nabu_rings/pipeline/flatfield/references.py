@@ -4,6 +4,7 @@ Beamtimes go wrong in ordinary ways: a shutter stays shut or open, the beam is l
 left in. What the pixels contradict is left out and named. If nothing sound is left, it is refused.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import combinations
 from typing import NoReturn
@@ -11,6 +12,7 @@ from typing import NoReturn
 import numpy as np
 
 from ...errors import InputError, flag
+from ...io.frames import Frames
 from ...io.scan import Scan, Series
 from .sampling import sample
 from .timing import QUANTITIES, Timing, find_timing, position_of
@@ -31,10 +33,15 @@ SHADOW = 0.8
 
 
 def sound_timing(
-    scan: Scan, values: np.ndarray, picks: np.ndarray, notes: list[str], warnings: list[str]
+    scan: Scan,
+    sampled: Callable[[Frames], np.ndarray],
+    values: np.ndarray,
+    picks: np.ndarray,
+    notes: list[str],
+    warnings: list[str],
 ) -> Timing:
     """Choose the flats, darks and doses of a scan whose frames `picks` have the sample `values`."""
-    check = _Check(scan, values, picks, warnings)
+    check = _Check(scan, sampled, values, picks, warnings)
     darks, flats, quantities = check.sound_darks(), check.flats, list(QUANTITIES)
     scales = None
     if flats:
@@ -49,9 +56,14 @@ def sound_timing(
 
 class _Check:
     def __init__(
-        self, scan: Scan, values: np.ndarray, picks: np.ndarray, warnings: list[str]
+        self,
+        scan: Scan,
+        sampled: Callable[[Frames], np.ndarray],
+        values: np.ndarray,
+        picks: np.ndarray,
+        warnings: list[str],
     ) -> None:
-        self.scan, self.picks, self.warnings = scan, picks, warnings
+        self.scan, self.sampled, self.picks, self.warnings = scan, sampled, picks, warnings
         self.projections = _binned(values)
         self.has_zeros = _binned(values == 0) > 0  # masked pixels are below any dark
         self.noise = _binned(np.abs(np.diff(values.astype(np.float32), append=values[..., -1:])))
@@ -66,7 +78,7 @@ class _Check:
 
     def _without_odd_frames(self, series: Series, role: str) -> Series:
         """Leave out flats without a beam, or darks with one, if the median would not."""
-        frames, profiles = series.frames, _binned(sample(series.frames))
+        frames, profiles = series.frames, _binned(self.sampled(series.frames))
         # Their levels, as shares of the beam, from the best of them.
         beam = max(self.projections.max(), profiles.max(), 1e-30)
         sign, limit = (-1, 1 - SHADOW) if role == "flats" else (1, MAX_DARK_EXCESS)

@@ -5,6 +5,9 @@ import numpy as np
 from ...io.frames import Frames
 from ...preprocessing.data_kind import sample_indices
 
+# One read of this many pixels takes less time than many small ones.
+FEW_PIXELS = 2**20
+
 
 def sample(frames: Frames, which: np.ndarray | None = None) -> np.ndarray:
     """Read three rows of some frames, by default of a few from the first to the last."""
@@ -16,6 +19,8 @@ def sample(frames: Frames, which: np.ndarray | None = None) -> np.ndarray:
         # Three reads would decompress a frame three times.
         span, wanted = range(numbers[0], numbers[-1] + 1), np.subtract(numbers, numbers[0])
         return np.concatenate([frames[i : i + 1].read(span)[:, wanted] for i in which])
+    if n_frames * n_z * frames.shape[2] < FEW_PIXELS and len(frames.images.files) < 2:
+        return frames.read(range(n_z))[which][:, numbers]
     return np.concatenate([read_frames(frames, which, range(z, z + 1)) for z in numbers], axis=1)
 
 

@@ -9,7 +9,6 @@ from ...preprocessing.attenuation import blank_frames
 from ...preprocessing.data_kind import sample_indices
 from .motion import find_motion
 from .normalization import Normalization
-from .reading import read_flat_field
 
 MAX_NAMED_RUNS = 6
 
@@ -19,11 +18,10 @@ def survey(
 ) -> tuple[Normalization, list[str], list[str]]:
     """Complete a normalization. Also return notes and warnings."""
     notes, warnings = [], []
-    n_frames, n_z, n_x = frames.shape
+    n_frames, n_z, _ = frames.shape
 
     def signal(z: int) -> np.ndarray:
-        dark = np.nanmedian(read_flat_field(normalization, range(z, z + 1), n_x).darks)
-        return frames.read(range(z, z + 1))[:, 0] - np.float32(dark)
+        return frames.read(range(z, z + 1))[:, 0] - np.float32(normalization.dark_level)
 
     rows = sample_indices(n_z, n_frames)[0]
     is_blank = blank_frames(map(signal, rows), normalization.take_log)

@@ -66,7 +66,7 @@ def fit_detector(
     >>> model = fit_detector("scan.h5")                     # doctest: +SKIP
     >>> sinogram = open_corrected("scan.h5", model)[:, 500]  # doctest: +SKIP
     """
-    reading = {"dataset": dataset, "layout": layout, "pixel_size": pixel_size}
+    reading: dict[str, Any] = {"dataset": dataset, "layout": layout, "pixel_size": pixel_size}
     reading |= {"flats": flats, "darks": darks, "angles": angles}
     scans = [as_scan(each, **reading) for each in _listed(input)]
     for scan in scans[1:]:

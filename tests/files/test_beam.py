@@ -30,7 +30,7 @@ def assert_air(source, tmp_path, atol=2e-4, **arguments):
     np.testing.assert_allclose(air, np.ones((N, *FRAME)), atol=atol)
     with h5py.File(output, "a") as file:
         del file["nabu_rings"]
-    again = scans.correct(output, tmp_path / "again.nx", QUICK, data_kind="counts")
+    again = scans.correct(output, tmp_path / "again.nx", QUICK, data_kind="counts", angles="0:180")
     np.testing.assert_allclose(again, air, atol=1e-5)
 
 
@@ -188,7 +188,7 @@ def test_other_ways_to_store_flats_before_and_after(tmp_path, style):
             ("late", "flat_after"),
         ]:
             scans.write_hdf5(tmp_path / f"tomo_{name}.h5", frames=PARTS[part])
-    np.testing.assert_allclose(scans.correct(path, tmp_path / "out.nx", QUICK), 1, atol=2e-4)
+    np.testing.assert_allclose(scans.correct(path, tmp_path / "out.h5", QUICK), 1, atol=2e-4)
 
 
 @pytest.mark.parametrize("style", ["nxtomo", "dxchange", "tiff"])

@@ -38,7 +38,7 @@ correct_file(source, output, "munch", backend="cpu", max_memory=1)
 
 def interrupt(source, output, method="munch", after=2, **arguments):
     def progress(stage, done, total):
-        if done >= after:
+        if stage == "correcting" and done >= after:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):

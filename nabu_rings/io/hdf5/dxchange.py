@@ -77,9 +77,7 @@ def read(file: h5py.File, path: str, wanted: Wanted) -> Scan:
     fitting = "sinograms" if n_angles == images.shape[1] != images.shape[0] else "projections"
     frames = Frames.whole(images, "sinograms" if is_2d else wanted.layout or stated or fitting)
     storage = Storage(items={"entry": entry}, is_2d=is_2d)
-    scan = Scan(
-        Path(file.filename), "dxchange", frames, path, expects_intensity=True, storage=storage
-    )
+    scan = Scan(Path(file.filename), "dxchange", frames, path, storage=storage)
     scan = _split_by_image_type(file, metadata.with_stated_kind(scan, file[path]))
 
     locations, notes = _frame_locations(file), list(scan.notes)

@@ -174,7 +174,6 @@ def _read_frames(file: h5py.File, path: str, entry: str, detector: str) -> Scan:
         path,
         series(FLAT),
         series(DARK),
-        expects_intensity=True,
         notes=notes,
         warnings=warnings,
         timeline=replace(beam[projections], n_missing=n_missing[keys[valid] == PROJECTION]),

@@ -74,5 +74,4 @@ def _read(file: h5py.File, name: str, position: list[int] | None, wanted: Wanted
         raise InputError(f"{name} in {path} has {dataset.ndim} axes, but NXtomo's frames have 3")
     stack = choose_stack(path, name, dataset.shape, position)
     scan = dxchange.with_geometry(plain.read(file, name, wanted, stack), file)
-    is_intensity = scan.expects_intensity or name in dxchange.find_exchanges(file)
-    return replace(scan, format=FORMAT, dataset=stack.name(name), expects_intensity=is_intensity)
+    return replace(scan, format=FORMAT, dataset=stack.name(name))

@@ -99,6 +99,7 @@ def _with_defects(sinos: da.Array, stage: RingsStage, of_data: Any) -> Any:
 
 
 def _planned(stage: RingsStage, shape: Any, some_rows: Array, of_data: Any) -> Any:
+    assert stage.entry
     deringer: Any = table.make_deringer(stage.entry, shape, stage.cpu_options | (of_data or {}))
     is_blank = blank_frames(_on_host(some_rows), needs_log(deringer.data_kind))
     return deringer.with_blank_frames(is_blank)

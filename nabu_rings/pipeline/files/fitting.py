@@ -90,7 +90,8 @@ def measure(
     n_bytes = deringer.summary_bytes(n_z)
     is_held = 4 * n_scans * n_bytes + deringer.fit_bytes(n_scans) < runner.limit
     summary, flat = Summary(deringer, None if is_held else folder), np.ones((n_z, n_x), np.float32)
-    work, fields, n_done = Pass(step, held_bytes=n_scans * n_bytes * is_held), {}, 0
+    work, n_done = Pass(step, held_bytes=n_scans * n_bytes * is_held), 0
+    fields: dict[int, FlatField] = {}
     for result in runner.results(work, [range(n_z)], folder):
         part, field = result.measured
         if not part.is_finite:

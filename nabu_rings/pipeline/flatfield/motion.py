@@ -108,7 +108,7 @@ def _ways_to_move(
         return None
     powers, vectors = powers[::-1][:n_free], vectors[:, ::-1]
     noise = np.percentile(powers, 25) * (1 + np.sqrt(len(changes) / changes.shape[1])) ** 4
-    count = np.count_nonzero(powers > max(MIN_POWER_OVER_NOISE * noise, MIN_RMS**2))
+    count = int(np.sum(powers > max(MIN_POWER_OVER_NOISE * noise, MIN_RMS**2)))
     if not (count := min(count, MAX_EIGEN_FLATS)):
         return None
     # Scaled so that their weights have a variance of 1 among the flats.
@@ -170,7 +170,8 @@ def _binned(images: np.ndarray) -> np.ndarray:
     rows, columns = min(2, n_z), max(2, n_x // BINNED_COLUMNS)
     n_z, n_x = n_z // rows, n_x // columns
     lines = images[:, : n_z * rows].reshape(n, n_z, rows, -1).sum(axis=2)
-    return sum(lines[..., i : n_x * columns : columns] for i in range(columns)) / (rows * columns)
+    sums = sum(lines[..., i : n_x * columns : columns] for i in range(columns))
+    return np.divide(sums, rows * columns)
 
 
 def _slopes(images: np.ndarray, is_lit: np.ndarray) -> np.ndarray:

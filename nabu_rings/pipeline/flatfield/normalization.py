@@ -110,7 +110,7 @@ def choose_normalization(
     picks, values = sample_indices(1, scan.shape[0])[1], sample(scan.projections)
 
     def level(all_series: list[Series], otherwise: float) -> np.ndarray:
-        frames = sampled(all_series[0].frames) if all_series else np.float32([otherwise])
+        frames = sampled(all_series[0].frames) if all_series else np.array([otherwise], "f")
         return np.median(np.nan_to_num(frames, posinf=0, neginf=0), axis=0)
 
     is_lit = ~blank_frames(values.swapaxes(0, 1), is_intensity=bool(scan.flats))
@@ -157,13 +157,15 @@ def choose_normalization(
 def _guess(scan: Scan, values: np.ndarray, flat: np.ndarray, dark: np.ndarray) -> Guess:
     values = values.astype(scan.dtype) if scan.dtype.kind in "iu" else values
     guess = guess_data_kind(values, scan.expects_intensity or bool(scan.flats))
+    if scan.expects_intensity and guess.kind == "transmission":
+        guess = Guess("transmission", True)
     if not scan.flats:
         return guess
     if np.all(flat == 1) and np.all(dark == 0):
         # A flat of ones means transmission. If the values disagree, the kind is doubtful.
         if guess.kind != "attenuation":
             return Guess(guess.kind, True)
-        is_masked = not guess.is_sure and np.mean(values < 0) < MAX_SHARE_WITHOUT_LOG
+        is_masked = not guess.is_sure and float(np.mean(values < 0)) < MAX_SHARE_WITHOUT_LOG
         return Guess("transmission" if is_masked else "attenuation", is_masked)
     # Some programs normalise the projections in place, and leave the raw flats in the file.
     is_whole = np.array_equal(values, np.rint(values), equal_nan=True)

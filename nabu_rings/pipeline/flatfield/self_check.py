@@ -32,7 +32,8 @@ def _results() -> Iterator[tuple[np.ndarray, np.ndarray]]:
         backend.conversion(raw, field, order, out).finish(level)
         return out
 
-    for raw, level in [(counts.astype(np.uint16), 1.0), (counts.astype(np.float32), COUNTS)]:
+    for dtype, level in {"uint16": 1.0, "float32": COUNTS}.items():
+        raw = counts.astype(dtype)
         yield convert(raw, level, CpuBackend()), convert(raw, level, CudaBackend())
 
 

@@ -2,11 +2,13 @@
 
 import itertools
 import logging
+import math
 import os
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,13 +23,14 @@ from ..report.comparison import Comparison, Result
 from ..report.saving import FIGURE_SUFFIXES, checked_place, writing
 from ..report.scores import score
 from ..report.views import Row
+from ..threads import get_num_threads, parallel_map, using_threads
 from .fitter import Fitter
 from .subject import Subject, open_subject
 
 MAX_TRIALS = 24
 FITTED_VALUES = 2**25  # in a scan no larger, `auto` fits the whole detector, as `correct` does
-# Seconds. A method is timed again if its first run may have been mostly loading, or compiling.
-QUICK, COMPILING = 0.2, 1.5
+# Seconds. A method is timed again if its first run may have been mostly reading, or compiling.
+QUICK, COMPILING = 0.25, 1.5
 
 log = logging.getLogger("nabu_rings")
 
@@ -117,44 +120,38 @@ def compare_subject(
 ) -> Comparison:
     """Compare the methods, each with every combination of `values`, and save the figure."""
     path = figure and checked_place(figure, FIGURE_SUFFIXES, subject.source, overwrite)
-    trials = plan_trials(subject, methods, values)
-    subject.survey()
-    steps = [subject.step(*trial) for trial in trials]
-    n_z = steps[0].frames.shape[1]
+    n_z, trials = subject.shape[1], plan_trials(subject, methods, values)
     row = n_z // 2 if row is None else validation.whole("row", row, 0, n_z - 1)
-    started = time.perf_counter()
-    before = steps[0].attenuation(range(row, row + 1))[:, 0]
-    reading = time.perf_counter() - started
-    runs, is_small = [], np.prod(steps[0].frames.shape) <= FITTED_VALUES
-    for step in steps:
-        progress("comparing", len(runs), len(steps))
-        runs.append(
-            _fitted(step, row) if step.needs_fit and is_small else _timed(step, row, reading)
-        )
-    progress("comparing", len(runs), len(steps))
+    subject.survey()
+    runs: list[_Run] = []
+    with ThreadPoolExecutor(get_num_threads()) as pool:  # one row gives a method little to share
+        for run in pool.map(lambda trial: _run(subject, *trial, row), trials):
+            runs.append(run)
+            progress("comparing", len(runs), len(trials))
 
-    versions = [before, *(after for after, _ in runs)]
+    first, versions = runs[0].step, [runs[0].before, *(run.after for run in runs)]
     if subject.plain:
-        shown = Row(row, versions, geometry_of(subject.plain, versions[1], axis, span))
+        geometry = geometry_of(subject.plain, versions[1], axis, span)
+        shown, facts = Row(row, versions, geometry), [*geometry.notes]
+        scores: list[Any] = parallel_map(lambda run: score(run.before, run.after, geometry), runs)
     else:
-        shown = Row(row, versions, centre=steps[0].options["axis"].centre(row))
-    geometry = shown.geometry
+        shown = Row(row, versions, centre=first.options["axis"].centre(row))
+        facts, scores = [], [None] * len(runs)
     results = [
-        Result(*trial, *run, geometry and score(before, run[0], geometry), subject.command(*trial))
-        for trial, run in zip(trials, runs, strict=True)
+        Result(*trial, run.after, run.seconds, its_scores, subject.command(*trial))
+        for trial, run, its_scores in zip(trials, runs, scores, strict=True)
     ]
-    facts = [*(geometry.notes if geometry else ())]
-    if any(step.needs_fit for step in steps) and n_z > PREVIEW_ROWS and not is_small:
+    if any(run.step.needs_fit for run in runs):
         facts.append(f"auto is a preview from {PREVIEW_ROWS} rows, and correct fits all of them")
-    notes = [*steps[0].notes, *facts]
-    warnings = [*dict.fromkeys(warning for step in steps for warning in step.warnings)]
-    warnings += geometry.warnings if geometry else ()
+    notes = [*first.notes, *facts]
+    warnings = [*dict.fromkeys(warning for run in runs for warning in run.step.warnings)]
+    warnings += shown.geometry.warnings if shown.geometry else ()
     for level, texts in [(logging.INFO, notes), (logging.WARNING, warnings)]:
         for text in texts:
             log.log(level, "%s", text)
     title = f"{subject.name}, {'slice' if subject.is_volume else 'row'} {row}"
     facts = [subject.size, *facts]
-    comparison = Comparison(title, shown, results, steps[0].backend, notes, warnings, facts)
+    comparison = Comparison(title, shown, results, first.backend, notes, warnings, facts)
     if path:
         with writing(path) as unfinished:
             unfinished.write_bytes(comparison.figure(path.suffix[1:].lower()))
@@ -180,25 +177,25 @@ def plan_trials(
     return trials
 
 
-def _fitted(step: Any, row: int) -> tuple[np.ndarray, float]:
-    """As `_timed`, after a fit of the whole detector."""
-    with closing(Fitter()) as fitter:
-        started = time.perf_counter()
-        step = fitter.applying(step, fitter.fit(step, lambda *_: None))
-        seconds = (time.perf_counter() - started) / step.frames.shape[1]
-        return step.correct_rows(range(row, row + 1))[1][:, 0], seconds
+class _Run(NamedTuple):
+    step: Step
+    before: np.ndarray
+    after: np.ndarray
+    seconds: float
 
 
-def _timed(step: Step, row: int, reading: float) -> tuple[np.ndarray, float]:
-    """Return a corrected row, and the time that a row takes besides that of `reading` it."""
-    rows, started = range(row, row + 1), time.perf_counter()
-    before, after = step.correct_rows(rows)
-    seconds, deringer = time.perf_counter() - started, step.make_deringer()
-    if step.needs_fit or len(step.slab(deringer, rows).loaded) > 1:  # more rows were corrected
-        n_rows = PREVIEW_ROWS if step.needs_fit else len(step.slab(deringer, rows).loaded)
-        return after[:, 0], seconds / min(n_rows, step.frames.shape[1])
-    if not QUICK < seconds - reading < COMPILING:
-        work, started = np.ascontiguousarray(before.swapaxes(0, 1)), time.perf_counter()
-        deringer.for_rows(row, row + 1).apply(work)
-        return after[:, 0], time.perf_counter() - started
-    return after[:, 0], seconds - reading
+def _run(subject: Subject, method: str, options: dict[str, Any], row: int) -> _Run:
+    """Correct a row, and measure the time that one takes on one core, or on the GPU."""
+    step: Any = subject.step(method, options)
+    clock = time.thread_time if step.backend == "cpu" else time.perf_counter
+    rows, n_z, deringer = range(row, row + 1), subject.shape[1], step.make_deringer()
+    n_rows = PREVIEW_ROWS if step.needs_fit else len(step.slab(deringer, rows).loaded)
+    with using_threads(1), closing(Fitter()) as fitter:
+        started = clock()
+        if step.needs_fit and (n_z <= PREVIEW_ROWS or math.prod(subject.shape) <= FITTED_VALUES):
+            step, n_rows = fitter.applying(step, fitter.fit(step, lambda *_: None)), n_z
+        before, after = (each[:, 0] for each in step.correct_rows(rows))
+        if n_rows == 1 and not QUICK < clock() - started < COMPILING:
+            work, started = before[None].copy(), clock()
+            deringer.for_rows(row, row + 1).apply(work)
+        return _Run(step, before, after, (clock() - started) / n_rows)

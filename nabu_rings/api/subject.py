@@ -58,9 +58,13 @@ class Subject:
         return self.source.path.name
 
     @property
+    def shape(self) -> tuple[int, int, int]:
+        """The frames, rows and columns. Of a volume: y, z and x."""
+        return (self.source.frames if isinstance(self.source, Volume) else self.source).shape
+
+    @property
     def size(self) -> str:
-        frames = self.source.frames if isinstance(self.source, Volume) else self.source
-        return describe_shape(frames.shape, self.is_volume)
+        return describe_shape(self.shape, self.is_volume)
 
     def survey(self) -> None:
         """Look at every frame once, as `correct` does, for all steps that are made from now on."""

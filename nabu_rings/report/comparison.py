@@ -14,7 +14,7 @@ from .words import duration, printable
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """One row after one method. `seconds` is for one sinogram in host memory, after compiling."""
+    """One row after one method. `seconds` is for one row on one core, or on the GPU."""
 
     method: str
     options: dict[str, Any]

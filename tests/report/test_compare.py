@@ -12,7 +12,7 @@ import tifffile
 from PIL import Image
 
 from nabu_rings import Comparison, OptionError, compare, open_scan, remove_rings
-from nabu_rings.api.compare import plan_trials
+from nabu_rings.api.compare import compare_subject, plan_trials
 from nabu_rings.api.subject import open_subject
 from nabu_rings.io.frames import Frames
 from nabu_rings.pictures.drawing import Sheet
@@ -113,7 +113,7 @@ def test_values_are_combined_for_the_methods_that_have_them(scan_file):
         plan_trials(subject, ["munch"], {"sigma": range(1, 1000), "levels": range(1, 1000)})
 
 
-@pytest.mark.parametrize(("method", "max_rows"), [("vo", 3), ("auto", 34)])
+@pytest.mark.parametrize(("method", "max_rows"), [("vo", 1), ("auto", 16)])
 def test_only_the_rows_needed_are_read(scan_file, monkeypatch, method, max_rows):
     monkeypatch.setattr(sys.modules[plan_trials.__module__], "FITTED_VALUES", 0)  # as if large
     read, sizes = Frames.read, []
@@ -122,8 +122,10 @@ def test_only_the_rows_needed_are_read(scan_file, monkeypatch, method, max_rows)
         sizes.append(len(rows) * (len(frames) == 150))
         return read(frames, rows, *buffer)
 
+    subject = open_subject(scan_file)
+    subject.survey()  # it samples the scan, and of so small a one it takes all
     monkeypatch.setattr(Frames, "read", spy)
-    notes = compare(scan_file, methods=method, row=3).notes
+    notes = compare_subject(subject, None, [method], {}, False, 3, None, None, print).notes
     assert any("preview" in note for note in notes) == (method == "auto")
     assert 0 < sum(sizes) <= max_rows
 

@@ -10,14 +10,14 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from nabu_rings import open_scan
+from nabu_rings import DetectorModel, fit_detector, open_scan
 from nabu_rings.cli import main
 from nabu_rings.demo.simulation import simulate, write_dxchange
 from nabu_rings.methods.base import Deringer
 from nabu_rings.pipeline.files.processing import make_processing
 
 ROOT = Path(__file__).parents[2]
-GUIDES = ["index", "methods", "seeing", "architecture"]
+GUIDES = ["index", "model", "methods", "seeing", "architecture"]
 PAGES = [ROOT / "README.md", *(ROOT / "docs" / f"{name}.md" for name in GUIDES)]
 EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
 
@@ -68,18 +68,24 @@ def assert_fewer_stripes(path, simulation):
 
 def test_the_readme_is_covered():
     assert sum(page == "README" for page, _ in blocks("python")) >= 2
-    assert {words[0] for words in COMMANDS.values()} == {"inspect", "compare", "correct", "batch"}
+    assert {words[0] for words in COMMANDS.values()} == {
+        *"inspect compare correct batch fit".split()
+    }
 
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_commands(command, simulation):
     words = COMMANDS[command]
+    if "--defects-from" in words:
+        fit_detector("demo/scan.h5").save(words[-1])
     result = CliRunner().invoke(main, words, catch_exceptions=False)
     assert result.exit_code == 0, result.output
     if words[0] == "correct":
         assert_fewer_stripes(words[2], simulation)
     elif words[0] == "batch":
         assert_fewer_stripes(Path(words[3], "scan.h5"), simulation)
+    elif words[0] == "fit":
+        assert DetectorModel.load(words[2]).shape == (16, 256)
     elif words[0] == "compare":
         assert Path(words[2]).stat().st_size > 100_000
     else:
@@ -100,7 +106,10 @@ def test_python_snippets(code, simulation, monkeypatch):
 
     if "correct_file" not in code:
         monkeypatch.setattr(Deringer, "apply", watched)
-    exec(code, {})
+    exec(code, names := {})
+    if "open_corrected" in code:
+        left = -np.log(names["corrected"][...]) - simulation.perfect
+        gains.append(stripes(simulation.striped - simulation.perfect) / stripes(left))
     outputs = list(Path().glob("*.h5"))
     assert outputs or gains
     assert all(gain > 2 for gain in gains)

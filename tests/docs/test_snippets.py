@@ -68,9 +68,8 @@ def assert_fewer_stripes(path, simulation):
 
 def test_the_readme_is_covered():
     assert sum(page == "README" for page, _ in blocks("python")) >= 2
-    assert {words[0] for words in COMMANDS.values()} == {
-        *"inspect compare correct batch fit".split()
-    }
+    commands = {words[0] for words in COMMANDS.values()}
+    assert commands == {"inspect", "compare", "correct", "batch", "fit"}
 
 
 @pytest.mark.parametrize("command", COMMANDS)

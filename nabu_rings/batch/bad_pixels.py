@@ -35,9 +35,9 @@ class Detector:
     counts: np.ndarray
     first: np.ndarray
 
-    def rows(self) -> Iterator[tuple[int, int, int, str]]:
+    def rows(self, most: int | None = None) -> Iterator[tuple[int, int, int, str]]:
         """Yield each pixel's row, column, count and first scan."""
-        for (z, x), count, first in zip(self.pixels, self.counts, self.first, strict=True):
+        for (z, x), count, first in zip(self.pixels[:most], self.counts, self.first, strict=False):
             yield int(z), int(x), int(count), self.entries[first].result.name
 
 

@@ -11,7 +11,7 @@ def key_of(found: Found, root: Path) -> str:
     """Return what stays the same while a scan gains files: its first one, and its dataset."""
     first = (found.files or [found.path])[0]
     first = first.relative_to(root.parent) if first.is_relative_to(root) else first
-    return f"{first.as_posix()}::{found.dataset or ''}" + "::joined" * bool(found.parts)
+    return f"{first.as_posix()}::{found.dataset or ''}" + "::joined" * found.is_joined
 
 
 def output_names(

@@ -11,8 +11,7 @@ import numpy as np
 
 from ..errors import InputError, RingsError, naming_failed_writes, one_line
 from ..io import record
-from ..io.folders.parts import joined
-from ..io.opening import open_scan
+from ..io.folders.parts import open_whole
 from ..io.scan import Scan
 from ..io.search import Found
 from ..io.stamps import Stamps, hash_of, stamps_of
@@ -24,6 +23,7 @@ from ..pipeline.files.job import Job, make_job
 from ..pipeline.files.run import Correction, run_job
 from ..pipeline.files.runner import Progress, Runner
 from ..pipeline.files.safety import Receipt
+from ..pipeline.inputs import as_scan
 from ..report.saving import REPORT_SUFFIXES, checked_place
 from .format_1 import upgraded
 from .ledger import PICTURE_PREFIX, Entry, Ledger, ScanResult
@@ -70,9 +70,7 @@ class Work:
             is_bare = found.path.suffix.lower() in DATA_SUFFIXES and "shape" in self.reading
             stated = {name: self.reading.get(name) for name in ("shape", "dtype") if is_bare}
             return open_volume(found.path, found.dataset, **stated)
-        if found.parts:
-            return joined([open_scan(part, **self.reading) for part in found.parts])
-        return open_scan(found.path, **self.reading | {"dataset": found.dataset})
+        return as_scan(found.path, found.is_joined, **self.reading | {"dataset": found.dataset})
 
     def run(self, item: Item, runner: Runner | None, progress: Progress) -> ScanResult:
         """Correct one scan, unless that is done. With no runner, only say what would be done.
@@ -201,7 +199,7 @@ class Work:
         """Return the record of an output, unless the output is absent or damaged."""
         with suppress(RingsError):
             if (own := record.read(path)) and all((path / n).exists() for n in own.files or []):
-                (open_volume if self.slices else open_scan)(path, dataset=own.dataset or None)
+                (open_volume if self.slices else open_whole)(path, dataset=own.dataset or None)
                 return own
         return None
 

@@ -1,6 +1,5 @@
 """The page and the tables of a batch. They show all that the output folder holds, from any run."""
 
-import base64
 import csv
 import glob
 import hashlib
@@ -16,14 +15,14 @@ from urllib.parse import quote
 
 from .. import __version__
 from ..errors import without_python_names
+from ..io.stamps import hash_of
+from ..report import words
 from ..report.saving import writing
-from ..report.words import counted, describe_shape, duration, printable
 from .bad_pixels import Detector, draw_detector, find_detectors
 from .ledger import PICTURE_PREFIX, Entry, Ledger, ScanResult
 from .one_scan import report_path
 
 FILE_NAMES = PAGE_NAME, TABLE_NAME, PIXELS_NAME = "index.html", "summary.csv", "bad_pixels.csv"
-MAX_LISTED_PIXELS = 10
 # Spreadsheets take a cell that starts with one of these for a formula.
 FORMULA_STARTS = ("=", "+", "-", "@")
 STATES = ("failed", "unfinished", "doubtful", "corrected", "waiting")  # in the order of the page
@@ -46,8 +45,7 @@ def save_summary(
     marks.mkdir(exist_ok=True)
     while True:  # until it holds what other shards have finished in the meantime
         entries = _entries(ledger, found, failures, left_out)
-        shown = ascii([__version__, [(each.result, each.report) for each in entries], left_out])
-        state = hashlib.sha256(shown.encode()).hexdigest()
+        state = hash_of(ascii([__version__, [(e.result, e.report) for e in entries], left_out]))
         states = {path: _read(marks / _hash(path)) if path.exists() else "" for path in paths}
         edited = [path for path in paths if states[path] is None and is_marked and not overwrite]
         due = [path for path in paths if states[path] != state and path not in edited]
@@ -105,20 +103,32 @@ def _save_page(
     left_out: dict[Path, str],
     path: Path,
 ) -> None:
+    from ..pictures.drawing import data_uri
     from ..report.page import template
+
+    def pictures_of(name: str) -> dict[str, str]:
+        """Read one scan's pictures, only when the page has come to it."""
+        jpegs = ledger.arrays(name, PICTURE_PREFIX).items()
+        return {
+            key.removeprefix(PICTURE_PREFIX): data_uri(jpeg.tobytes(), "jpeg")
+            for key, jpeg in jpegs
+        }
 
     counts = Counter(_state(entry.result) for entry in entries)
     pieces = template("batch.html").generate(
         name=ledger.output_dir.name,
         counts=[(state, counts[state]) for state in STATES if counts[state]],
-        time=duration(sum(entry.result.seconds for entry in entries)),
-        scans=(_scan_section(ledger, entry) for entry in entries),  # one scan's pictures at a time
-        detectors=map(_detector_section, detectors),
+        entries=entries,
+        detectors=detectors,
         left_out=left_out,
-        table_name=TABLE_NAME,
-        pixels_name=PIXELS_NAME,
         date=f"{datetime.now():%Y-%m-%d %H:%M}",
         version=__version__,
+        words=words,
+        plain=without_python_names,
+        state_of=_state,
+        pictures_of=pictures_of,
+        link_to=lambda name: "./" + quote(os.fsencode(report_path(Path(name)).as_posix())),
+        draw=lambda detector: data_uri(draw_detector(detector)),
     )
     with open(path, "w", encoding="utf-8") as page:
         page.writelines(pieces)
@@ -174,50 +184,5 @@ def _save_table(rows: Iterable[list[Any]], path: Path) -> None:
 def _cell(value: Any) -> Any:
     if not isinstance(value, str):
         return value
-    text = printable(value)
+    text = words.printable(value)
     return f"'{text}" if text.lstrip().startswith(FORMULA_STARTS) else text
-
-
-def _scan_section(ledger: Ledger, entry: Entry) -> dict[str, Any]:
-    result, jpegs = entry.result, {}
-    if entry.is_finished:
-        jpegs = ledger.arrays(result.name, PICTURE_PREFIX)
-    pictures = {
-        name.removeprefix(PICTURE_PREFIX): "data:image/jpeg;base64,"
-        + base64.b64encode(jpeg.tobytes()).decode()
-        for name, jpeg in jpegs.items()
-    }
-    facts = {"Size": describe_shape(result.shape, result.is_volume)} if result.shape else {}
-    if result.stripes_before is not None:
-        facts["Stripes"] = f"{result.stripes_before:.2%} before, {result.stripes_after:.2%} after"
-    if result.rings_before is not None:
-        facts["Wide rings"] = f"{result.rings_before:.1%} before, {result.rings_after:.1%} after"
-    if entry.is_finished:
-        facts |= {"Repaired": counted(result.n_repaired, "pixel"), "Time": duration(result.seconds)}
-    report = "./" + quote(os.fsencode(report_path(Path(result.name)).as_posix()))
-    return {
-        "name": result.name,
-        "state": _state(result),
-        "source": result.source,
-        "facts": facts,
-        "error": without_python_names(result.error or ""),
-        "warnings": [*map(without_python_names, result.warnings)],
-        "notes": [*map(without_python_names, result.notes)],
-        "pictures": pictures,
-        "report": report if entry.report or entry.has_report else None,
-    }
-
-
-def _detector_section(detector: Detector) -> dict[str, Any]:
-    picture = None
-    if any(entry.result.n_repaired for entry in detector.entries):
-        from ..pictures.drawing import data_uri
-
-        picture = data_uri(draw_detector(detector))
-    return {
-        "title": f"Frames of {detector.shape[0]} \N{MULTIPLICATION SIGN} {detector.shape[1]}",
-        "n_scans": len(detector.entries),
-        "count": counted(len(detector.counts), "pixel"),
-        "picture": picture,
-        "worst": [row for row, _ in zip(detector.rows(), range(MAX_LISTED_PIXELS), strict=False)],
-    }

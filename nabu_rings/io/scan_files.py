@@ -15,7 +15,7 @@ from . import formats, record
 from .guesses import role_of, role_of_array, words_of
 from .opening import open_scan
 from .stacks import split_name
-from .volumes.opening import open_volume
+from .volumes.opening import open_volume, sign_of_a_scan
 
 OUTPUT, REFERENCES = "an output of nabu_rings", "named as flats or darks"
 # A 2-D array with a shorter side is a table of numbers, and no sinogram.
@@ -95,6 +95,11 @@ def examine_volume(path: Path) -> ScanFile:
     return ScanFile(parts=[*map(str, dict.fromkeys([*volume.images.files, *volume.files]))])
 
 
+def examine_as_slices(path: Path, dataset: str | None) -> ScanFile:
+    sign = sign_of_a_scan(path, dataset)
+    return ScanFile(left_out=sign and f"{sign}, so it is a scan")
+
+
 def added_to(output: Path) -> list[Path]:
     """List the files and folders that were put into an output folder after its record."""
     with suppress(OSError, RingsError):
@@ -102,7 +107,7 @@ def added_to(output: Path) -> list[Path]:
             own = record.read(output)
             tops = {name.partition("/")[0] for name in (own and own.files) or []}
             names = set(os.listdir(output)) - tops - {record.FILE_NAME} if tops else ()
-            return [output / name for name in sorted(names) if name[0] != "."]
+            return [output / name for name in sorted(names)]
     return []
 
 

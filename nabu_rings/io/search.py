@@ -15,7 +15,8 @@ from typing import Any
 from . import formats, record
 from .folders.grouping import ImageScan
 from .folders.numbering import name_pattern
-from .guesses import MIN_SCAN_FILES, role_of_array
+from .guesses import MIN_SCAN_FILES, SLICE_WORDS, role_of_array, words_of
+from .opening import connected_parts
 from .output import absolute
 from .scan_files import (
     OUTPUT,
@@ -23,19 +24,21 @@ from .scan_files import (
     added_to,
     companions,
     examine,
+    examine_as_slices,
     examine_volume,
     find_parts,
     labels_of,
 )
 from .stamps import hash_of, is_litter, stamps_of
-from .volumes.formats import PICTURES
-from .volumes.opening import is_volume, sign_of_a_scan
+from .volumes.formats import PICTURES, is_dicom
+from .volumes.opening import is_volume
 from .volumes.raw import DATA_SUFFIXES
 
-SLICES = "reconstructed slices, which `batch --slices` takes"
+GIVEN = "named by an option"
 # Files with these endings hold no images, and are passed over without a word.
-NOTES = ".txt .log .csv .tsv .md .ini .cfg .conf .json .xml .yaml .yml .toml .html .pdf .py .sh"
-NOTES += " .ipynb .doc .docx .xls .xlsx .tlt .rawtlt .ang .pca .pcj .pcp .pcr .xtekct .nsipro .out"
+NOTES = {".txt", ".log", ".csv", ".tsv", ".md", ".ini", ".cfg", ".conf", ".json", ".xml", ".yaml"}
+NOTES |= {".yml", ".html", ".pdf", ".py", ".sh", ".out", ".ipynb", ".docx", ".xlsx", ".tlt"}
+NOTES |= {".rawtlt", ".ang", ".pca", ".pcj", ".pcp", ".pcr", ".xtekct", ".nsipro"}
 
 
 @dataclass(frozen=True)
@@ -52,8 +55,8 @@ class Found:
         The format of the output, if the input's own is not written.
     files
         Those in which a change may be a change of this scan. The first holds its first frame.
-    parts
-        The paths of the connected scans that it stands for, if they are joined.
+    is_joined
+        Whether it stands for all the parts of a connected scan.
     error
         Why it cannot be opened, if the search has seen that already.
     """
@@ -64,7 +67,7 @@ class Found:
     dataset: str | None = None
     output_format: str | None = None
     files: tuple[Path, ...] = ()
-    parts: tuple[Path, ...] = ()
+    is_joined: bool = False
     error: str | None = None
 
     @property
@@ -138,7 +141,7 @@ class _Walk:
         self.used: set[Path] = set(self.shared)
 
     def findings(self) -> Findings:
-        by_folder: dict[Path, list[str]] = {}
+        by_folder: dict[Path, list[Path]] = {}
         for path, dataset in self.named:
             if not (paths := _expand(path)):
                 problem = "matches nothing" if glob.has_magic(str(path)) else "does not exist"
@@ -148,10 +151,10 @@ class _Walk:
                     self._add_file(own, dataset)
             elif paths == [path] or not self._add_some_frames(path, paths):
                 for own in paths:
-                    by_folder.setdefault(own.parent, []).append(own.name)
+                    by_folder.setdefault(own.parent, []).append(own)
         is_alone = sum(map(len, by_folder.values())) == 1
-        for folder, names in by_folder.items():
-            self._search_named(folder, names, is_alone)
+        for folder, paths in by_folder.items():
+            self._search_named(folder, paths, is_alone)
         self._take_scan_files()
         self._list_the_rest()
         by_source = {found.source: found for found in self.result.scans}
@@ -178,72 +181,72 @@ class _Walk:
         self.result.explained.update([path] * is_explained)
 
     def _take(self, found: Found) -> None:
+        """Add a find. In a search for volumes, what has the flats or angles of a scan is none."""
         self.used.update(found.files)
-        self.result.scans.append(replace(found, files=(*found.files, *self.shared)))
+        seen: ScanFile | None = ScanFile()
+        if self.search.slices and not found.error and not is_volume(found.path):
+            look = partial(examine_as_slices, found.path, found.dataset)
+            seen = self._look(found.path, f"{found.dataset} as slices", found.files, look)
+        if seen and seen.left_out:
+            self._leave_out(Path(found.source), seen.left_out)
+        elif seen:
+            self.result.scans.append(replace(found, files=(*found.files, *self.shared)))
 
-    # ---- Gathering
-
-    def _search_named(self, folder: Path, names: list[str], is_alone: bool) -> None:
+    def _search_named(self, folder: Path, paths: list[Path], is_alone: bool) -> None:
         """Search those entries of a folder that the inputs name."""
-        paths = [folder / name for name in names]
-        files = [path for path in paths if not os.path.isdir(path)]
         for path in filter(os.path.isdir, paths):
             self._search_folder(path, is_named=is_alone)
-        patterns, named = set(map(name_pattern, files)), set(files)
-        contents = self.images.scans_in(folder, is_named=True) if files else None
-        for own in contents.scans + contents.slices if contents else []:
-            is_named = own.files and name_pattern(own.files[0]) in patterns
-            others = {file for file in own.files if not self._is_image(file)}
-            if named & (set(own.files) if is_named else others):
+        files = [path for path in paths if not os.path.isdir(path)]
+        if self._is_volume(folder) and sum(map(_is_slice, files)) >= MIN_SCAN_FILES:
+            self._add_volume(folder, files)
+        for own in self._all_images(folder) if files else []:
+            # Its flats and darks may be those of other scans too.
+            others = [file for file in own.files if not self._is_image(file)]
+            if not {*_frames_of(own), *others}.isdisjoint(files):
                 self._add_images(own)
-        for path in files:
-            if path in self.used or self._is_image(path):
-                if path not in self.used and not role_of_array(path.stem):
-                    self._take(_file(path, formats.find_reader(path).output_format))  # a sinogram
-            elif not self._is_volume(path) and (is_alone or self._is_store(path)):
+        for path in (file for file in files if file not in self.used):
+            if self._is_image(path):
+                if not role_of_array(path.stem) and not record.has_own_file(path):  # a sinogram
+                    self._take(_file(path, formats.find_reader(path).output_format))
+            elif self._is_volume(path):
+                if is_alone:
+                    self._add_volume(path, [path])
+            elif is_alone or self._is_store(path):
                 self._add_file(path, self.search.dataset)
         self._search_files(files)
 
     def _search_folder(self, folder: Path, is_named: bool = False) -> None:
         if folder.suffix == ".partial" or (record.has_own_file(folder) and not is_named):
             self._leave_out(folder, OUTPUT)
-            for path in added_to(folder):  # such as the slices that were made from it
-                if path.is_dir():
-                    self._search_folder(path)
-                else:
-                    self._search_files([path])
-            return None
-        if self._is_store(folder):
-            return self._add_file(folder, self.search.dataset)
-        if not self._is_new(folder):
-            return None
-        try:
-            hidden = [name for name in os.listdir(folder) if name[0] == "."]
-        except OSError as error:
-            problem = f"{folder} cannot be read: {error.strerror}"
-            return self.result.scans.append(Found(folder, folder, error=problem))
-        for name in hidden:
-            is_scan = name.lower().endswith(self.file_suffixes) or os.path.isdir(folder / name)
-            if is_scan and not is_litter(name) and not name.startswith(".nabu"):
-                self._leave_out(folder / name, "hidden")
-        contents = self.images.scans_in(folder, is_named)
-        for own in contents.scans:
-            self._add_images(own, len(contents.scans))
-        for own in contents.slices:
-            if self.search.slices or is_named:
+            self._search_entries(added_to(folder))  # such as the slices that were made from it
+        elif self._is_store(folder):
+            self._add_file(folder, self.search.dataset)
+        elif not os.access(folder, os.R_OK | os.X_OK):
+            self.result.scans.append(Found(folder, folder, error=f"{folder} cannot be read"))
+        elif self._is_new(folder):
+            contents = self.images.scans_in(folder, is_named)
+            for own in contents.scans + contents.slices * (self.search.slices or is_named):
                 self._add_images(own)
+            if self._is_volume(folder):
+                files = [folder / name for name in self.images.listing(folder)[0]]
+                # A few pictures are photographs or previews.
+                is_long = sum(map(_is_slice, files)) >= MIN_SCAN_FILES
+                if is_named or is_long or any(map(is_dicom, files)):
+                    self._add_volume(folder, files)
+            self._search_entries(sorted(folder.iterdir()))
+
+    def _search_entries(self, paths: list[Path]) -> None:
+        files = []
+        for path in (p for p in paths if not is_litter(p.name) and not p.name.startswith(".nabu")):
+            is_folder = os.path.isdir(path)
+            if path.name[0] == ".":
+                if is_folder or path.name.lower().endswith(self.file_suffixes):
+                    self._leave_out(path, "hidden")
+            elif is_folder:
+                self._search_folder(path)
             else:
-                self.used.update(own.files)
-                self._leave_out(own.path, SLICES)
-        names, children = self.images.listing(folder)
-        files = [folder / name for name in names]
-        if self._is_volume(folder):
-            self._add_volume(folder, files, is_named)
+                files.append(path)
         self._search_files(files)
-        for name in children:
-            if not is_litter(name):
-                self._search_folder(folder / name)
-        return None
 
     def _search_files(self, files: list[Path]) -> None:
         files = [file for file in files if not file.name.endswith(f".{record.FILE_NAME}")]
@@ -252,7 +255,9 @@ class _Walk:
         for file in sorted(files, key=lambda file: file.suffix.lower() in DATA_SUFFIXES):
             if file.name.lower().endswith(self.file_suffixes):
                 self._add_file(file, self.search.dataset)
-            elif file not in self.used and not self._is_image(file) and self._is_volume(file):
+            elif file in self.used or self._is_image(file) or file.suffix.lower() in NOTES:
+                continue  # GE leaves a .pcr with every scan. Its volume, if any, finds it
+            elif self._is_volume(file):
                 self._add_volume(file, [file])
 
     def _is_image(self, path: Path) -> bool:
@@ -261,88 +266,48 @@ class _Walk:
     def _is_volume(self, path: Path) -> bool:
         return self.search.slices and is_volume(path)
 
-    def _add_images(self, own: ImageScan, n_beside: int = 0) -> None:
-        """Add a scan of image files, which is one of `n_beside` in its folder."""
+    def _all_images(self, folder: Path) -> list[ImageScan]:
+        contents = self.images.scans_in(folder, is_named=True)
+        return contents.scans + contents.slices
+
+    def _add_images(self, own: ImageScan) -> None:
         suffix, files = own.path.suffix * own.is_stack, own.files or (own.path,)
         found = Found(own.path, own.place, suffix, None, own.reader.output_format, files)
         if own.parts and self.search.joins_parts:
-            folder = own.path.parent
-            parts = [each for each in self.images.scans_in(folder).scans if each.parts == own.parts]
-            files = tuple(file for part in parts for file in part.files)
-            place = folder / own.place.name.rpartition("~")[0]
-            path, place = (folder, folder) if n_beside == len(parts) else (own.parts[0], place)
-            found = replace(found, path=path, place=place, files=files, parts=own.parts)
-        if any(files[0].is_relative_to(path) for path in self.shared):
-            self.used.update(files)
-            self._leave_out(own.path, "named by an option")
-        elif not self._leaves_out_scan(found):
+            log = own.path.with_stem(own.path.stem.rpartition("~")[0])
+            if whole := next(filter(connected_parts, [log.parent, log]), None):
+                parts = [each for each in self._all_images(log.parent) if each.parts == own.parts]
+                files = tuple(file for part in parts for file in part.files)
+                place = log.with_suffix("") if whole == log else whole
+                found = replace(found, path=whole, place=place, files=files, is_joined=True)
+        if not any(map(files[0].is_relative_to, self.shared)):
             self._take(found)
 
     def _add_some_frames(self, pattern: Path, files: list[Path]) -> bool:
         """Take a pattern as it is, if it picks some frames of one series."""
-        if len(files) >= MIN_SCAN_FILES and all(map(self._is_image, files)):
-            contents = self.images.scans_in(pattern.parent, is_named=True)
-            for own in contents.scans + contents.slices:
-                series = next(
-                    s for s in self.images.series_in(pattern.parent) if files[0] in s.files
-                )
-                if own.files and own.files[0] in series.files and set(files) < set(series.files):
-                    others = sorted(set(own.files) - set(series.files))
-                    self._add_images(replace(own, path=pattern, files=(*files, *others)))
-                    return True
+        for own in self._all_images(pattern.parent) if len(files) >= MIN_SCAN_FILES else []:
+            if set(files) < (frames := _frames_of(own)):
+                others = [file for file in own.files if file not in frames]
+                self._add_images(replace(own, path=pattern, files=(*files, *others)))
+                return True
         return False
 
     def _add_file(self, path: Path, dataset: str | None) -> None:
-        if not self._is_new(path, dataset):
-            return
-        if seen := self._look(
-            path, dataset, self._with_companions(path), partial(examine, path, dataset)
-        ):
+        look, files = partial(examine, path, dataset), self._with_companions(path)
+        if self._is_new(path, dataset) and (seen := self._look(path, dataset, files, look)):
             # A file can be named several times, with a dataset each.
-            earlier = self.scan_files.get(path, ScanFile()).datasets
-            self.scan_files[path] = replace(
-                seen, datasets=[*dict.fromkeys(earlier + seen.datasets)]
-            )
+            datasets = self.scan_files.get(path, ScanFile()).datasets + seen.datasets
+            self.scan_files[path] = replace(seen, datasets=[*dict.fromkeys(datasets)])
 
     def _with_companions(self, path: Path) -> list[Path]:
         return [path, *companions(path, self.images.listing(path.parent)[0])]
 
-    def _add_volume(self, path: Path, files: list[Path], is_named: bool = True) -> None:
+    def _add_volume(self, path: Path, files: list[Path]) -> None:
         """Add a file in a format of volumes, or a folder with such `files`."""
-        is_pictures = [file.suffix.lower() in PICTURES for file in files]
-        if (
-            not is_named
-            and 0 < sum(is_pictures) < MIN_SCAN_FILES
-            and not any(map(is_volume, files))
-        ):
-            return
-        if record.has_own_file(path):
-            return self._leave_out(path, OUTPUT)
-        if seen := self._look(path, None, files, partial(examine_volume, path)):
-            if path.suffix.lower() == ".pcr" and not (
-                seen.opens or path.with_suffix(".vol").exists()
-            ):
-                return self._leave_out(path, "its volume is not there")  # it comes with every scan
-            own = tuple(map(Path, seen.parts)) or tuple(files)
-            if self.used.issuperset(set(own) - {path}) and len(own) > 1 and path.is_file():
-                return self._leave_out(path, "describes the same volume as another file")
+        look = partial(examine_volume, path)
+        if not record.has_own_file(path) and (seen := self._look(path, None, files, look)):
             found = Found(path, path) if path.is_dir() else _file(path)
-            self._take(replace(found, files=own))
-        return None
-
-    def _leaves_out_scan(self, found: Found) -> bool:
-        """In a search for volumes, leave out what has the flats or the angles of a scan."""
-
-        def look() -> ScanFile:
-            return ScanFile(left_out=sign_of_a_scan(found.path, found.dataset))
-
-        if not self.search.slices:
-            return False
-        seen = self._look(found.path, f"{found.dataset} as slices", found.files, look)
-        if seen and seen.left_out:
-            self.used.update(found.files)
-            self._leave_out(Path(found.source), f"{seen.left_out}, so it is a scan")
-        return not seen or bool(seen.left_out)
+            self._take(replace(found, files=tuple(map(Path, seen.parts or files))))
 
     def _look(
         self, path: Path, key: str | None, files: Iterable[Path], look: Callable[[], ScanFile]
@@ -365,56 +330,62 @@ class _Walk:
             self.search.known[key] = [state(seen), vars(seen)]
         return seen
 
-    # ---- Deciding
-
     def _take_scan_files(self) -> None:
         reasons = find_parts(self.scan_files)
         for path, seen in self.scan_files.items():
             is_given = not seen.is_whole and any(map(path.is_relative_to, self.shared))
             self.used.update([path, *map(Path, seen.parts)])
-            if reason := reasons.get(path) or seen.left_out or "named by an option" * is_given:
+            if reason := reasons.get(path) or seen.left_out or GIVEN * is_given:
                 self._leave_out(path, reason)
                 continue
             self.result.only_frames.update([path] * (not seen.is_whole))
-            whole = _file(path, seen.output_format)
             files = (*self._with_companions(path), *map(Path, seen.parts))
+            whole = replace(_file(path, seen.output_format), files=files, error=seen.error)
             for dataset, label in zip(seen.datasets, labels_of(seen.datasets), strict=True):
                 place = whole.place.with_name(whole.place.name + label)
-                found = replace(whole, place=place, dataset=dataset, files=files, error=seen.error)
-                if seen.error or not self._leaves_out_scan(found):
-                    self._take(found)
+                self._take(replace(whole, place=place, dataset=dataset))
 
     def _list_the_rest(self) -> None:
         """Name each series of files that no scan uses, unless they are notes."""
         series: dict[tuple[Path, str, str], list[Path]] = {}
         for file in dict.fromkeys(self.listed):
-            is_note = file.suffix.lower() in NOTES.split() or is_litter(file.name)
-            if not is_note and file not in self.used and file not in self.result.left_out:
+            if file not in self.used and file.suffix.lower() not in NOTES:
                 series.setdefault((file.parent, name_pattern(file), file.suffix), []).append(file)
-        for files in series.values():
-            first, is_few = files[0], len(files) < MIN_SCAN_FILES
-            if Path(os.path.realpath(first)) in self.used:
-                continue
-            if record.has_own_file(first):
-                reason, is_explained = OUTPUT, True
-            elif self._is_image(first) or (is_few and first.suffix.lower() in PICTURES):
-                reason = f"fewer than {MIN_SCAN_FILES} images" if is_few else "no scan uses them"
-                is_explained = is_few
-            elif is_volume(first) or first.suffix.lower() in PICTURES:
-                reason, is_explained = (
-                    "no volume uses them" if self.search.slices else SLICES,
-                    False,
-                )
-            else:
-                reason = "not in a format that is read"
-                reason = (
-                    "has an unusual ending: name it as an input"
-                    if self._is_store(first)
-                    else reason
-                )
-                is_explained = False
-            count = f"{len(files)} files like this: " * (len(files) > 1)
-            self._leave_out(first, count + reason, is_explained)
+        for first, *others in series.values():
+            if Path(os.path.realpath(first)) not in self.used:
+                reason, is_explained = self._why_unused(first, 1 + len(others))
+                count = f"{1 + len(others)} files like this: " if others else ""
+                self._leave_out(first, count + reason, is_explained)
+
+    def _why_unused(self, file: Path, count: int) -> tuple[str, bool]:
+        """Say why a series of files was not taken, and whether it surely holds no scan."""
+        is_picture = file.suffix.lower() in PICTURES
+        is_named = self._is_image(file) and SLICE_WORDS & {
+            *words_of(f"{file.parent.name} {file.stem}")
+        }
+        if record.has_own_file(file):
+            return OUTPUT, True
+        if any(map(file.is_relative_to, self.shared)):
+            return GIVEN, True
+        if (is_picture or self._is_image(file)) and count < MIN_SCAN_FILES and not is_named:
+            return f"fewer than {MIN_SCAN_FILES} images", True
+        if (is_picture or is_named or is_volume(file)) and not self.search.slices:
+            return (
+                "reconstructed slices, which `batch --slices` takes",
+                file.suffix not in DATA_SUFFIXES,
+            )
+        if is_picture or self._is_image(file) or is_volume(file):
+            return "images that no scan or volume uses", False
+        return "not in a format that is read, to judge by its name", False
+
+
+def _is_slice(file: Path) -> bool:
+    return file.suffix.lower() in PICTURES or (os.access(file, os.R_OK) and is_dicom(file))
+
+
+def _frames_of(scan: ImageScan) -> set[Path]:
+    first = [(file.parent, name_pattern(file)) for file in scan.files[:1]]
+    return {file for file in scan.files if (file.parent, name_pattern(file)) in first}
 
 
 def _file(path: Path, output_format: str | None = None) -> Found:

@@ -14,6 +14,7 @@ from nabu_rings.io.search import Search
 from ..files import scans
 from ..files.scans import write_dxchange, write_tiffs
 from ..formats import instruments
+from ..volumes import formats
 
 
 @pytest.fixture
@@ -217,6 +218,11 @@ def test_volumes_of_every_format_are_found_once(top, tmp_path, raw):
     nrrd.write(str(top / "a.nhdr"), volume.T, {"encoding": "raw"})
     nibabel.save(nibabel.Nifti1Image(volume.T, np.eye(4)), top / "b.nii.gz")
     volume.tofile(top / "c.raw")
+    pytest.importorskip("pydicom")
+    formats.write_dicom(top / "ct", volume.astype(np.int16))
+    for named in (top / "ct/IM*", list(top.glob("ct/*"))):
+        (result,) = correct_files(named, tmp_path / "out", slices=True, dry_run=True)
+        assert (result.name, result.shape) == ("ct", (32, 9, 32))
     write_tiffs(top / "tiffs", volume)
     write_tiffs(top / "lab", np.resize(raw.projections, (20, 3, 16)))
     write_tiffs(top / "lab", raw.flats, "flat_{}.tif")
@@ -227,7 +233,7 @@ def test_volumes_of_every_format_are_found_once(top, tmp_path, raw):
     stated = {"shape": volume.shape, "dtype": "uint8"}
     for status in ("corrected", "skipped"):
         results = correct_files(top, tmp_path / "out", slices=True, backend="cpu", **stated)
-        names = ["a.nhdr", "b.nii.gz", "c.raw", "lab", "tiffs"]
+        names = ["a.nhdr", "b.nii.gz", "c.raw", "ct", "lab", "tiffs"]
         assert [(r.name, r.error or r.status) for r in results] == [
             (name, status) for name in names
         ]

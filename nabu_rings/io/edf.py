@@ -12,8 +12,9 @@ import numpy as np
 from ..errors import InputError, RingsError, one_line
 from .extras import require
 from .folders.numbering import Numbering
-from .folders.planes import Plane, PlaneImages, PlaneReader, planes_of
+from .folders.reader import FolderReader
 from .frames import Frames, Images, Packing
+from .planes import Plane, PlaneImages, planes_of
 from .reader import Reader, Wanted, first_bytes
 from .scan import Scan, Series
 from .side_files import Settings, read_ini
@@ -24,7 +25,8 @@ ROTATION_MOTORS = re.compile(r".*(rot|omega|theta).*", re.IGNORECASE)
 AVERAGES = [(r"refHST\d+", r"ref\d+_\d+"), (r"dark(HST\d*)?", r"darkend\d+")]
 
 
-class EdfReader(PlaneReader):
+class EdfReader(FolderReader):
+    output_format = "tiff"
     suffixes = SUFFIXES
     copy_writer = "nabu_rings.io.folders.copy_writer:PlaneCopyWriter"
 
@@ -143,6 +145,6 @@ def _plane(path: Path, number: int, frame: Any) -> Plane:
     return Plane(path, number, (height, width), stored, frame.start if is_plain else None, numbers)
 
 
-def _decode(plane: Plane) -> np.ndarray:
+def _decode(plane: Plane, lines: slice) -> np.ndarray:
     with _opened(plane.path) as image:
-        return np.asarray(image.get_frame(plane.number).data)
+        return np.asarray(image.get_frame(plane.number).data[lines])

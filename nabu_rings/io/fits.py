@@ -13,9 +13,10 @@ import numpy as np
 
 from ..errors import InputError, RingsError, one_line
 from .extras import require
-from .folders.planes import Plane, PlaneImages, PlaneReader
+from .folders.reader import FolderReader
 from .frames import Images, Packing
 from .guesses import MIN_SCAN_FILES
+from .planes import Plane, PlaneImages
 from .reader import first_bytes
 from .units import DEGREES, factor
 
@@ -29,7 +30,8 @@ VALUE = re.compile(r"b?'? *([-+]?\d+\.?\d*(?:[ED][-+]?\d+)?) *([a-z]*)", re.IGNO
 _silencing = threading.Lock()
 
 
-class FitsReader(PlaneReader):
+class FitsReader(FolderReader):
+    output_format = "tiff"
     suffixes = SUFFIXES
     copy_writer = "nabu_rings.io.fits_writer:FitsCopyWriter"
 
@@ -91,7 +93,7 @@ def _planes(path: Path) -> list[Plane]:
             raise InputError(f"{path} holds several stacks: its shape is {unit.shape}")
         scaling = float(header.get("BZERO", 0)), float(header.get("BSCALE", 1)) or 1.0
         packing = Packing(*scaling, header.get("BLANK") if stored.kind != "f" else None)
-        numbers = {}
+        numbers: dict[str, float] = {}
         with open(path, "rb") as file:
             for own in (units[0].fileinfo(), place)[unit is units[0] :]:
                 file.seek(own["hdrLoc"])
@@ -119,8 +121,8 @@ def _numbers(header: str) -> dict[str, float]:
     return numbers
 
 
-def _decode(plane: Plane) -> np.ndarray:
+def _decode(plane: Plane, lines: slice) -> np.ndarray:
     with opened(plane.path) as units:
         unit = image_unit(plane.path, units)
         place = list(np.ndindex(*unit.shape[:-2]))[plane.number]
-        return np.asarray(unit.section[(*place, slice(None), slice(None))])
+        return np.asarray(unit.section[(*place, lines, slice(None))])

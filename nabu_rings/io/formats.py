@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 # The first reader that accepts a file reads it. A folder of images goes to the reader whose
 # suffixes are commonest in it, and else to the last.
 READERS: "dict[str, str | type[Reader]]" = {
-    "ALS HDF5": "nabu_rings.io.hdf5.als:AlsReader",
-    "HDF5 time series": "nabu_rings.io.hdf5.time_series:TimeSeriesReader",
     "HDF5": "nabu_rings.io.hdf5.reader:HdfReader",
     "Zarr": "nabu_rings.io.zarr.reader:ZarrReader",
     "NumPy": "nabu_rings.io.npy:NpyReader",

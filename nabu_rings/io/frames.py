@@ -73,6 +73,8 @@ class Packing:
 
     def pack(self, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
         """Return what a file of `dtype` stores for `values`, rounded and clipped to fit."""
+        if self == Packing() and (dtype.kind == "f" or np.can_cast(values.dtype, dtype)):
+            return values.astype(dtype)
         stored = np.subtract(values, self.zero, dtype=float)
         stored /= self.scale
         if dtype.kind != "f":

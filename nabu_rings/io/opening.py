@@ -145,13 +145,13 @@ def _with_record(scan: Scan, layout: str | None) -> Scan:
     if made.dataset != (scan.dataset or ""):
         return scan
     scan = scan.stored_as(scan.layout if layout else made.layout)
-    has_angles = scan.angles is None and made.angles is not None
+    fits = scan.angles is None and made.angles is not None and len(made.angles) == scan.shape[0]
     is_scaled = made.data_kind == "counts" and not scan.flats and scan.dtype.kind == "u"
     return replace(
         scan.noting(f"its rings were already removed once, with {made.method}"),
         data_kind=made.data_kind or scan.data_kind,
         air_level=(is_scaled and made.air_level) or scan.air_level,
-        angles=made.angles if has_angles and np.size(made.angles) == scan.shape[0] else scan.angles,
+        angles=made.angles if fits else scan.angles,
         **made.quantities,  # type: ignore[arg-type]
     )
 

@@ -91,7 +91,8 @@ def read_ini(path: Path, delimiter: str = "=", first_section: str = "") -> Setti
 def _read_tags(path: Path) -> Settings:
     """Read North Star's lines of ``<key>value``. Only sections have end tags, so it is not XML."""
     tags = re.findall(r"(?m)^\s*<([^>\n]+)>(.*)", read_text(path))
-    ended, sections, values = {name[1:] for name, _ in tags if name[0] == "/"}, [""], {}
+    ended, sections = {name[1:] for name, _ in tags if name[0] == "/"}, [""]
+    values: dict[str, str] = {}
     for name, value in tags:
         if name[0] == "/":
             sections = sections[:-1] or [""]

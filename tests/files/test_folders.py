@@ -65,17 +65,10 @@ def assert_found(scan, flats=(), darks=()):
         [f"tilt_{i}.tif".replace("-", "\N{MINUS SIGN}") for i in range(-6, 6)],
         [f"tilt_{0.025 * i:.3f}.tif" for i in range(-6, 6)],
         [f"ts_{N - i}deg_{i + 1:03}.tif" for i in range(N)],
-        [f"img_{s // 60:02}m{s % 60:02}s.tif" for s in range(50, 50 + 7 * N, 7)],
-        [f"img_{i // 100:02}_{i % 100:02}.tif" for i in range(95, 95 + N)],
-        [f"img_{s // 3600}-{s // 60 % 60}-{s % 60}.tif" for s in range(35950, 35950 + 7 * N, 7)],
         [f"img_{m // 60 % 24:02}{m % 60:02}00.tif" for m in range(1435, 1435 + N)],
-        [f"a {(h - 1) % 12 + 1}-05-00 {'AP'[h // 12]}M.tif" for h in range(6, 6 + N)],
-        [f"img_2024-{1 + day // 31:02}-{1 + day % 31:02}.tif" for day in range(25, 25 + N)],
-        [f"tilt_{'m' if i < 0 else 'p'}{abs(i)}.tif" for i in range(-6, 6)],
         numbered("tilt{}.tif", start=-45),
         numbered("tilt-{}.tif", start=-6),
         numbered("img_-{:04}.tif", start=1),
-        [f"s_{0.5 * i:.1f}".replace(".", "_") + ".tif" for i in range(N)],
     ],
     ids=lambda names: names[0],
 )
@@ -83,6 +76,24 @@ def test_frames_are_in_the_order_of_acquisition(tmp_path, names):
     scan = open_scan(write(tmp_path / "scan", names))
     assert_found(scan)
     assert scan.warnings == []
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        [f"img_{s // 60:02}m{s % 60:02}s.tif" for s in range(50, 50 + 7 * N, 7)],
+        [f"img_{i // 100:02}_{i % 100:02}.tif" for i in range(95, 95 + N)],
+        [f"img_{s // 3600}-{s // 60 % 60}-{s % 60}.tif" for s in range(35950, 35950 + 7 * N, 7)],
+        [f"a {(h - 1) % 12 + 1}-05-00 {'AP'[h // 12]}M.tif" for h in range(6, 6 + N)],
+        [f"img_2024-{1 + day // 31:02}-{1 + day % 31:02}.tif" for day in range(25, 25 + N)],
+        [f"tilt_{'m' if i < 0 else 'p'}{abs(i)}.tif" for i in range(-6, 6)],
+        [f"s_{0.5 * i:.1f}".replace(".", "_") + ".tif" for i in range(N)],
+    ],
+    ids=lambda names: names[0],
+)
+def test_names_of_an_unclear_order_are_refused(tmp_path, names):
+    with pytest.raises(InputError, match="choose one series with a pattern"):
+        open_scan(write(tmp_path / "scan", names))
 
 
 def test_two_scans_on_the_same_counter_are_not_merged(tmp_path):

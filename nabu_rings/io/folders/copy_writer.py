@@ -10,10 +10,10 @@ import numpy as np
 
 from ...errors import OptionError, flag
 from .. import record
+from ..planes import PlaneImages
 from ..scan import Scan
 from ..side_files import is_settings
 from ..writer import Corrected, Output, Writer
-from .planes import PlaneImages
 from .series import subfolders
 
 # Returns the corrected image with a given number.

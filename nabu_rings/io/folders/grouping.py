@@ -19,7 +19,7 @@ from ..side_files import Description
 from . import references
 from .numbering import numbered_after
 from .references import ROLES, holds_references, homes_of, tokens_between, without_references
-from .series import FileSeries, Listings, around_counter, matches, series_of
+from .series import MIN_SERIES_FILES, FileSeries, Listings, around_counter, matches, series_of
 
 # Lists of angles, the tilt files of electron tomography, and IMAT's log. Groups name the sample.
 ANGLE_LISTS = re.compile(
@@ -27,8 +27,6 @@ ANGLE_LISTS = re.compile(
     r"|(.+)\.(?:raw)?tlt|(.*IMAT.*)_log\.txt",
     re.IGNORECASE,
 )
-# Fewer files than this beside the projections are single images, and not another series.
-MIN_SERIES_FILES = 3
 
 
 @dataclass(frozen=True)

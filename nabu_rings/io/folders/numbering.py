@@ -3,38 +3,31 @@
 import calendar
 import re
 from dataclasses import dataclass
-from itertools import pairwise, takewhile
+from itertools import takewhile
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from ...errors import InputError
+from ..guesses import ANGLE_NAME
 from ..scan import Scan
 from ..side_files import ORNL_NAME
 
 DAY = 86400
 # A number with an optional sign and decimals, as in tilt_-12.5 or tilt_12p5.
 NUMBER = re.compile(r"([-+\N{MINUS SIGN}]?)(\d+)(?:[.,p](\d+))?")
+_BEFORE_A_SIGN = re.compile(rf"(^|[\W_]|{ANGLE_NAME.pattern})$", re.IGNORECASE)
 _DATE = r"(?P<year>(?:19|20)\d\d)[-_.]?(?P<month>0[1-9]|1[0-2])[-_.]?(?P<day>[0-3]\d)"
-_HOUR, _MINUTE, _SECOND = r"(?P<hour>[01]?\d|2[0-3])", r"(?P<minute>[0-5]", r"(?P<second>[0-5]"
-_HALF_DAY = re.compile(r"(?<=\d)[-_ ]?(?P<half>[ap])m(?![a-z])", re.IGNORECASE)
+_HOUR, _MINUTE, _SECOND = r"(?P<hour>[01]\d|2[0-3])", r"(?P<minute>[0-5]\d)", r"(?P<second>[0-5]\d)"
 # The ways to write a time, in the order in which they are tried. The last can also be a counter.
 TIMES = [
-    re.compile(rf"(?<!\d){pattern}(?!\d)(?:{_HALF_DAY.pattern})?", re.IGNORECASE)
+    re.compile(rf"(?<!\d){pattern}(?!\d)")
     for pattern in [
-        rf"{_DATE}[-_T ]*(?=\d\d){_HOUR}[-_.:h]?{_MINUTE}\d)[-_.:m]?{_SECOND}\d)",
-        rf"{_HOUR}[-_.:h]{_MINUTE}\d)[-_.:m]{_SECOND}\d)",
-        rf"{_HOUR}[-:h]{_MINUTE}?\d)[-:m]{_SECOND}?\d)",
-        _DATE,
-        rf"(?=\d{{6}}){_HOUR}{_MINUTE}\d){_SECOND}\d)",
+        rf"{_DATE}[-_T ]*{_HOUR}[-_.:h]?{_MINUTE}[-_.:m]?{_SECOND}",
+        rf"{_HOUR}[-_.:h]{_MINUTE}[-_.:m]{_SECOND}",
+        rf"{_HOUR}{_MINUTE}{_SECOND}",
     ]
 ]
-# A number in two parts, such as minutes and seconds, has no step this many times the usual one.
-MAX_STEP_RATIO = 5
-# In a name that speaks of an angle, a sign can be a word, as in tilt_m12 and tilt_p12.
-_ANGLE_WORD = re.compile(r"tilt|angle|theta|omega|rot|deg|°", re.IGNORECASE)
-_SIGN_WORD = re.compile(r"(?<![^\W_])(?:(minus|neg|m|n)|plus|pos|p)(?=\d)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -54,28 +47,9 @@ class Numbering:
     kind: str
 
 
-class _Field(NamedTuple):
-    """One of the numbers in a series of names: its `values`, and its most `digits`."""
-
-    values: np.ndarray
-    digits: int
-    is_angle: bool = False
-
-    @property
-    def is_whole(self) -> bool:
-        return self.values.dtype.kind == "i"
-
-
 def name_pattern(file: Path) -> str:
     """Return what the names of one series of files have in common."""
-    return NUMBER.sub("#", _HALF_DAY.sub("", _stem(file).lower())).replace("-#", "#")
-
-
-def _stem(file: Path) -> str:
-    """Return the name without its suffix, and with the signs of angles written as - and +."""
-    if not _ANGLE_WORD.search(file.stem):
-        return file.stem
-    return _SIGN_WORD.sub(lambda match: "-" if match[1] else "+", file.stem)
+    return NUMBER.sub("#", file.stem.lower()).replace("-#", "#")
 
 
 def last_number(file: Path) -> int:
@@ -99,19 +73,19 @@ def find_order(files: list[Path]) -> Numbering | None:
         return Numbering(files, np.zeros(1, int), "other")
     is_ornl = all(ORNL_NAME.fullmatch(file.stem) for file in files)
     times, names = (None, [str(last_number(file)) for file in files]) if is_ornl else _times(files)
-    fields = _with_parts_joined([field for field in _fields(names) if np.ptp(field.values)])
-    unique = [field for field in fields if len(np.unique(field.values)) == len(files)]
+    fields = [field for field in _fields(names) if np.ptp(field)]
     if times is not None:
-        order = np.lexsort([*(field.values for field in reversed(fields)), times])
-        counters = [f.values for f in unique if f.is_whole and np.all(np.diff(f.values[order]) > 0)]
+        order = np.lexsort([*reversed(fields), times])
+        counters = [f for f in fields if f.dtype.kind == "i" and np.all(np.diff(f[order]) > 0)]
         numbers, kind = (min(counters, key=np.ptp), "counter") if counters else (times, "time")
-    elif unique:
-        # Names may hold other numbers too. The counter is whole, and has the smallest range.
-        best = min(unique, key=lambda f: (f.is_angle, not f.is_whole, np.ptp(f.values), -f.digits))
-        numbers, order = best.values, np.argsort(best.values)
-        kind = "counter" if best.is_whole and numbers.min() >= 0 else "other"
-    else:
+        return Numbering([files[i] for i in order], numbers[order], kind)
+    unique = [field for field in fields if len(np.unique(field)) == len(files)]
+    if len(fields) > 1:  # the counter is whole, and skips fewer numbers than it has
+        unique = [own for own in unique if own.dtype.kind == "i" and np.ptp(own) < 2 * len(files)]
+    if not unique:
         return None
+    order = np.argsort(numbers := min(reversed(unique), key=np.ptp))
+    kind = "counter" if numbers.dtype.kind == "i" and numbers.min() >= 0 else "other"
     return Numbering([files[i] for i in order], numbers[order], kind)
 
 
@@ -128,61 +102,24 @@ def numbered_after(prefix: str, files: list[Path], digits: int, count: int) -> N
     return Numbering([*own.values()], np.array([*own]), "counter") if own else None
 
 
-def _fields(names: list[str]) -> list[_Field]:
+def _fields(names: list[str]) -> list[np.ndarray]:
     """Read each number of the names' pattern from every name."""
     fields = []
     for matches in zip(*(NUMBER.finditer(name) for name in names), strict=False):
-        first = matches[0]
-        wholes = np.array([int(match[2][-18:]) for match in matches])
-        decimals = [match[3] or "0" for match in matches]
-        sizes = wholes
+        sizes = np.array([int(match[2][-18:]) for match in matches])
+        is_minus = np.array([match[1] not in ("", "+") for match in matches])
+        if is_minus.all():  # it may only separate the number, and a counter starts at 0 or 1
+            texts = [match.string[: match.start()] for match in matches]
+            has_two = np.array([text.endswith("-") for text in texts])  # tilt--2 beside tilt-2
+            is_sign = sizes.min() > 1 and _BEFORE_A_SIGN.search(texts[0]) is not None
+            is_minus = has_two if has_two.any() != has_two.all() else is_minus & is_sign
         if any(match[3] for match in matches):
-            sizes = wholes + np.array([float(f".{digits}") for digits in decimals])
-        is_minus = _is_negative(matches, sizes)
-        values = np.where(is_minus, -sizes, sizes)
-        if sizes is not wholes and not np.ptp(wholes) and not is_minus.any():
+            decimals = [match[3] or "0" for match in matches]
             counter = np.array([int(digits[-18:]) for digits in decimals])
-            if np.ptp(counter) < 2 * len(names) and len(np.unique(counter)) == len(names):
-                values = counter  # as in scan1.9 and scan1.10
-        is_angle = first.string[first.end() :].lower().startswith(("deg", "°"))
-        fields.append(_Field(values, max(len(match[2]) for match in matches), is_angle))
-    return fields
-
-
-def _is_negative(matches: tuple[re.Match[str], ...], sizes: np.ndarray) -> np.ndarray:
-    """Tell minus signs from hyphens that only separate a number from the text before it."""
-    has_hyphen = np.array([match[1] not in ("", "+") for match in matches])
-    if not has_hyphen.all():
-        return has_hyphen
-    has_two = np.array([match.string[: match.start()].endswith("-") for match in matches])
-    if has_two.any() and not has_two.all():  # as in tilt--2 and tilt-2
-        return has_two
-    before = matches[0].string[: matches[0].start()]
-    is_joined = before[-1:].isalnum()
-    if _ANGLE_WORD.search(re.split(r"\d", before)[-1]):
-        is_sign = sizes.min() > 1 or (sizes.all() and not is_joined)
-    else:  # a counter starts at 0 or 1
-        is_sign = sizes.min() > 1 and not is_joined
-    return np.full(len(matches), is_sign)
-
-
-def _with_parts_joined(fields: list[_Field]) -> list[_Field]:
-    """Join two numbers that count as one, as in 11-59 and 12-00, or in 0_75 and 1_00."""
-    for i, (high, low) in enumerate(pairwise(fields)):
-        if not (high.is_whole and low.is_whole) or low.digits > 9:
-            continue
-        highs = np.unique(high.values)
-        if min(highs[0], low.values.min()) < 0 or len(highs) == len(high.values):
-            continue  # a signed angle, or a counter of its own
-        starts = [low.values[high.values == value].min() for value in highs[:2]]
-        if starts[0] == starts[1] and len(highs) <= len(np.unique(low.values)):
-            continue  # a few scans that each count from the start
-        base = 60 if low.digits == 2 and low.values.max() < 60 else 10**low.digits
-        joined = base * high.values + low.values
-        steps = np.diff(np.sort(joined))
-        max_ratio = 1.5 if starts[0] == starts[1] else MAX_STEP_RATIO
-        if steps.min() > 0 and steps.max() <= max_ratio * np.median(steps):
-            return [*fields[:i], _Field(joined, high.digits + low.digits), *fields[i + 2 :]]
+            is_counter = len(set(counter)) == len(names) > np.ptp(counter) / 2 and not np.ptp(sizes)
+            # As in scan1.9 and scan1.10.
+            sizes = counter if is_counter else sizes + np.array([float(f".{n}") for n in decimals])
+        fields.append(np.where(is_minus, -sizes, sizes))
     return fields
 
 
@@ -191,7 +128,7 @@ def _times(files: list[Path]) -> tuple[np.ndarray | None, list[str]]:
 
     The times are None unless every name has one, and they are not all the same.
     """
-    names = [_stem(file) for file in files]
+    names = [file.stem for file in files]
     for pattern in TIMES:
         found = (list(pattern.finditer(name)) for name in names)
         matches = [each[-1] for each in takewhile(len, found)]
@@ -211,15 +148,13 @@ def _times(files: list[Path]) -> tuple[np.ndarray | None, list[str]]:
         if ordered[-1] < DAY and gaps.max() > DAY / 2:
             times[times <= ordered[gaps.argmax()]] += DAY
         return times, rests
-    return None, [_stem(file) for file in files]
+    return None, [file.stem for file in files]
 
 
 def _seconds(time: re.Match[str]) -> int:
     parts = time.groupdict()
     defaults = {"year": 1970, "month": 1, "day": 1, "hour": 0, "minute": 0, "second": 0}
     values = {name: int(parts.get(name) or default) for name, default in defaults.items()}
-    if half := parts["half"]:
-        values["hour"] = values["hour"] % 12 + 12 * (half.lower() == "p")
     return calendar.timegm(tuple(values.values()))
 
 
@@ -232,8 +167,7 @@ def group_by_numbers(
     if projections.kind == "time" and (times := _times(files)[0]) is not None:
         # Their own names do not show that the projections went through midnight.
         times = times + DAY * (own[0] < DAY) * (times < own[0] - DAY / 2)
-        order = np.argsort(times, kind="stable")
-        return _between([files[i] for i in order], times[order], np.searchsorted(own, times[order]))
+        return _between(files, times, np.searchsorted(own, times))
     if projections.kind == "counter" and numbers[0] >= 0:
         reach = len(own) + 3 * len(files)
         is_near = own[0] - reach <= numbers[0] and numbers[-1] <= own[-1] + reach

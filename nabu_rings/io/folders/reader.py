@@ -10,12 +10,13 @@ from ...errors import InputError, flag
 from .. import guesses, record, side_files
 from ..frames import UNSTATED, Frames, Images
 from ..guesses import read_name, tokens_of
+from ..planes import header_values
 from ..reader import Reader, Wanted
-from ..scan import Scan, Series, Storage, Timeline, split_into_series
-from .grouping import MIN_SERIES_FILES, ImageFolders
+from ..scan import Scan, Series, Storage, Timeline, split_into_series, usual
+from .grouping import ImageFolders
 from .numbering import Numbering, count_missing, group_by_numbers, in_order
 from .references import ROLES, Offer, best_offers, find_references, offers_below
-from .series import FileSeries, matches, series_of
+from .series import MIN_SERIES_FILES, FileSeries, matches, series_of
 
 PACKED_IMAGES = re.compile(r".+\.(fits?|fts|edf|tiff?)\.(gz|bz2|xz|zst)", re.IGNORECASE)
 MAX_NOTED = 5
@@ -29,12 +30,18 @@ class FolderReader(Reader):
         raise NotImplementedError
 
     def with_metadata(self, scan: Scan, wanted: Wanted) -> Scan:
-        """Return the scan with what the files' headers say, such as the pixel size."""
-        return scan
-
-    def open_series(self, files: list[Path], position: float | None) -> Series:
-        """Open flats or darks."""
-        return Series(Frames.whole(self.open_images(files)), position)
+        """Return the scan with what the files' headers say. By default, see `Plane.header`."""
+        values = header_values(scan.projections)
+        doses = {"exposures": values.pop("exposure", None), "currents": values.pop("current", None)}
+        scan = replace(scan, timeline=replace(scan.timeline, **doses))  # type: ignore[arg-type]
+        if scan.angles is not None or scan.storage.angle_list or not wanted.angles:
+            return scan
+        turning = {name: own for name, own in values.items() if np.ptp(own) >= guesses.MIN_ROTATION}
+        if len(best := guesses.likeliest_rotations(turning)) == 1:
+            note = f"the angles are taken from {best[0]} in the headers, as degrees"
+            return replace(scan, angles=turning[best[0]]).noting(note)
+        doubt = f"the angles could be {' or '.join(best)} in the headers, and are left unknown"
+        return scan.noting(warning=f"{doubt}: give {flag('angles')}" if best else "")
 
     def without_spares(self, files: list[Path]) -> list[Path]:
         """Return the files of a folder, without those that others stand in for."""
@@ -104,26 +111,25 @@ class FolderReader(Reader):
 
         A pattern may pick only some files of the series.
         """
-        if side_files.is_settings(path):
-            series, *others = folders.described_by(path) or [None]
-            if series is None:
-                raise InputError(f"the projections that {path} describes are not beside it")
-            if others:
-                names = ", ".join(part.descriptions[0].path.name for part in (series, *others))
-                raise InputError(
-                    f"{path} is for connected scans: name one of {names}, or correct them all with"
-                    f" {flag('like_input', True)}"
-                )
-        elif not (
-            series := FileSeries.of([path], self) if path.is_file() else folders.only_scan(path)
-        ):
+        if not side_files.is_settings(path):
+            series = FileSeries.of([path], self) if path.is_file() else folders.only_scan(path)
+        elif len(parts := folders.described_by(path)) == 1:
+            series = parts[0]
+        elif parts:
+            names = ", ".join(part.descriptions[0].path.name for part in parts)
+            raise InputError(
+                f"{path} is for connected scans: name one of {names}, or correct them all with"
+                f" {flag('like_input', True)}"
+            )
+        else:
+            raise InputError(f"the projections that {path} describes are not beside it")
+        if series is None:
             if packed := next(filter(PACKED_IMAGES.fullmatch, folders.listing(path)[0]), None):
                 raise InputError(f"{path} holds packed images, such as {packed}: unpack them")
-            others = [
-                f"{s.files[0].name} is named as {s.name.role}" for s in folders.series_in(path)
-            ]
-            hint = f" ({', '.join(others[:2])}): choose them with a pattern in quotes"
-            raise InputError(f"{path} holds no {self.name} projections{hint if others else ''}")
+            hint = ": for those named as flats or darks, give a pattern in quotes"
+            raise InputError(
+                f"{path} holds no {self.name} projections{hint * bool(folders.series_in(path))}"
+            )
         picked = set(series.files)
         for folder in [] if path.exists() else [series.folder, series.folder.parent]:
             for whole in folders.candidates_in(folder):
@@ -172,7 +178,11 @@ class FolderReader(Reader):
             groups.append((between, float(np.median(scan.positions))))
         else:
             groups = group_by_numbers(unmarked, numbering, scan)
-        all_series = (self.open_series(files, at) for files, at in groups if files)
+        all_series = []
+        for files, at in filter(lambda group: group[0], groups):
+            values = header_values(frames := Frames.whole(self.open_images(files)))
+            doses = (usual(values.get(name)) for name in ("exposure", "current"))
+            all_series.append(Series(frames, at, *doses))
         return sorted(all_series, key=lambda series: series.position or 0)
 
 

@@ -17,6 +17,8 @@ from ..side_files import Description
 from .numbering import NUMBER, Numbering, find_order, name_pattern
 
 MAX_DEPTH = 3
+# Fewer files than this beside the projections are single images, and not another series.
+MIN_SERIES_FILES = 3
 LAST_NUMBER = re.compile(r"(.*?)(\d+)(\D*)", re.DOTALL)
 
 T = TypeVar("T")
@@ -145,7 +147,7 @@ def series_of(files: list[Path], reader: Any) -> list[FileSeries]:
         parts = (
             [] if whole.numbering else grouped(group, lambda f: (f.parent, around_counter(f)[0]))
         )
-        is_split = 0 < 2 * len(parts) <= len(group)
+        is_split = parts and min(map(len, parts)) >= MIN_SERIES_FILES
         found += [FileSeries.of(part, reader) for part in parts] if is_split else [whole]
     return found
 

@@ -115,8 +115,12 @@ def read_references(file: h5py.File, role: str, scan: Scan) -> list[Series]:
 
 def _split_by_image_type(file: h5py.File, scan: Scan) -> Scan:
     types, frames = metadata.numbers(file, IMAGE_TYPES), scan.projections
-    is_typed = types is not None and len(types) == len(frames) and np.any(types == PROJECTION)
-    if not is_typed or scan.layout != "projections":
+    if (
+        types is None
+        or len(types) != len(frames)
+        or PROJECTION not in types
+        or scan.layout != "projections"
+    ):
         return scan
     scan = scan.select(types == PROJECTION)
     parts = frames[types == WHITE], frames[types == DARK]

@@ -14,17 +14,20 @@ from . import images as hdf5
 from . import metadata
 
 NABU_SINOGRAMS = "/sinogram/results/data"
+MAX_COLOURS = 4  # a shorter last axis makes a colour picture
 
 
 def find_datasets(file: h5py.File, group: str) -> list[str]:
     """List the datasets that could be a scan, once each. Stacks come before single images."""
     found: dict[h5py.Dataset, str] = {}
     for path, node in hdf5.walk(file[group], group.rstrip("/")):
-        if hdf5.is_images(node) and not path.startswith(f"/{record.GROUP}/"):
+        is_series = getattr(node, "ndim", 0) > 3 and node.shape[-1] > MAX_COLOURS
+        if (hdf5.is_images(node) or is_series) and not path.startswith(f"/{record.GROUP}/"):
             found.setdefault(node, path)
-    dumps = [path for path in found.values() if path.endswith(NABU_SINOGRAMS)]
-    paths = dumps or [path for node, path in found.items() if node.ndim == 3] or [*found.values()]
-    return [path for path in paths if not guesses.role_of_array(path)] or paths
+    named = {node: path for node, path in found.items() if not guesses.role_of_array(path)} or found
+    dumps = [path for path in named.values() if path.endswith(NABU_SINOGRAMS)]
+    stacks, series = ([p for node, p in named.items() if min(node.ndim, 4) == n] for n in (3, 4))
+    return dumps or stacks or series or [*named.values()]
 
 
 def read(file: h5py.File, path: str, wanted: Wanted, stack: Stack | None = None) -> Scan:

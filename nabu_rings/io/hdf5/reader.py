@@ -11,18 +11,23 @@ from .. import record
 from ..frames import UNSTATED
 from ..reader import Reader, Wanted, pooled
 from ..scan import Scan, Series
-from . import dxchange, metadata, nxtomo, plain
+from ..stacks import choose_stack, split_name, stacks_of
+from . import als, dxchange, metadata, nxtomo, plain
 from . import images as hdf5
 
 MAX_LISTED = 20
 
 
 class HdfReader(Reader):
-    """NXtomo, Data Exchange and plain datasets. `dataset` names frames or a scan's group."""
+    """NXtomo, Data Exchange, ALS's files and plain datasets.
+
+    `dataset` names frames or a scan's group. Each time point of a dataset with four axes or more
+    is a scan, named as in ``/exchange/data[2]``.
+    """
 
     has_datasets = True
-    formats: tuple[str, ...] = ("nxtomo", "dxchange", "hdf5")
-    copy_writer: str | None = "nabu_rings.io.hdf5.copy_writer:HdfCopyWriter"
+    formats = ("nxtomo", "dxchange", "hdf5")  # no copy is made of ALS's files or a time point
+    copy_writer = "nabu_rings.io.hdf5.copy_writer:HdfCopyWriter"
     file_suffixes = (".h5", ".hdf5", ".hdf", ".he5", ".nx", ".nxs")
 
     def accepts(self, path: Path) -> bool:
@@ -30,9 +35,13 @@ class HdfReader(Reader):
 
     def datasets(self, path: Path) -> list[str | None]:
         with hdf5.reading(path) as file:
-            return [*(find_scans(file) or plain.find_datasets(file, "/"))]
+            names = find_scans(file) or als.find_groups(file) or plain.find_datasets(file, "/")
+            shapes = {name: getattr(hdf5.get(file, name), "shape", (1, 1)) for name in names}
+        return [stack.name(name) for name in names for stack in stacks_of(shapes[name])]
 
     def read(self, path: Path, wanted: Wanted) -> Scan:
+        if record.is_model(path):
+            raise InputError(f"{path} is a detector model, and no scan: see {flag('defects_from')}")
         with hdf5.reading(path) as file:
             scan = _read(file, wanted).also_from(path)
         for role in ("flats", "darks"):
@@ -80,8 +89,18 @@ def _read(file: h5py.File, wanted: Wanted) -> Scan:
     exchanges = dxchange.find_exchanges(file)
     # In an output that holds several stacks, the record says which one was corrected.
     recorded = metadata.text(hdf5.get(file, f"{record.GROUP}/dataset"))
-    dataset = wanted.dataset or (recorded if recorded and hdf5.has_link(file, recorded) else None)
-    path = _choose(file, dataset, [*detectors, *exchanges])
+    dataset, position = split_name(wanted.dataset)
+    dataset = dataset or (recorded if recorded and hdf5.has_link(file, recorded) else "")
+    path = _choose(file, dataset, [*detectors, *exchanges] or als.find_groups(file))
+    node = hdf5.follow(file, path)
+    if isinstance(node, h5py.Group):
+        return als.read(node)
+    if node.ndim > 3 or position:
+        if "image_key" in node.parent:
+            raise InputError(f"{path} in {file.filename} has {node.ndim} axes, but NXtomo's have 3")
+        stack = choose_stack(Path(file.filename), path, node.shape, position)
+        scan = dxchange.with_geometry(plain.read(file, path, wanted, stack), file)
+        return replace(scan, format="hdf5 time series", dataset=stack.name(path))
     if path in detectors:
         if wanted.layout == "sinograms":
             raise OptionError(f"{file.filename} is NXtomo, whose layout is always projections")
@@ -144,9 +163,9 @@ def _choose(file: h5py.File, dataset: str | None, scans: list[str]) -> str:
 
 
 def _only(file: h5py.File, paths: list[str]) -> str:
+    if all(hdf5.get(file, path) is None for path in paths):
+        hdf5.follow(file, paths[0])  # which names the missing file
     if len(paths) > 1:
-        if all(hdf5.get(file, path) is None for path in paths):
-            raise InputError("; ".join(_why_missing(file, path) for path in paths[:MAX_LISTED]))
         raise InputError(
             f"{file.filename} has several scans; choose with {flag('dataset')}, or as"
             f" FILE::/path: {_listed(file, paths)}"
@@ -154,15 +173,7 @@ def _only(file: h5py.File, paths: list[str]) -> str:
     return paths[0]
 
 
-def _why_missing(file: h5py.File, path: str) -> str:
-    try:
-        hdf5.follow(file, path)
-    except InputError as error:
-        return str(error)
-    return f"{path} cannot be read"
-
-
 def _listed(file: h5py.File, paths: list[str]) -> str:
-    shapes = [getattr(hdf5.get(file, path), "shape", "(missing)") for path in paths[:MAX_LISTED]]
+    shapes = [getattr(hdf5.get(file, path), "shape", "(no array)") for path in paths[:MAX_LISTED]]
     more = f" and {len(paths) - MAX_LISTED} more" if len(paths) > MAX_LISTED else ""
     return ", ".join(f"{path} {shape}" for path, shape in zip(paths, shapes, strict=False)) + more

@@ -15,6 +15,8 @@ import tifffile
 
 from ...errors import InputError, flag
 from ..folders.copy_writer import FolderCopyWriter, Read
+from ..frames import Packing
+from ..planes import Plane, PlaneImages
 from ..raw import RawImages, copy_around
 from ..writer import Output, RawTarget, Target
 from . import images as tiff
@@ -36,16 +38,18 @@ class TiffCopyWriter(FolderCopyWriter):
         return super().check(output)
 
     def file_of_each_image(self, output: Output) -> list[Path]:
-        return [page.path for page in cast(tiff.TiffImages, output.frames.images).pages]
+        return [page.path for page in cast(PlaneImages, output.frames.images).planes]
 
     def takes_slabs(self, output: Output) -> bool:
         pages = _pages(output)
-        is_uniform = all(page.dtype == pages[0].dtype and not page.calibration for page in pages)
+        is_uniform = all(
+            page.stored == pages[0].stored and page.packing == Packing() for page in pages
+        )
         return is_uniform and all(page.offset is not None for page in pages)
 
     def create(self, path: Path, output: Output, description: dict[str, Any]) -> None:
         targets, pages = self.copy_other_files(path, output), _pages(output)
-        size = math.prod(pages[0].shape) * pages[0].dtype.itemsize
+        size = math.prod(pages[0].shape) * pages[0].stored.itemsize
         for source, numbers in self.corrected_files(output).items():
             copy_around(source, targets[source], [(pages[i].offset or 0, size) for i in numbers])
 
@@ -55,7 +59,7 @@ class TiffCopyWriter(FolderCopyWriter):
             if target.stat().st_size != source.stat().st_size:
                 raise OSError(f"{target} is not a whole copy of {source}")
         places = tuple((targets[page.path], page.offset or 0) for page in pages)
-        return RawTarget(RawImages(places, output.shape, pages[0].dtype), output.layout)
+        return RawTarget(RawImages(places, output.shape, pages[0].stored), output.layout)
 
     def rewrite(
         self, source: Path, target: Path, images: range, output: Output, read: Read
@@ -67,7 +71,7 @@ class TiffCopyWriter(FolderCopyWriter):
             space = _Space(handle, compressed)
             placed = {}
             for number, page in zip(images, pages, strict=True):
-                values = _as_stored(read(number), page)
+                values = page.to_stored(read(number))
                 if page.offset is None:
                     pieces = _encode(values, _encoding(old, old.pages[page.number]))
                     placed[page.number] = (
@@ -81,19 +85,10 @@ class TiffCopyWriter(FolderCopyWriter):
         _point_to_pieces(target, placed)
 
 
-def _pages(output: Output, images: range | None = None) -> list[tiff.Page]:
+def _pages(output: Output, images: range | None = None) -> list[Plane]:
     """List the input's pages that the output's images replace: all, or those of `images`."""
-    pages, indices = cast(tiff.TiffImages, output.frames.images).pages, output.replaced_images
+    pages, indices = cast(PlaneImages, output.frames.images).planes, output.replaced_images
     return [pages[i] for i in (indices if images is None else indices[images.start : images.stop])]
-
-
-def _as_stored(values: np.ndarray, page: tiff.Page) -> np.ndarray:
-    """Convert to the page's own type, undoing ImageJ's calibration."""
-    if page.calibration:
-        values = (values.astype(np.float64) - page.calibration[0]) / page.calibration[1]
-    if page.dtype.kind in "iu" and not np.can_cast(values.dtype, page.dtype):
-        values = np.clip(np.rint(values), np.iinfo(page.dtype).min, np.iinfo(page.dtype).max)
-    return values.astype(page.dtype)
 
 
 def _encoding(file: tifffile.TiffFile, page: Any) -> dict[str, Any]:

@@ -8,22 +8,19 @@ import struct
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tifffile
 
 from ...errors import InputError, RingsError
-from ...threads import parallel_for
-from ..raw import read_exactly
+from ..frames import Packing
+from ..planes import Plane
 from ..units import MAX_PIXEL_SIZE, METRES, factor
 
 SUFFIXES = (".tif", ".tiff")
 STRAIGHT_LINE, NO_CALIBRATION = 0, 20  # ImageJ's codes
-SIGNED_16_BIT = (-32768.0, 1.0)
 # Programs write these resolutions, in dots an inch, when they know of none.
 DEFAULT_RESOLUTIONS = (72, 75, 96, 100, 120, 144, 150, 180, 200, 300, 600, 1200)
 MAX_TAGGED_PIXEL_SIZE = 1e-3  # metres. Larger ones in the tags are meant for printing
@@ -37,112 +34,31 @@ SIGNS_OF_DAMAGE = (
 )
 
 
-class Page(NamedTuple):
-    path: Path
-    number: int
-    shape: tuple[int, ...]
-    dtype: np.dtype  # with the file's byte order
-    offset: int | None  # of the pixels, if they are stored plainly in one piece
-    calibration: tuple[float, float] | None = None  # ImageJ shows a + b * pixel
-    tags_at: int = 0
-    lines_per_piece: int = 1  # of a strip or a tile
-
-    @property
-    def value_type(self) -> np.dtype:
-        """The type of the values after the calibration."""
-        if (
-            self.calibration == SIGNED_16_BIT
-            and self.dtype.kind == "u"
-            and self.dtype.itemsize == 2
-        ):
-            return np.dtype(np.int16)
-        return np.dtype(np.float32) if self.calibration else self.dtype
-
-    def convert(self, pixels: np.ndarray, out: np.ndarray) -> None:
-        if self.calibration:
-            out[...] = self.calibration[0] + self.calibration[1] * pixels.astype(np.float32)
-        elif pixels is not out:
-            out[...] = pixels
-
-
-@dataclass(frozen=True)
-class TiffImages:
-    """Pages of one size, from one file or many. Their types may differ."""
-
-    pages: tuple[Page, ...]
-    shape: tuple[int, int, int]
-    dtype: np.dtype
-    compressed_chunk_shape: tuple[int, int] | None
-
-    @classmethod
-    def of(cls, pages: list[Page]) -> "TiffImages":
-        first = pages[0]
-        for page in pages:
-            if page.shape != first.shape:
-                raise InputError(
-                    f"{page.path} has an image of shape {page.shape}, but the first image of"
-                    f" {first.path} has shape {first.shape}"
-                )
-        height, width = first.shape
-        dtype = np.result_type(*{page.value_type for page in pages})
-        heights = [min(page.lines_per_piece, height) for page in pages if page.offset is None]
-        chunk = (1, max(heights)) if heights else None
-        return cls(tuple(pages), (len(pages), height, width), dtype, chunk)
-
-    @property
-    def files(self) -> tuple[Path, ...]:
-        return tuple(dict.fromkeys(page.path for page in self.pages))
-
-    def read(self, images: range, lines: range, out: np.ndarray) -> None:
-        pages = self.pages[images.start : images.stop]
-
-        def read_some(start: int, stop: int) -> None:
-            pairs = zip(pages[start:stop], out[start:stop], strict=True)
-            for (path, is_plain), group in groupby(pairs, lambda p: (p[0].path, bool(p[0].offset))):
-                with _naming_damage(path):
-                    (_read_plainly if is_plain else _decode)(path, group, lines)
-
-        if self.compressed_chunk_shape and len(lines) >= self.compressed_chunk_shape[1]:
-            parallel_for(read_some, len(pages))
-        else:
-            read_some(0, len(pages))
-
-
-def _decode(path: Path, pairs: Iterator[tuple[Page, np.ndarray]], lines: range) -> None:
+def decode(plane: Plane, lines: slice) -> np.ndarray:
     """Decode the strips or tiles that hold `lines`, and no others."""
-    with tifffile.TiffFile(path) as tiff:
-        for page, image in pairs:
-            tiff.filehandle.seek(page.tags_at)
-            stored = tifffile.TiffPage(tiff, page.number)
-            n_across = math.ceil(page.shape[1] / stored.chunks[1])
-            first, last = (line // page.lines_per_piece for line in (lines[0], lines[-1]))
-            for i in range(first * n_across, (last + 1) * n_across):
-                tiff.filehandle.seek(stored.dataoffsets[i])
-                stream = tiff.filehandle.read(stored.databytecounts[i]) or None
-                pixels, place, shape = stored.decode(stream, i, jpegtables=stored.jpegtables)
+    image = np.zeros((lines.stop - lines.start, plane.shape[1]), plane.stored.newbyteorder("="))
+    with _naming_damage(plane.path), tifffile.TiffFile(plane.path) as tiff:
+        tiff.filehandle.seek(int(plane.address))
+        page = tifffile.TiffPage(tiff, plane.number)
+        height, n_across = page.chunks[0], math.ceil(plane.shape[1] / page.chunks[1])
+        for i in range(lines.start // height * n_across, -(-lines.stop // height) * n_across):
+            tiff.filehandle.seek(page.dataoffsets[i])
+            if stream := tiff.filehandle.read(page.databytecounts[i]):
+                pixels, place, shape = page.decode(stream, i, jpegtables=page.jpegtables)
                 top, left = place[2] - lines.start, place[3]
                 piece = image[max(top, 0) : top + shape[1], left : left + shape[2]]
-                pixels = np.zeros(shape, page.dtype) if pixels is None else pixels
-                page.convert(pixels[0, max(-top, 0) :, :, 0][: len(piece), : piece.shape[1]], piece)
+                piece[...] = pixels[0, max(-top, 0) :, :, 0][: len(piece), : piece.shape[1]]
+    return image
 
 
-def _read_plainly(path: Path, pairs: Iterator[tuple[Page, np.ndarray]], lines: range) -> None:
-    with open(path, "rb", buffering=0) as file:
-        for page, piece in pairs:
-            stored = piece if piece.dtype == page.dtype else np.empty(piece.shape, page.dtype)
-            file.seek((page.offset or 0) + lines.start * stored[0].nbytes)
-            read_exactly(file, stored)
-            page.convert(stored, piece)
-
-
-def pages_of_all(files: list[Path]) -> list[Page]:
+def pages_of_all(files: list[Path]) -> list[Plane]:
     """List the images of a series of files.
 
     Parsing a file takes far longer than reading it. So one whose size and structure are those of
     the file before is not parsed.
     """
-    pages: list[Page] = []
-    spans, structure, n_parsed = [], None, 0
+    pages: list[Plane] = []
+    spans, structure, n_parsed = list[tuple[int, int]](), None, 0
     for path in files:
         if spans and _structure(path, spans) == structure:
             pages.append(pages[-1]._replace(path=path))
@@ -175,7 +91,7 @@ def _structure(path: Path, spans: list[tuple[int, int]]) -> tuple[int, list[byte
         return file.seek(0, os.SEEK_END), parts
 
 
-def pages_of(path: Path) -> list[Page]:
+def pages_of(path: Path) -> list[Plane]:
     """List the images of a file, and check that all are there."""
     with _naming_damage(path), tifffile.TiffFile(path) as tiff:
         stored: list[Any] = list(tiff.pages)
@@ -185,7 +101,7 @@ def pages_of(path: Path) -> list[Page]:
             raise InputError(f"{path} is truncated or damaged after {len(stored)} pages")
         pages = [_page(path, tiff, n, page) for n, page in enumerate(stored) if not page.is_reduced]
         if tiff.is_imagej and (calibration := _calibration(path, tiff.imagej_metadata or {})):
-            pages = [page._replace(calibration=calibration) for page in pages]
+            pages = [page._replace(packing=calibration) for page in pages]
         first = pages[0]
         # Past 4 GB, ImageJ describes only the first image, and the rest follow it.
         n_images = (tiff.imagej_metadata or {}).get("images", 1)
@@ -194,14 +110,14 @@ def pages_of(path: Path) -> list[Page]:
         if max(n_images, len(pages)) > 1:
             _check_one_stack(path, tiff)
         if n_images > len(pages):
-            size = math.prod(first.shape) * first.dtype.itemsize
+            size = math.prod(first.shape) * first.stored.itemsize
             if first.offset is None or first.offset + n_images * size > tiff.filehandle.size:
                 raise InputError(f"{path} is truncated: it should hold {n_images} images")
             return [first._replace(offset=first.offset + n * size) for n in range(n_images)]
     return pages
 
 
-def _calibration(path: Path, imagej: dict[str, Any]) -> tuple[float, float] | None:
+def _calibration(path: Path, imagej: dict[str, Any]) -> Packing | None:
     """Return the straight line by which ImageJ turns pixels into values, if it has one."""
     function = imagej.get("cf", STRAIGHT_LINE)
     if function == NO_CALIBRATION:
@@ -212,7 +128,7 @@ def _calibration(path: Path, imagej: dict[str, Any]) -> tuple[float, float] | No
             " to 32 bits and save it again"
         )
     line = float(imagej.get("c0", 0)), float(imagej.get("c1", 1))
-    return None if line == (0, 1) or not line[1] else line
+    return Packing(*line) if line[1] else None
 
 
 def _check_one_stack(path: Path, tiff: tifffile.TiffFile) -> None:
@@ -251,23 +167,15 @@ def pixel_size(path: Path) -> float | None:
     return metres if 0 < metres < largest else None
 
 
-def _page(path: Path, tiff: tifffile.TiffFile, number: int, page: Any) -> Page:
+def _page(path: Path, tiff: tifffile.TiffFile, number: int, page: Any) -> Plane:
     if len(page.shape) != 2 or page.dtype is None or page.dtype.kind not in "fiu":
         raise InputError(f"{path} is not a grey-level image: it is {page.dtype} {page.shape}")
     pieces = list(zip(page.dataoffsets, page.databytecounts, strict=True))
     if not pieces or max(offset + size for offset, size in pieces) > tiff.filehandle.size:
         raise InputError(f"{path} is truncated")
     dtype = page.dtype.newbyteorder(tiff.byteorder)
-    return Page(
-        path,
-        number,
-        page.shape,
-        dtype,
-        pieces[0][0] if page.is_final else None,
-        None,
-        page.offset,
-        page.chunks[0],
-    )
+    offset, band = pieces[0][0] if page.is_final else None, min(page.chunks[0], page.shape[0])
+    return Plane(path, number, page.shape, dtype, offset, {}, band=band, address=page.offset)
 
 
 @contextmanager

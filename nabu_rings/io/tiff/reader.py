@@ -6,6 +6,7 @@ from pathlib import Path
 from .. import side_files
 from ..folders.reader import FolderReader
 from ..frames import Images
+from ..planes import PlaneImages
 from ..reader import Reader, Wanted, first_bytes
 from ..scan import Scan
 from . import images as tiff
@@ -21,7 +22,7 @@ class TiffReader(FolderReader):
         return first_bytes(path, 4) in SIGNATURES
 
     def open_images(self, files: list[Path]) -> Images:
-        return tiff.TiffImages.of(tiff.pages_of_all(files))
+        return PlaneImages.of(tiff.pages_of_all(files), tiff.decode)
 
     def with_metadata(self, scan: Scan, wanted: Wanted) -> Scan:
         size = scan.pixel_size or tiff.pixel_size(scan.projections.images.files[0])

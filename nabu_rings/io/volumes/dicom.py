@@ -13,8 +13,8 @@ from ...errors import InputError
 from ..extras import require
 from ..folders.copy_writer import FolderCopyWriter, Read
 from ..folders.numbering import last_number
-from ..folders.planes import Plane, PlaneImages
 from ..frames import Packing
+from ..planes import Plane, PlaneImages
 from ..writer import Corrected, Output
 from .formats import files_at, is_dicom
 from .volume import Volume, naming_damage, spacing_in_metres
@@ -139,7 +139,7 @@ def _in_order(planes: list[Plane]) -> tuple[list[Plane], np.ndarray]:
     return planes, steps if key == "height" else np.zeros(1)
 
 
-def _decode(plane: Plane) -> np.ndarray:
+def _decode(plane: Plane, lines: slice) -> np.ndarray:
     pydicom = require("pydicom", "dicom")
     path, uid = plane.path, pydicom.uid
     with naming_damage(path, "DICOM"), open(path, "rb") as file:
@@ -147,7 +147,7 @@ def _decode(plane: Plane) -> np.ndarray:
         is_ls = syntax in uid.JPEGLSTransferSyntaxes
         if not is_ls and syntax not in (uid.JPEGLossless, uid.JPEGLosslessSV1):
             source = pydicom.dcmread(file) if syntax.is_deflated else file
-            return pydicom.pixels.pixel_array(source, index=plane.number)
+            return pydicom.pixels.pixel_array(source, index=plane.number)[lines]
         # Clinical archives use these, and pydicom has no decoder of its own for them.
         header = pydicom.dcmread(file, stop_before_pixels=True)
         file.seek(PIXEL_TAG.size, os.SEEK_CUR)
@@ -155,7 +155,7 @@ def _decode(plane: Plane) -> np.ndarray:
         packed = pydicom.encaps.get_frame(file, plane.number, number_of_frames=count)
         pixels = (imagecodecs.jpegls_decode if is_ls else imagecodecs.jpeg_decode)(packed)
         unused = header.BitsAllocated - header.BitsStored  # the shifts carry the sign over them
-        return (pixels.astype(plane.stored) << unused) >> unused
+        return (pixels[lines].astype(plane.stored) << unused) >> unused
 
 
 class DicomWriter(FolderCopyWriter):

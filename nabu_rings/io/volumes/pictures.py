@@ -11,7 +11,7 @@ from PIL import Image, PngImagePlugin
 from ...errors import InputError, OptionError
 from ..folders.copy_writer import FolderCopyWriter, Read
 from ..folders.numbering import in_order
-from ..folders.planes import Plane, PlaneImages
+from ..planes import Plane, PlaneImages
 from ..side_files import Settings, read_ini
 from ..writer import Output
 from .formats import MIN_SERIES_FILES, PICTURES, files_at, picture_series
@@ -32,7 +32,7 @@ def read(path: Path) -> Volume:
     if len({plane.stored for plane in planes}) > 1:
         raise InputError(f"the series in {path} is mixed: it has 8-bit and 16-bit pictures")
     images = PlaneImages.of(planes, _decode)
-    _decode(planes[len(planes) // 2])  # colours show only in the pixels
+    _decode(planes[len(planes) // 2], slice(1))  # colours show only in the pixels
     notes = ("JPEG would lose detail, so the slices are written as PNG",) * (format == "jpeg")
     return Volume(path, format, images, PictureWriter, spacing=_logged_spacing(own[0]), notes=notes)
 
@@ -64,7 +64,7 @@ def _is_deep(image: Any) -> bool:
     return image.format == "PNG" and ";16" in image.tile[0][3]
 
 
-def _decode(plane: Plane) -> np.ndarray:
+def _decode(plane: Plane, lines: slice) -> np.ndarray:
     path = plane.path
     with naming_damage(path, "a picture"), Image.open(path) as image:
         tint = JPEG_TINT * (image.format == "JPEG")
@@ -73,11 +73,11 @@ def _decode(plane: Plane) -> np.ndarray:
         else:
             pixels = np.asarray(image if image.mode in ("L", "LA") else image.convert("RGBA"))
     if pixels.ndim == 2:
-        return pixels
+        return pixels[lines]
     colours = [pixels[..., i].astype(np.int32) for i in range(3 if pixels.shape[2] > 2 else 1)]
     if any(abs(other - colours[0]).max() > tint for other in colours[1:]):
         raise InputError(f"{path} is a colour picture: save the slices in grey levels")
-    return pixels[..., len(colours) // 2]
+    return pixels[lines, :, len(colours) // 2]
 
 
 class PictureWriter(FolderCopyWriter):

@@ -54,7 +54,9 @@ class ZarrReader(Reader):
         format, images = self.formats[bool(pyramid)], open_images(name, stack)
         scan = array_scans.new_scan(path, format, images, array.ndim == 2, layout)
         scan = replace(
-            scan, dataset=stack.name(name) or None, pixel_size=pyramid and pyramid.pixel_size
+            scan,
+            dataset=stack.name(name) or None,
+            pixel_size=pyramid.pixel_size if pyramid else None,
         )
         with zarr.naming_damage(path):
             scan, notes = metadata.with_stated_kind(scan, array), list[str]()

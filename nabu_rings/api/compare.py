@@ -119,13 +119,14 @@ def compare_subject(
     progress: Progress,
 ) -> Comparison:
     """Compare the methods, each with every combination of `values`, and save the figure."""
-    path = figure and checked_place(figure, FIGURE_SUFFIXES, subject.source, overwrite)
+    source = subject.source
+    path = None if figure is None else checked_place(figure, FIGURE_SUFFIXES, source, overwrite)
     n_z, trials = subject.shape[1], plan_trials(subject, methods, values)
     row = n_z // 2 if row is None else validation.whole("row", row, 0, n_z - 1)
     subject.survey()
     runs: list[_Run] = []
     with ThreadPoolExecutor(get_num_threads()) as pool:  # one row gives a method little to share
-        for run in pool.map(lambda trial: _run(subject, *trial, row), trials):
+        for run in pool.map(lambda trial: _run(subject, row, *trial), trials):
             runs.append(run)
             progress("comparing", len(runs), len(trials))
 
@@ -184,7 +185,7 @@ class _Run(NamedTuple):
     seconds: float
 
 
-def _run(subject: Subject, method: str, options: dict[str, Any], row: int) -> _Run:
+def _run(subject: Subject, row: int, method: str, options: dict[str, Any]) -> _Run:
     """Correct a row, and measure the time that one takes on one core, or on the GPU."""
     step: Any = subject.step(method, options)
     clock = time.thread_time if step.backend == "cpu" else time.perf_counter

@@ -1,6 +1,7 @@
 """What `compare` and the viewer look at: a scan or a volume, on disk or in memory."""
 
 import os
+import re
 import shlex
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -124,6 +125,7 @@ class Subject:
         """Return the Python call that corrects an array in this way."""
         words = [f"{name}={value!r}" for name, value in options.items()]
         if not self.plain:
+            words = [re.sub("^protect=(.*)", r"protect=tifffile.imread(\1) != 0", w) for w in words]
             return f"remove_rings_from_slices({', '.join(['volume', *words])})"
         kind = self.plain.normalization.data_kind
         data, kind = ("flat_fielded", "transmission") if "flats" in self.reading else ("data", kind)

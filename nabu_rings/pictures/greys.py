@@ -25,7 +25,8 @@ class GreyScale:
 
     def as_bytes(self, image: np.ndarray) -> np.ndarray:
         """Return 8-bit greys. NaN, as outside the field of view, is white."""
-        table = np.rint(255 * self(np.linspace(*self.values[[0, -1]], N_LEVELS))).astype(np.uint8)
+        levels = np.linspace(self.values[0], self.values[-1], N_LEVELS)
+        table = np.rint(255 * self(levels)).astype(np.uint8)
         places = (image - self.values[0]) * ((N_LEVELS - 1) / np.ptp(self.values))
         return table[np.fmin(places.clip(0) + 0.5, N_LEVELS - 1).astype(np.intp)]
 

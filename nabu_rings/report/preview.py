@@ -11,7 +11,7 @@ from PIL import Image
 from ..io.volumes.opening import open_volume
 from ..pipeline.files.job import Job
 from ..pipeline.files.processing import Processing
-from ..pipeline.files.volumes import read_slice
+from ..pipeline.files.volumes import VolumeStep, read_slice
 from ..threads import parallel_map
 from .axis import geometry_of
 from .scores import Scores, score
@@ -42,7 +42,7 @@ def preview(job: Job, size: int = 176, middle_row: Sequence[np.ndarray] = ()) ->
 
 
 def scores_of(row: Row) -> Scores | None:
-    return row.geometry and score(row.versions[0], row.versions[1], row.geometry)
+    return score(row.versions[0], row.versions[1], row.geometry) if row.geometry else None
 
 
 def as_jpeg(panel: Panel) -> list[bytes]:
@@ -59,12 +59,13 @@ def written_rows(job: Job, places: Sequence[float], middle_row: Sequence[np.ndar
     """
     step, rows = job.step, job.output.rows
     indices = [*dict.fromkeys(rows[int(place * len(rows))] for place in places)]
-    if not isinstance(step, Processing):
+    if isinstance(step, VolumeStep):
         both, axis = (
             (step.source, open_volume(job.output.path, job.output.dataset)),
             step.options["axis"],
         )
         return [Row(z, [read_slice(v, z) for v in both], centre=axis.centre(z)) for z in indices]
+    assert isinstance(step, Processing)
     if min(len(step.order), step.frames.shape[2]) < SMALLEST_SIDE:
         return []
     written = cache(job.written)

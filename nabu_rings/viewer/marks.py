@@ -77,7 +77,7 @@ class Settings:
 
     def options_for(self, accepted: Any) -> dict[str, Any]:
         """Return the options for a method that has the `accepted` ones."""
-        more = {name: mask for name, mask in self.masks.items() if name in accepted}
+        more: dict[str, Any] = {name: mask for name, mask in self.masks.items() if name in accepted}
         if "bad_pixels" in accepted:  # whole columns can be typed, so that no file is needed
             more |= {name: _columns(m[0]) for name, m in more.items() if (m == m[0]).all()}
         if self.axis is not None:

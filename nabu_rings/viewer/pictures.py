@@ -108,15 +108,17 @@ def _vertical(rows: Rows, place: Place) -> Iterator[Picture]:
         size, pixel, left = n_x, 1.0, 0.0
         lines = np.clip([round(rows.centre(z)[0]) for z in range(n_z)], 0, n_y - 1)
     else:
-        geometry = rows.geometry(place.row)
+        geometry = rows.found or rows.geometry(place.row)
         size = min(int(geometry.field_of_view), VERTICAL_WIDTH)
         pixel = geometry.field_of_view / size
         left = -pixel * (size // 2)
-    pair = np.full((2, n_z, size), np.nan, np.float32)
+    if rows.vertical.shape != (2, n_z, size):
+        rows.vertical = np.full((2, n_z, size), np.nan, np.float32)
+    pair = rows.vertical
     yield Picture(list(pair), (0, left), (1, pixel), 0)
     if not rows.is_exact:
         return  # it is asked for again when the fit is done
-    for block, done, versions in rows.sweep(range(n_z), place.row):
+    for block, done, versions in rows.sweep(range(n_z), place.row, pair[1]):
         for plane, slab in zip(pair, versions, strict=True):
             if rows.is_volume:
                 plane[block] = [slab[y, i] for i, y in enumerate(lines[block])]
@@ -140,15 +142,16 @@ def _line(sinogram: np.ndarray, geometry: Geometry, size: int) -> np.ndarray:
     return scale * reconstruct(*parallel, scale * geometry.field_of_view, size)[size // 2]
 
 
-def _response(n_z: int, n_x: int, length: float, pixel: float = 1) -> np.ndarray:
+def _response(shape: tuple[int, ...], length: float, pixel: float = 1) -> np.ndarray:
     """Return Paganin's filter, 1 / (1 + length² k²), for the cosine transform of an image."""
+    n_z, n_x = shape
     down, across = np.pi * np.arange(n_z)[:, None] / n_z, np.pi * np.arange(n_x) / n_x / pixel
     return (1 / (1 + length**2 * (down**2 + across**2))).astype(np.float32)
 
 
 def _blurred(image: np.ndarray, length: float, pixel: float = 1) -> np.ndarray:
     known = np.isfinite(image)
-    spectrum = fft.dctn(np.where(known, image, 0)) * _response(*image.shape, length, pixel)
+    spectrum = fft.dctn(np.where(known, image, 0)) * _response(image.shape, length, pixel)
     return np.where(known, fft.idctn(spectrum), np.nan)
 
 
@@ -161,7 +164,7 @@ def _add_paganin_row(rows: Rows, place: Place, sums: np.ndarray) -> Iterator[flo
     reach = math.ceil(PAGANIN_REACH * place.paganin)
     band = range(max(place.row - reach, 0), min(place.row + reach + 1, n_z))
     impulse = fft.dct(np.equal(band, place.row).astype(np.float32))[:, None]
-    shares = fft.idct(impulse * _response(len(band), n_x, place.paganin), axis=0)
+    shares = fft.idct(impulse * _response((len(band), n_x), place.paganin), axis=0)
     for block, done, versions in rows.sweep(band, place.row):
         for total, slab in zip(sums, versions, strict=True):
             for i, z in enumerate(block):

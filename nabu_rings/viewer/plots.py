@@ -33,7 +33,7 @@ class ImagePlot:
     ) -> None:
         self.shrink, self.on_point = shrink, on_point
         self.picture = Picture([np.full((1, 1), np.nan, np.float32)])
-        self.figure = figure = plotting.figure(
+        self.figure: Any = plotting.figure(
             name=name,
             title=name,
             x_range=beside.figure.x_range if beside else models.Range1d(0, 1),
@@ -45,6 +45,7 @@ class ImagePlot:
             min_border_left=44,
             min_border_right=8,
         )
+        figure = self.figure
         figure.grid.visible, figure.toolbar.logo = False, None
         figure.axis.ticker = models.BasicTicker(min_interval=1)
         figure.select_one(models.WheelZoomTool).zoom_on_axis = False

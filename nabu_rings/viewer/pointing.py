@@ -50,11 +50,13 @@ def select(rows: Rows, place: Place, box: Box, version: int) -> Selection:
     ends = [np.sort(geometry.axis + side * radii) for side in _sides(geometry, box)]
     # A column that is off the detector drew nothing.
     ends = [each for each in ends if each[1] > -0.5 and each[0] < n_x - 0.5] or ends
-    choices = [_snapped(*each, box.slack, sizes) for each in ends]
+    choices = [_snapped(each[0], each[1], box.slack, sizes) for each in ends]
     columns = max(choices, key=lambda each: sizes[each].sum())
     mirror = 2 * geometry.axis - np.array([columns[-1], columns[0]])
     is_on_detector = mirror[1] > -0.5 and mirror[0] < n_x - 0.5
-    return Selection(chosen, columns, _span(*mirror, n_x) if is_on_detector else range(0))
+    return Selection(
+        chosen, columns, _span(mirror[0], mirror[1], n_x) if is_on_detector else range(0)
+    )
 
 
 def _sides(geometry: Geometry, box: Box) -> tuple[int, ...]:
@@ -131,7 +133,7 @@ def outline(rows: Rows, place: Place, selection: Selection) -> list[np.ndarray]:
             radii = distance * np.sin(np.arctan(radii / distance))
         if place.kind == "Slice":
             return [radius * circle for radius in radii]
-        return [frame(*side * radii, top, bottom) for side in (1, -1)]
+        return [frame(side * radii[0], side * radii[1], top, bottom) for side in (1, -1)]
     return [frame(left, right, top, bottom)]
 
 

@@ -16,7 +16,7 @@ MAX_BLOCK_BYTES = 2**26  # so that a long job soon notices another request
 
 
 class Rows:
-    """Reads and corrects blocks of rows with one step, and keeps the last block.
+    """Reads and corrects blocks of rows with one step, and keeps what is slow to make again.
 
     Attributes
     ----------
@@ -27,6 +27,8 @@ class Rows:
     removed, n_mapped
         The mean attenuation taken from each detector pixel, which is NaN in the rows that were not
         seen yet, and the number of the others.
+    vertical
+        The vertical slice before and after, as far as it is made.
     found
         The geometry of a scan, once a picture has needed it.
     """
@@ -50,37 +52,37 @@ class Rows:
         self.can_correct = not step.needs_fit or 2 * row_bytes * min(PREVIEW_ROWS, n_z) <= share
         most = PREVIEW_ROWS if step.needs_fit else MAX_BLOCK_BYTES // row_bytes
         self._height = max(min(share // 4 // row_bytes, most), 1)
-        self._kept: tuple[range, Any] = range(0), ()
+        self._kept: tuple[int, list[np.ndarray]] = -1, []
+        self.vertical = np.zeros((2, 0, 0), np.float32)
 
     def held(self, row: int) -> list[np.ndarray]:
-        """Return a row before and after if it is in memory, else an empty list."""
-        block, versions = self._kept
-        return [version[:, row - block.start] for version in versions if row in block]
+        """Return a row before and after if it is the one in memory, else an empty list."""
+        kept_row, pair = self._kept
+        return pair if row == kept_row else []
 
     def before(self, row: int) -> np.ndarray:
         return self.step.attenuation(range(row, row + 1))[:, 0]
 
     def pair(self, row: int) -> list[np.ndarray]:
-        return self.held(row) or [each[:, 0] for each in self._read(range(row, row + 1))]
+        if not self.held(row):
+            self._kept = row, [each[:, 0] for each in self._read(range(row, row + 1))]
+        return self.held(row)
 
-    def sweep(self, rows: range, first: int) -> Iterator[tuple[range, float, Any]]:
-        """Yield blocks outward from `first`, with the share done, and before and after."""
+    def sweep(
+        self, rows: range, first: int, known: Any = None
+    ) -> Iterator[tuple[range, float, Any]]:
+        """Yield blocks outward from `first`, with the share done, and before and after.
+
+        Blocks are passed over if the image `known` has values in all their rows.
+        """
         blocks = [rows[i : i + self._height] for i in range(0, len(rows), self._height)]
         blocks.sort(key=lambda block: abs(block[len(block) // 2] - first))
         for i, block in enumerate(blocks, 1):
-            yield block, i / len(blocks), self._read(block)
+            if known is None or np.isnan(known[block]).all(axis=1).any():
+                yield block, i / len(blocks), self._read(block)
 
-    def map_the_rest(self) -> Iterator[float]:
-        """Complete `removed`, and yield the share that is done."""
-        while self.n_mapped < len(self.removed):
-            start = int(np.isnan(self.removed[:, 0]).argmax())
-            self._read(range(start, min(start + self._height, len(self.removed))), keeps=False)
-            yield self.n_mapped / len(self.removed)
-
-    def _read(self, block: range, keeps: bool = True) -> tuple[np.ndarray, np.ndarray]:
+    def _read(self, block: range) -> tuple[np.ndarray, np.ndarray]:
         before, after = self.step.correct_rows(block)
-        if keeps:
-            self._kept = block, (before, after)
         if self.n_mapped < len(self.removed):
             self.removed[block] = np.nan_to_num(before.mean(axis=0) - after.mean(axis=0))
             self.n_mapped = int(np.isfinite(self.removed[:, 0]).sum())

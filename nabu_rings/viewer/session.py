@@ -170,8 +170,8 @@ class Session:
             if picture.done == 1 or not has_whole or place.kind not in ("Slice", "Sinogram"):
                 self.shown = rows, place, picture
             self._drawing("drawing", picture.done)
-        if rows.is_exact:
-            for done in rows.map_the_rest():
+        if rows.is_exact and rows.n_mapped < len(rows.removed):
+            for _, done, _ in rows.sweep(range(len(rows.removed)), place.row, rows.removed):
                 self._drawing("mapping the detector", done)
 
     def _drawing(self, stage: str, done: float) -> None:

@@ -10,8 +10,9 @@ unexport PYTHONDONTWRITEBYTECODE
 
 DEMO := .venv-demo$(GPU)
 DEV := .venv-dev$(GPU)
+RECIPES := .venv-recipes
 
-.PHONY: demo dev test real-cupy lint docs bench quality gpu-check kernels clean
+.PHONY: demo dev test real-cupy recipes lint docs bench quality gpu-check kernels clean
 
 demo: $(DEMO)/installed
 	$(DEMO)/bin/nabu-rings demo
@@ -24,6 +25,10 @@ test: $(DEV)/installed
 # CuPy is kept beside the environment, where the other tests do not find it. It needs no GPU.
 real-cupy: $(DEV)/cupy/installed
 	PYTHONPATH=$(DEV)/cupy $(DEV)/bin/pytest -p tests.cuda_host.real_cupy tests/test_real_cupy.py
+
+# The manual's recipes, with nabu on OpenCL and with httomo. They need pocl and OpenCL's headers.
+recipes: $(RECIPES)/installed
+	$(RECIPES)/bin/pytest tests/pipelines/test_recipes.py
 
 lint: $(DEV)/installed
 	$(DEV)/bin/ruff check .
@@ -57,7 +62,7 @@ kernels: .venv-devnvrtc12/installed
 	.venv-devnvrtc12/bin/pytest tests/test_cuda_build.py -k compiles --all-architectures
 
 clean:
-	rm -rf .venv-demo* .venv-dev* build dist site
+	rm -rf .venv-* build dist site
 
 $(DEMO)/installed: EXTRAS := $(GPU)
 $(DEV)/installed: EXTRAS := test,lint,docs,$(or $(GPU),nvrtc)
@@ -68,6 +73,15 @@ install = $1/bin/$(if $(UV),uv pip install --python $1,pip install --no-compile)
 
 $(DEV)/cupy/installed: $(DEV)/installed
 	$(call install,$(DEV)) --upgrade --no-deps --target $(@D) 'cupy-cuda13x==14.3.*' cuda-core nvmath-python
+	touch $@
+
+# httomo needs Python 3.12. Its own dependencies include CuPy's source, so the extra lists the rest.
+$(RECIPES)/installed: pyproject.toml setup.py $(DEV)/installed
+	$(DEV)/bin/pip install --quiet uv
+	$(DEV)/bin/uv venv --quiet --clear --python 3.12 $(@D)
+	VKFFT_BACKEND=opencl $(DEV)/bin/uv pip install --quiet --python $(@D) --editable ".[recipes]"
+	$(DEV)/bin/uv pip install --quiet --python $(@D) --no-deps \
+		httomo==3.3.2 httomo-backends httomolib httomolibgpu
 	touch $@
 
 %/installed: pyproject.toml setup.py

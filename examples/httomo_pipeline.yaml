@@ -1,10 +1,14 @@
-# An httomo pipeline for an NXtomo file from `nabu-rings correct`. It has no step for stripes.
+# nabu-rings httomo run scan.nx examples/httomo_pipeline.yaml FOLDER
 - method: standard_tomo
   module_path: httomo.data.hdf.loaders
   parameters:
     data_path: auto
     image_key_path: auto
     rotation_angles: auto
+- method: auto  # the flat-field too
+  module_path: nabu_rings.httomo
+  parameters:
+    strength: 1.0
 - method: paganin_filter
   module_path: httomolib.prep.phase
   parameters:

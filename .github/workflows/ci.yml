@@ -15,7 +15,7 @@ concurrency:
 jobs:
   checks:
     runs-on: ubuntu-latest
-    # .ci/run installs Debian's chromium and g++, for which it must be root.
+    # .ci/run installs some of Debian's packages, for which it must be root.
     container:
       image: python:3.11-bookworm
       options: --init --shm-size=1g

@@ -194,7 +194,6 @@ def _count(run, data):
     return counts, {
         "modules": len(counts.modules) + len(counts.cupy_modules),
         "launches": counts.launches,
-        "graph replays": counts.graph_replays,
         "CuPy operations": counts.array_operations,
         "waits": counts.syncs,
         "uploads": counts.uploads,

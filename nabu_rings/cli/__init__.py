@@ -27,6 +27,7 @@ COMMANDS = [
     "demo",
     "doctor",
     "fit",
+    "httomo",
     "inspect",
     "nabu",
     "slices",

@@ -24,9 +24,18 @@ from .printing import showing_log
     callback=lambda context, parameter, pairs: flags.parse_options(pairs),
     help="An option of the method. May be repeated.",
 )
+@click.option(
+    "--defects-from",
+    metavar="MODEL",
+    help="Use auto with this model from `nabu-rings fit`, and fit nothing.",
+)
 @flags.threads
 def nabu(
-    config: str, nabu_flags: tuple[str, ...], method: str | None, options: dict[str, Any]
+    config: str,
+    nabu_flags: tuple[str, ...],
+    method: str | None,
+    options: dict[str, Any],
+    defects_from: str | None,
 ) -> None:
     """Run nabu's reconstruction with our ring removal in place of its own.
 
@@ -37,5 +46,7 @@ def nabu(
 
     if config.startswith("-"):
         raise click.UsageError(f"put nabu's flags, such as {config}, after CONFIG")
+    if defects_from is not None:
+        method, options = method or "auto", options | {"defects_from": defects_from}
     with showing_log():
         run_nabu(config, method, options, list(nabu_flags))

@@ -229,4 +229,9 @@ def make_deringer(
         k: options.pop(k) for k in DATA_OPTIONS if k in options.keys() - cls.option_defaults()
     }
     plan = partial(cls, **full_options(method, options, backend) | method.fixed)
-    return prepared(plan, sinos_shape, method.domain, **of_data)
+    deringer = prepared(plan, sinos_shape, method.domain, **of_data)
+    if method.name == "auto" and options.get("defects_from") is not None:
+        from .raw_chunks import with_flat_field
+
+        return with_flat_field(deringer, options)
+    return deringer

@@ -9,9 +9,6 @@ from dataclasses import dataclass, field
 @dataclass(eq=False)
 class Counts:
     launches: int = 0  # of our own kernels
-    graph_replays: int = 0
-    graph_kernels: int = 0  # that those replays run
-    filter_bytes: int = 0  # that those replays move in auto's filters, see `traffic`
     array_operations: int = 0  # CuPy calls that compute: each is at least one launch
     syncs: int = 0  # times that the host waits for the device
     uploads: int = 0

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from .counting import count
 from .streams import current_stream, lock  # noqa: F401
 
 HEADER = Path(__file__).with_name("host.h")
@@ -97,7 +98,6 @@ def compile_for_host(output, *arguments, text=""):
 
 class RawModule:
     def __init__(self, code, options=()):
-        current_stream().refuse_in_capture("loading a module")
         self.library = build(code, tuple(options))
 
     def get_function(self, name):
@@ -135,7 +135,8 @@ class RawKernel:
         values = list(map(np.array, values))
         addresses = np.array([value.ctypes.data for value in values], np.uint64)
         run = partial(self._run, shape, shared_mem, addresses, values)
-        current_stream().launch(run, self.library)
+        count(launches=1, module=self.library)
+        current_stream().enqueue(run)
 
     def _run(self, shape, shared_mem, addresses, their_owners):
         shared = np.full(shared_mem + 256, 0xFF, np.uint8)

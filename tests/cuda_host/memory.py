@@ -62,7 +62,6 @@ class Pool:
     used = limit = 0
 
     def allocate(self, n_bytes):
-        current_stream().refuse_in_capture("an allocation")
         if self.limit and self.used + n_bytes > self.limit:
             raise MemoryError(f"out of memory allocating {n_bytes} bytes")
         if n_bytes >= LARGE_BYTES:
@@ -96,7 +95,6 @@ pool = Pool()
 
 
 def allocate_pinned(n_bytes):
-    current_stream().refuse_in_capture("an allocation")
     buffer = Buffer(n_bytes, _release_pinned)
     _pinned[buffer.address] = n_bytes
     count(pinned_bytes=_power_of_two(n_bytes, 512))

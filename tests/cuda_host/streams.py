@@ -18,7 +18,7 @@ _by_pointer = weakref.WeakValueDictionary()
 class Stream:
     def __init__(self, non_blocking=False):
         self.ptr = next(_pointers)
-        self._queue, self._captured = deque(), None
+        self._queue = deque()
         _by_pointer[self.ptr] = self
 
     @staticmethod
@@ -32,33 +32,11 @@ class Stream:
     def __exit__(self, *error):
         _this_thread.streams.pop()
 
-    def begin_capture(self):
-        assert self is not Stream.null, "cannot capture on the default stream"
-        self.refuse_in_capture("another capture")
-        self._captured = []
-
-    def end_capture(self):
-        captured, self._captured = self._captured, None
-        return Graph(captured)
-
-    def refuse_in_capture(self, what):
-        """Only launches are captured. CUDA takes a little more, but not safely with CuPy's pool."""
-        assert self._captured is None, f"{what} during a capture"
-
-    def launch(self, kernel, module):
-        if self._captured is None:
-            count(launches=1, module=module)
-            self.enqueue(kernel)
-        else:
-            self._captured.append((kernel, module))
-
     def enqueue(self, work):
-        self.refuse_in_capture("a copy, an event or an array operation")
         self._queue.append(work)
 
     def run(self, until=None):
         """Run the queued work, up to the event `until`. This is not counted as a wait."""
-        self.refuse_in_capture("a wait")
         with lock:
             while self._queue and not (until and until.done):
                 self._queue.popleft()()
@@ -74,20 +52,6 @@ class Stream:
     def synchronize(self):
         count(syncs=1)
         self.run()
-
-
-class Graph:
-    """Captured launches. As in CUDA, it keeps none of their memory alive."""
-
-    def __init__(self, launches):
-        self._launches = launches
-
-    def launch(self):
-        count(graph_replays=1, graph_kernels=len(self._launches))
-        for kernel, _ in self._launches:
-            current_stream().enqueue(kernel)
-        for module in {module for _, module in self._launches}:
-            count(module=module)
 
 
 class Event:

@@ -3,18 +3,11 @@
 dxchange, httomo and tomocupy are not in the test extra. Their tests run where they are installed.
 """
 
-import subprocess
-import sys
-from dataclasses import replace
-from pathlib import Path
-
 import h5py
 import numpy as np
 import pytest
-import tifffile
 
 from nabu_rings import correct_file
-from nabu_rings.demo.simulation import simulate, write_dxchange
 
 from ..pipelines import nabu_runs
 from ..synthetic import smooth_sinograms
@@ -148,25 +141,3 @@ def test_httomo_with_the_paths_of_its_loader_for_diamond_k11(data_dir, tmp_path,
     assert abs(after.mean() / before.mean() - 1) < 0.01
     assert np.corrcoef(before.ravel(), after.ravel())[0, 1] > 0.9
     np.testing.assert_allclose(ours[3], raw[3])
-
-
-def test_the_httomo_recipe_gives_projections_with_fewer_stripes(tmp_path):
-    pytest.importorskip("httomo.cli")
-    recipe = Path(__file__).parents[2] / "examples/httomo_pipeline.yaml"
-
-    def run(source):
-        folder = source.with_suffix("")
-        folder.mkdir()
-        subprocess.run([sys.executable, "-m", "httomo", "run", source, recipe, folder], check=True)
-        return tifffile.imread(sorted(folder.rglob("*.tif")))
-
-    simulation = simulate((120, 8, 192))
-    write_dxchange(simulation, tmp_path / "scan.h5")
-    write_dxchange(replace(simulation, striped=simulation.perfect), tmp_path / "perfect.h5")
-    unchanged = {"method": "column-mean", "share": 0}
-    runs = [("perfect.h5", unchanged), ("scan.h5", unchanged), ("scan.h5", {})]
-    truth, before, after = (
-        run(correct_file(tmp_path / scan, tmp_path / f"{i}.nx", **options).output)
-        for i, (scan, options) in enumerate(runs)
-    )
-    assert len(after) == 120 and (after - truth).std() < (before - truth).std() / 2

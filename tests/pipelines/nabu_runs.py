@@ -5,7 +5,18 @@ Its CPU back-projection needs OpenCL, so `Recorder` stands in for that one step.
 
 import numpy as np
 
+from nabu_rings.demo.simulation import DARK_LEVEL, PHOTONS
+
 from ..files import scans
+
+PAGANIN = {"method": "paganin", "delta_beta": 100}
+
+
+def as_counts(attenuation, angles):
+    """A simulation of the demo's as raw frames, with flats that have no noise."""
+    flat = np.full((1, *attenuation.shape[1:]), PHOTONS + DARK_LEVEL, np.float32)
+    counts = DARK_LEVEL + PHOTONS * np.exp(-attenuation)
+    return scans.Raw(counts, flat, flat - PHOTONS, angles)
 
 
 def write_scan(folder, raw):

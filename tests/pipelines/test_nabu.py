@@ -11,13 +11,23 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from nabu_rings import BackendError, VSNRDeringer, remove_rings
+from nabu_rings import (
+    AutoDeringer,
+    BackendError,
+    OptionError,
+    VSNRDeringer,
+    fit_detector,
+    open_corrected,
+    open_scan,
+    remove_rings,
+)
 from nabu_rings.cli import main
+from nabu_rings.demo.simulation import simulate
 from nabu_rings.pipeline import use_in_nabu
 
 from ..files import scans
 from ..synthetic import distance
-from .nabu_runs import recorder, settings, sinograms_of, write_scan
+from .nabu_runs import PAGANIN, as_counts, recorder, settings, sinograms_of, write_scan
 
 pytest.importorskip("nxtomo")
 chunked = pytest.importorskip("nabu.pipeline.fullfield.chunked")
@@ -76,14 +86,101 @@ def test_nabu_gets_the_sinograms_that_its_own_classes_give(run, method, options,
     assert distance(ours, RAW.attenuation.swapaxes(0, 1)) > 1e-2
 
 
-def test_auto_is_given_the_angles_that_nabu_kept(run):
-    sections = {"dataset": {"projections_subsampling": 2}}
+@pytest.fixture(scope="module")
+def model(scan):
+    return fit_detector(scan)
+
+
+@pytest.fixture(scope="module")
+def corrected(scan, model):
+    """The sinograms of `open_corrected`."""
+    return -np.log(open_corrected(scan, model)[...]).swapaxes(0, 1)
+
+
+@pytest.mark.parametrize(
+    ("sections", "extra_options", "part"),
+    [
+        ({}, {"chunk_size": 4}, np.s_[:]),
+        ({"reconstruction": {"start_z": 3, "end_z": 3}}, {}, np.s_[3:4]),
+        ({}, {"force_grouped_mode": True}, np.s_[:]),
+        ({"dataset": {"projections_subsampling": "2:1"}}, {}, np.s_[:, 1::2]),
+    ],
+    ids=["chunks", "one slice", "two stages", "subsampled"],
+)
+def test_auto_gives_the_same_however_nabu_cuts_the_scan(
+    run, corrected, sections, extra_options, part
+):
+    with use_in_nabu():
+        ours, _ = run("auto", sections=sections, **extra_options)
+    assert distance(ours, corrected[part]) < 1e-5
+    assert distance(ours, RAW.attenuation.swapaxes(0, 1)[part]) > 1e-2
+
+
+def test_nabu_bins_the_corrected_frames(run, corrected):
+    with use_in_nabu():
+        ours, _ = run("auto", sections={"dataset": {"binning": 2, "binning_z": 2}})
+    binned = np.exp(-corrected).reshape(3, 2, 120, 64, 2).mean(axis=(1, 4))
+    assert distance(ours, -np.log(binned)) < 1e-5
+
+
+def test_frames_that_nabu_excludes_take_no_part_in_the_fit(run, scan):
+    with use_in_nabu():
+        ours, _ = run(
+            "auto", sections={"dataset": {"exclude_projections": "angular_range=[30, 60]"}}
+        )
+    kept = open_scan(scan).select((RAW.angles < 30) | (RAW.angles > 60))
+    assert distance(ours, -np.log(open_corrected(kept)[...]).swapaxes(0, 1)) < 1e-4
+
+
+@pytest.mark.parametrize("as_file", [False, True])
+def test_a_model_is_applied_with_no_fit(run, model, corrected, tmp_path, monkeypatch, as_file):
+    monkeypatch.setattr(AutoDeringer, "fit", None)
+    model.save(tmp_path / "model.h5")
+    with use_in_nabu(None if as_file else model):
+        ours, _ = (
+            run("auto", f"defects_from={str(tmp_path / 'model.h5')!r}") if as_file else run("")
+        )
+    assert distance(ours, corrected) < 1e-5
+
+
+def test_a_dark_level_that_the_user_sets_in_nabu_is_used(run, scan, corrected):
+    with use_in_nabu():
+        ours, pipeline = run("auto", sections={"preproc": {"target_dark_mean": 1000}})
+    (flat,), (dark,) = pipeline.dataset_info.flats.values(), pipeline.dataset_info.darks.values()
+    expected = -np.log(open_corrected(scan, flats=flat[None], darks=dark[None])[...]).swapaxes(0, 1)
+    assert dark.mean() == pytest.approx(1000)
+    assert distance(ours, expected) < 1e-4 < 1e-2 < distance(ours, corrected)
+
+
+@pytest.mark.parametrize("preproc", [{"double_flatfield": 1}, {"flatfield": 0}], ids=str)
+def test_a_flat_field_that_ours_cannot_replace_stays(run, model, preproc):
+    sections = {
+        "preproc": preproc | {"log_max_clip": 1e6},
+        "dataset": {"projections_subsampling": 2},
+    }
     plain, _ = run("", sections=sections)
     with use_in_nabu():
-        ours, pipeline = run("auto", sections=sections)
-    np.testing.assert_allclose(pipeline.sino_deringer.angles, RAW.angles[::2], atol=1e-4)
+        ours, _ = run("auto", sections=sections)
     expected = remove_rings(plain, "auto", angles=RAW.angles[::2], data_kind="attenuation")
-    assert distance(ours, expected) < 1e-4 < 1e-2 < distance(ours, plain)
+    assert distance(ours, expected) < 1e-4 and not np.array_equal(ours, plain)
+    with use_in_nabu(model), pytest.raises(OptionError, match=f"because {next(iter(preproc))}"):
+        run("auto", sections=sections)
+
+
+def test_auto_gains_from_coming_before_paganin_s_filter(tmp_path, monkeypatch):
+    simulation = simulate((120, 12, 128))
+
+    def sinograms(name, values, method):
+        (folder := tmp_path / name).mkdir()
+        scan = write_scan(folder, as_counts(values, simulation.angles))
+        return sinograms_of(settings(scan, folder, method, phase=PAGANIN), monkeypatch)[0]
+
+    truth = sinograms("truth", simulation.perfect, "")
+    striped = sinograms("striped", simulation.striped, "")
+    after = remove_rings(striped, angles=simulation.angles, data_kind="attenuation")
+    with use_in_nabu():
+        before = sinograms("ours", simulation.striped, "auto")
+    assert (before - truth).std() < (after - truth).std() < (striped - truth).std()
 
 
 @pytest.mark.parametrize(
@@ -117,7 +214,8 @@ def test_nabu_s_cuda_pipeline_agrees_with_its_cpu_one(run, method, options, tole
     with use_in_nabu():
         on_gpu, pipeline = run(method, options, "cuda", chunk_size=4)
         on_cpu, _ = run(method, options, chunk_size=4)
-    assert (pipeline.backend, pipeline.sino_deringer.backend.name) == ("cuda", "cuda")
+    assert pipeline.backend == "cuda"
+    assert method == "auto" or pipeline.sino_deringer.backend.name == "cuda"
     # Its own flat-field and logarithm differ between the two by a few roundings.
     assert distance(on_gpu, on_cpu) < max(tolerance, 1e-4)
 
@@ -135,24 +233,25 @@ def test_leaving_the_block_undoes_it_however_often_it_was_called(run):
     with use_in_nabu():
         with use_in_nabu():
             pass
-        assert package_of(run("auto")[1]) == "nabu_rings"
+        assert package_of(run("raven")[1]) == "nabu_rings"
     assert package_of(run("mean-division")[1]) == "nabu"
     with pytest.raises(KeyError, match="auto"):
         run("auto")
 
 
-def deringer_in_a_worker(nanny_class, config, task):
+def radios_in_a_worker(nanny_class, config, task):
     chunked.ChunkedPipeline.FBPClass = recorder([])
     nanny = nanny_class(config)
     nanny.process_task(task)
-    return type(nanny.pipeline.sino_deringer).__name__
+    return nanny.pipeline.radios
 
 
-def test_a_spawned_worker_has_the_change_too(run):
+def test_a_spawned_worker_has_the_change_and_the_model(run, corrected):
     task = {"sub_region": ((0, 120), (0, 6), (0, 128)), "margin": None}
     with use_in_nabu(), ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         arguments = reconstruction.NannyPipeline, run("auto")[1].process_config, task
-        assert pool.submit(deringer_in_a_worker, *arguments).result() == "AutoDeringer"
+        radios = pool.submit(radios_in_a_worker, *arguments).result()
+    assert distance(radios.swapaxes(0, 1), corrected) < 1e-5
 
 
 @pytest.mark.parametrize(
@@ -197,7 +296,6 @@ def command(scan, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("in_file", "flags", "method", "options"),
     [
-        (("auto", ""), [], "auto", {"angles": RAW.angles, "data_kind": "attenuation"}),
         (("vo", "snr=4;"), ["--option", "sm_size=5"], "vo", {"snr": 4, "sm_size": 5}),
         (("vo", "snr=4"), ["--method", "munch", "--option", "levels=3"], "munch", {"levels": 3}),
     ],
@@ -209,6 +307,13 @@ def test_the_command_runs_nabu_with_its_flags(command, run, in_file, flags, meth
         recorded = file["entry0000/reconstruction/configuration/nabu_config/preproc"]
         assert recorded["sino_rings_correction"].asstr()[()] == method
     assert distance(sinograms, remove_rings(run("")[0][2:5], method, **options)) < 1e-4
+
+
+def test_the_command_takes_a_model(command, model, corrected):
+    model.save("model.h5")
+    result, sinograms = command("", "", "--defects-from", "model.h5", "--slice", "2")
+    assert result.exit_code == 0, result.output
+    assert distance(sinograms, corrected[2:3]) < 1e-5
 
 
 def test_the_command_warns_of_a_configuration_without_ring_removal(command):

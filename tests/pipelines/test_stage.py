@@ -10,20 +10,23 @@ from nabu_rings import (
     MunchDeringer,
     NonFiniteWarning,
     OptionError,
+    RingsError,
     SinoMeanDeringer,
     VoDeringer,
     WaveletsMedianDeringer,
+    fit_detector,
     remove_rings,
 )
 from nabu_rings.cuda import runtime
 from nabu_rings.pipeline import RingsStage, stage, table
 
+from ..files import scans
 from ..synthetic import distance, striped_sinograms
 
 each_method = pytest.mark.parametrize("method", table.METHODS)
 
 
-@each_method
+@pytest.mark.parametrize("method", [name for name in table.METHODS if name != "auto"])
 @pytest.mark.parametrize(("layout", "n_rows"), [("sinograms", 5), ("projections", 16)])
 def test_chunks_give_what_the_whole_scan_gives(method, layout, n_rows):
     sinos = striped_sinograms((37, 40, 64))
@@ -36,6 +39,58 @@ def test_chunks_give_what_the_whole_scan_gives(method, layout, n_rows):
         assert rings(chunk) is chunk
         pieces.append(chunk.swapaxes(0, z_axis)[kept])
     assert distance(np.concatenate(pieces), expected) < 1e-6
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    raw = scans.raw_scan(n_z=20)
+    given = {"flats": raw.flats, "darks": raw.darks, "angles": raw.angles}
+    return raw, fit_detector(raw.projections, layout="projections", **given)
+
+
+def in_chunks(rings, radios):
+    pieces = [
+        rings(radios[:, read].astype(np.float32), first_row=read.start)[:, kept]
+        for read, kept in rings.chunks(radios.shape[1], 3)
+    ]
+    return np.concatenate(pieces, axis=1)
+
+
+def test_raw_chunks_get_the_whole_model(fitted, tmp_path, backend):
+    raw, model = fitted
+    model.save(tmp_path / "model.h5")
+    expected = model.apply(raw.projections)
+    for given in (model, tmp_path / "model.h5"):
+        rings = pickle.loads(
+            pickle.dumps(RingsStage("auto", "projections", backend, defects_from=given))
+        )
+        assert distance(in_chunks(rings, raw.projections), expected) < 1e-5
+    whole = remove_rings(raw.projections, layout="projections", defects_from=model)
+    assert distance(whole, expected) < 1e-5
+
+
+@pytest.mark.parametrize("data_kind", [None, "attenuation"])
+def test_chunks_after_a_flat_field_get_the_defects_alone(fitted, data_kind):
+    raw, model = fitted
+    rings = RingsStage("auto", "projections", defects_from=model, data_kind=data_kind)
+    expected = -np.log(model.apply(raw.projections))
+    assert distance(in_chunks(rings, raw.attenuation), expected) < 1e-4
+
+
+def test_a_model_is_refused_where_it_would_give_a_wrong_image(fitted):
+    raw, model = fitted
+    rings, counts = RingsStage("auto", "projections", defects_from=model), raw.projections.copy()
+    for message, call in {
+        "its flats do not suit": lambda: rings(counts[::-1].astype("f") * 0.8),
+        "float32 array as out": lambda: rings(counts),
+        "first_row": lambda: rings(counts[:, :5].astype("f")),
+        "fit it with protect": lambda: remove_rings(
+            counts, layout="projections", defects_from=model, protect=[3]
+        ),
+    }.items():
+        with pytest.raises(RingsError, match=message):
+            call()
+    np.testing.assert_array_equal(counts, raw.projections)
 
 
 @each_method

@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from ...errors import BackendError, InputError
+from ...errors import BackendError, InputError, one_line
 from .. import table
 from ..stage import RingsStage
 from . import config as nabu_config
@@ -19,11 +19,17 @@ log = logging.getLogger("nabu_rings")
 SUPPORTED_RELEASES = ("2026.1",)
 
 
-def use_in_nabu() -> AbstractContextManager[Any]:
+def use_in_nabu(defects_from: Any = None) -> AbstractContextManager[Any]:
     """Make every nabu pipeline that this process builds from now on use our deringers.
 
     That covers its CPU and CUDA pipelines and the workers that it starts, and makes each of
-    our methods, such as ``auto``, a value of ``sino_rings_correction``.
+    our methods, such as ``auto``, a value of ``sino_rings_correction``. ``auto`` fits the whole
+    scan first, and corrects the frames as they are read, before phase retrieval.
+
+    Parameters
+    ----------
+    defects_from
+        A `DetectorModel` or its file. It is applied in the same way, and nothing is fitted.
 
     Returns
     -------
@@ -43,7 +49,7 @@ def use_in_nabu() -> AbstractContextManager[Any]:
     require_nabu()
     from .hooks import install
 
-    return install()
+    return install(defects_from)
 
 
 def require_nabu() -> None:
@@ -80,7 +86,7 @@ def run_nabu(
         try:
             configure(*arguments, **keywords)
         except (ValueError, KeyError, AssertionError, OSError) as error:
-            raise InputError(f"nabu refuses {config}: {' '.join(str(error).split())}") from error
+            raise InputError(f"nabu refuses {config}: {one_line(error)}") from error
 
     with ExitStack() as changes:
         changes.enter_context(use_in_nabu())
@@ -98,7 +104,7 @@ def _read_config(config: str) -> dict[str, dict[str, Any]]:
     try:
         settings = dict(parse_nabu_config_file(config))
     except (OSError, UnicodeError, configparser.Error) as error:
-        reason = " ".join(str(error).split())[:200]
+        reason = one_line(error)[:200]
         raise InputError(f"nabu cannot read {config} as a configuration: {reason}") from None
     if "dataset" not in settings:
         raise InputError(f"{config} is not a nabu configuration: it has no [dataset] section")

@@ -1,5 +1,5 @@
-// From a slice to its diameters, and back, as in nabu_rings/cpu/polar.py. Arrays are contiguous.
-// The macros STEP, ARC_STEP, MAX_POINTS and ATAN_A to ATAN_C are that module's constants.
+// From slices to their diameters, and back, as in nabu_rings/cpu/polar.py, whose constants are the
+// macros. Arrays are contiguous, and blockIdx.z is the slice.
 #include "common.cuh"
 
 constexpr float PI = 3.14159265f;
@@ -7,6 +7,10 @@ constexpr float PI = 3.14159265f;
 // The first column of a line that is inside the mask, and the one after its last.
 struct Limits {
     int first, stop;
+};
+
+struct Point {
+    float y, x;
 };
 
 __device__ inline float between(float first, float second, float share) {
@@ -17,21 +21,25 @@ __device__ inline float between(float first, float second, float share) {
 extern "C" __global__ void find_unmasked(const float* image, int n_y, int n_x, Limits* limits) {
     int row = global_x();
     if (row >= n_y) return;
+    image += (long long)blockIdx.z * n_y * n_x;
     const float *line = image + row * n_x, *bottom = image + (n_y - 1) * n_x;
     int first = 0, last = n_x - 1, stop = n_x;
     if (line[0] == image[0] || line[0] == bottom[0])
         while (first < n_x && line[first] == line[0]) first++;
     if (line[last] == image[last] || line[last] == bottom[last])
         while (stop > first && line[stop - 1] == line[last]) stop--;
-    limits[row] = {first, stop};
+    limits[(long long)blockIdx.z * n_y + row] = {first, stop};
 }
 
-// The grid is (samples, diameters).
+// The grid is (samples, diameters, slices).
 extern "C" __global__ void sample_diameters(const float* image, int n_y, int n_x,
-                                            const Limits* limits, float y, float x, float seam,
+                                            const Limits* limits, const Point* centres, float seam,
                                             int n_samples, float* out) {
     int i = global_x(), angle = blockIdx.y;
     if (i >= n_samples) return;
+    long long z = blockIdx.z;
+    image += z * n_y * n_x, limits += z * n_y;
+    float y = centres[z].y, x = centres[z].x;
     float radius = (i - n_samples / 2) * (float)STEP, width = PI / gridDim.y, total = 0;
     int n_points = min((int)(fabsf(radius) * (width / (float)ARC_STEP)) + 1, MAX_POINTS);
     for (int k = 0; k < n_points; k++) {
@@ -49,33 +57,37 @@ extern "C" __global__ void sample_diameters(const float* image, int n_y, int n_x
         total += between(between(p[0], p[1], across), between(p[n_x], p[n_x + 1], across),
                          at_y - row);
     }
-    out[(long long)angle * n_samples + i] = total / n_points;
+    out[(z * gridDim.y + angle) * n_samples + i] = total / n_points;
 }
 
-// One thread a pixel. `out` may be `image`.
+// One thread a pixel. `out` may be `image`. Without `dither`, the result is not rounded.
 extern "C" __global__ void subtract_diameters(const float* image, int n_y, int n_x,
-                                              const Limits* limits, float y, float x, float cos,
-                                              float sin, const float* rings, int n_angles,
-                                              int n_samples, const float* bounds, float* out) {
+                                              const Limits* limits, const Point* centres,
+                                              float seam, const float* rings, int n_angles,
+                                              int n_samples, const float* bounds,
+                                              const float* dither, float* out) {
     int pixel = global_x();
     if (pixel >= n_y * n_x) return;
+    long long z = blockIdx.z;
     int row = pixel / n_x, column = pixel % n_x;
-    float value = image[pixel], low = bounds[0], high = bounds[1];
-    if (limits[row].first <= column && column < limits[row].stop && low < value && value < high) {
-        float right = column - x, down = row - y;
+    Limits line = limits[z * n_y + row];
+    float value = image[z * n_y * n_x + pixel], low = bounds[2 * z], high = bounds[2 * z + 1];
+    if (line.first <= column && column < line.stop && low < value && value < high) {
+        float right = column - centres[z].x, down = row - centres[z].y;
+        float cos = cosf(seam), sin = sinf(seam);
         float u = right * cos + down * sin, v = down * cos - right * sin;
-        float radius = sqrtf(u * u + v * v) / (float)STEP;
-        float t = fminf(fabsf(u), fabsf(v)) / fmaxf(fmaxf(fabsf(u), fabsf(v)), 1e-9f);
+        float radius = copysignf(sqrtf(u * u + v * v) + 1e-9f, v), t = u / (radius + v);
         float turn = t * ((float)ATAN_A + t * t * ((float)ATAN_B + t * t * (float)ATAN_C));
-        if (fabsf(v) > fabsf(u)) turn = 0.5f - turn;
-        if ((u < 0) != (v < 0)) turn = 1 - turn;
-        float angle = fminf(fmaxf(turn * n_angles - 0.5f, 0), n_angles - 1.001f);
-        float sample = fminf(fmaxf(n_samples / 2 + (v < 0 ? -radius : radius), 0), n_samples - 2);
-        const float* p = rings + (long long)(int)angle * n_samples + (int)sample;
-        float outward = sample - (int)sample;
-        float ring = between(between(p[0], p[1], outward),
-                             between(p[n_samples], p[n_samples + 1], outward), angle - (int)angle);
-        value = fminf(fmaxf(value - ring, low), high);
+        int angle = min((int)(n_angles * (0.5f - 2 * turn)), n_angles - 1);
+        float sample = n_samples / 2 + radius / (float)STEP;
+        const float* p = rings + (z * n_angles + angle) * n_samples + (int)sample;
+        value -= between(p[0], p[1], sample - (int)sample);
+        if (dither) {
+            dither += z * (n_y + n_x);
+            float share = dither[row] + dither[n_y + column];
+            value = rintf(value + (float)DITHER * (share - floorf(share) - 0.5f));
+        }
+        value = fminf(fmaxf(value, low), high);
     }
-    out[pixel] = value;
+    out[z * n_y * n_x + pixel] = value;
 }

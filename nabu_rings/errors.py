@@ -39,7 +39,7 @@ class DataKindWarning(UserWarning):
 
 
 class NoRingsWarning(UserWarning):
-    """No fine rings were found in the slices, so their middle was taken for the centre."""
+    """No centre of rings was found in the slices, so they were left as they are."""
 
 
 def flag(name: str, value: str | bool | None = None) -> str:

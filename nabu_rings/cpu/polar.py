@@ -8,20 +8,22 @@ the y axis. Its samples are `STEP` pixels apart, and the middle one is on the ce
 import math
 
 import numpy as np
-from numba import float32, float64, int32, types
+from numba import float32, float64, int32, int64, types
 
 from .jit import compiled, helper
 
 STEP = 0.5  # pixels between samples: rings are as fine as the pixels, at every offset from them
 ARC_STEP = 2.0  # pixels between the points that are averaged along an arc
 MAX_POINTS = 8  # on one arc. More would cost time and gain little
-RUN = 256  # samples of a diameter that are taken together
-BLOCK = 1024  # samples of each diameter that fit the cache together
+RUN = 128  # samples of a diameter that are taken together
+BLOCK = 512  # samples of each diameter that fit the cache together
+DITHER = 0.98  # levels. Under 1, so that a pixel without a ring keeps its value
 
 # atan(t) / pi for t from 0 to 1, as t (A + B t^2 + C t^4), to 0.04 degrees.
 ATAN_A, ATAN_B, ATAN_C = 0.995354 / math.pi, -0.288679 / math.pi, 0.079331 / math.pi
 
 IMAGE = types.Array(float32, 2, "C", readonly=True)
+LINE, LIMITS = float32[::1], int32[:, ::1]
 
 
 @compiled(IMAGE)
@@ -44,7 +46,7 @@ def find_unmasked(image: np.ndarray) -> np.ndarray:
     return limits
 
 
-@compiled(IMAGE, int32[:, ::1], float64, float64, float64, float32[:, ::1])
+@compiled(IMAGE, LIMITS, float64, float64, float64, float32[:, ::1])
 def sample_diameters(
     image: np.ndarray, limits: np.ndarray, y: float, x: float, seam: float, out: np.ndarray
 ) -> None:
@@ -70,6 +72,7 @@ def sample_diameters(
     centre_y, centre_x, nan = np.float32(y), np.float32(x), np.float32(np.nan)
     totals, places, start = np.empty(RUN, np.float32), np.empty(RUN, np.uint32), 0
     downs, acrosses = np.empty(RUN, np.float32), np.empty(RUN, np.float32)
+    tops, bottoms = np.empty(2 * RUN, np.float32), np.empty(2 * RUN, np.float32)
     # A run of radii at a time, for all angles: its pixels stay in the cache.
     while start < n_samples:
         n_points, stop = counts[start], start + 1
@@ -82,7 +85,10 @@ def sample_diameters(
             for k in range(n_points):
                 direction = seam + width * (angle + (k + 0.5) / n_points)
                 cos, sin = np.float32(math.cos(direction)), np.float32(math.sin(direction))
-                for i in range(len(run)):  # this loop vectorises
+                if _is_past(y, sin, run, n_y) or _is_past(x, cos, run, n_x):
+                    totals[:] = nan
+                    break
+                for i in range(len(run)):
                     at_y, at_x = centre_y + run[i] * sin, centre_x + run[i] * cos
                     row, column = np.int32(at_y), np.int32(at_x)
                     places[i] = row * n_x + column
@@ -92,10 +98,14 @@ def sample_diameters(
                     line = np.int32(at_y)
                     if not (0 <= at_y < last_y and firsts[line] <= at_x < lasts[line]):
                         places[i], downs[i] = 0, nan
-                for i in range(len(run)):
+                for i in range(len(run)):  # only fetches, so that the other loops vectorise
                     p = np.uint64(places[i])
-                    top = _between(pixels[p], pixels[p + one], acrosses[i])
-                    bottom = _between(pixels[p + below], pixels[p + below + one], acrosses[i])
+                    tops[2 * i], tops[2 * i + 1] = pixels[p], pixels[p + one]
+                    p += below
+                    bottoms[2 * i], bottoms[2 * i + 1] = pixels[p], pixels[p + one]
+                for i in range(len(run)):
+                    top = _between(tops[2 * i], tops[2 * i + 1], acrosses[i])
+                    bottom = _between(bottoms[2 * i], bottoms[2 * i + 1], acrosses[i])
                     totals[i] += _between(top, bottom, downs[i])
             means = out[angle, start:stop]
             for i in range(len(run)):
@@ -103,7 +113,7 @@ def sample_diameters(
         start = stop
 
 
-@compiled(IMAGE, int32[:, ::1], float64, float64, float64, IMAGE, float32[::1], float32[:, ::1])
+@compiled(IMAGE, LIMITS, float64, float64, float64, IMAGE, LINE, LINE, float32[:, ::1])
 def subtract_diameters(
     image: np.ndarray,
     limits: np.ndarray,
@@ -112,65 +122,114 @@ def subtract_diameters(
     seam: float,
     rings: np.ndarray,
     bounds: np.ndarray,
+    dither: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Write `image` less the diameters `rings` into `out`, which may be `image`.
+    """Write `image` less the nearest of the diameters `rings` into `out`, which may be `image`.
 
     Pixels outside the `limits` or at the `bounds` stay as they are, and no other passes those.
+    The result is rounded if `dither` is not empty, but has a share for each line and each column.
     """
-    low, high = bounds[0], bounds[1]
-    n_angles, n_samples = rings.shape
-    n_x, values = image.shape[1], rings.ravel()
+    (n_y, n_x), (n_angles, n_samples), values = image.shape, rings.shape, rings.ravel()
+    low, high, half, one = bounds[0], bounds[1], np.float32(0.5), np.uint64(1)
     cos, sin = np.float32(math.cos(seam)), np.float32(math.sin(seam))
-    middle, half, zero = np.float32(n_samples // 2), np.float32(0.5), np.float32(0)
-    last_angle, last_sample = np.float32(n_angles - 1.001), np.float32(n_samples - 2)
-    a, b, c = np.float32(ATAN_A), np.float32(ATAN_B), np.float32(ATAN_C)
-    after, one = np.uint64(n_samples), np.uint64(1)
+    middle, scale = np.float32(n_samples // 2), np.float32(2 * n_angles)
+    a, b, c = scale * np.float32(ATAN_A), scale * np.float32(ATAN_B), scale * np.float32(ATAN_C)
     right = (np.arange(n_x) - x).astype(np.float32)
-    places = np.empty(n_x, np.uint32)
-    turns, outward = np.empty(n_x, np.float32), np.empty(n_x, np.float32)
-    found = np.zeros(n_x, np.float32)
-    for row in range(len(image)):
-        down, line = np.float32(row - y), image[row]
-        for i in range(n_x):  # this loop vectorises, and the next cannot
-            u, v = right[i] * cos + down * sin, down * cos - right[i] * sin
-            radius = np.sqrt(u * u + v * v) * np.float32(1 / STEP)
-            t = min(abs(u), abs(v)) / max(abs(u), abs(v), np.float32(1e-9))
-            turn = t * (a + t * t * (b + t * t * c))
-            turn = half - turn if abs(v) > abs(u) else turn
-            turn = np.float32(1) - turn if (u < 0) != (v < 0) else turn
-            angle = min(max(turn * np.float32(n_angles) - half, zero), last_angle)
-            sample = min(max(middle - radius if v < 0 else middle + radius, zero), last_sample)
-            places[i] = np.int32(angle) * np.int32(n_samples) + np.int32(sample)
-            turns[i] = angle - np.float32(np.int32(angle))
-            outward[i] = sample - np.float32(np.int32(sample))
+    places, pairs = np.empty(n_x, np.uint32), np.empty(2 * n_x, np.float32)
+    outward, found = np.empty(n_x, np.float32), np.empty(n_x, np.float32)
+    for row in range(n_y):
         first, stop = limits[row, 0], limits[row, 1]
-        for i in range(np.uint64(first), np.uint64(stop)):
+        down, line, across = np.float32(row - y), image[row, first:stop], right[first:stop]
+        for i in range(len(line)):
+            u, v = across[i] * cos + down * sin, down * cos - across[i] * sin
+            radius = np.copysign(np.sqrt(u * u + v * v) + np.float32(1e-9), v)
+            t = u / (radius + v)  # the tangent of half the angle from the middle diameter
+            angle = np.int32(np.float32(n_angles / 2) - t * (a + t * t * (b + t * t * c)))
+            angle = min(angle, np.int32(n_angles - 1))
+            sample = middle + radius * np.float32(1 / STEP)
+            places[i] = angle * np.int32(n_samples) + np.int32(sample)
+            outward[i] = sample - np.float32(np.int32(sample))
+        for i in range(len(line)):  # only fetches, so that the other loops vectorise
             p = np.uint64(places[i])
-            before = _between(values[p], values[p + one], outward[i])
-            beyond = _between(values[p + after], values[p + after + one], outward[i])
-            found[i] = _between(before, beyond, turns[i])
-        result = out[row]
-        for i in range(n_x):
-            is_free = (first <= i) & (i < stop) & (low < line[i]) & (line[i] < high)
-            found[i] = min(max(line[i] - found[i], low), high) if is_free else line[i]
-        for i in range(n_x):
-            result[i] = found[i]
+            pairs[2 * i], pairs[2 * i + 1] = values[p], values[p + one]
+        for i in range(len(line)):
+            found[i] = line[i] - _between(pairs[2 * i], pairs[2 * i + 1], outward[i])
+        if len(dither):
+            shares = dither[n_y + first :]
+            for i in range(len(line)):
+                share = dither[row] + shares[i]
+                found[i] = np.rint(found[i] + np.float32(DITHER) * (share - np.floor(share) - half))
+        for i in range(len(line)):
+            is_free = (low < line[i]) & (line[i] < high)
+            found[i] = min(max(found[i], low), high) if is_free else line[i]
+        _copy(image[row, :first], out[row])
+        _copy(found[: len(line)], out[row, first:])
+        _copy(image[row, stop:], out[row, stop:])
 
 
 @compiled(IMAGE, IMAGE)
 def multiply(matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Return ``matrix @ rows``. BLAS would start threads of its own."""
-    n_samples = rows.shape[1]
+    """Return ``matrix @ rows``. BLAS would start threads, and its sums vary with the shape."""
+    n_rows, n_samples = rows.shape
     result = np.zeros((len(matrix), n_samples), np.float32)
     for start in range(0, n_samples, BLOCK):
         for i in range(len(matrix)):
             total = result[i, start : start + BLOCK]
-            for k in range(len(rows)):
-                weight, row = matrix[i, k], rows[k, start : start + BLOCK]
+            for k in range(0, n_rows - 3, 4):  # four at a time spare most of the stores
+                p, q, r, s = matrix[i, k], matrix[i, k + 1], matrix[i, k + 2], matrix[i, k + 3]
+                a, b = rows[k, start:], rows[k + 1, start:]
+                c, d = rows[k + 2, start:], rows[k + 3, start:]
                 for j in range(len(total)):
-                    total[j] += weight * row[j]
+                    total[j] += (p * a[j] + q * b[j]) + (r * c[j] + s * d[j])
+            for k in range(n_rows - n_rows % 4, n_rows):
+                p, a = matrix[i, k], rows[k, start:]
+                for j in range(len(total)):
+                    total[j] += p * a[j]
     return result
+
+
+@compiled(IMAGE, types.Array(int64, 1, "C"))
+def blur_lines(lines: np.ndarray, spacings: np.ndarray) -> np.ndarray:
+    """Apply [1, 2, 1] / 4 to each line, once for each spacing of its taps, with mirrored ends."""
+    n, result = lines.shape[1], np.empty(lines.shape, np.float32)
+    padded = np.empty(3 * n, np.float32)
+    for row in range(len(lines)):
+        out = result[row]
+        _copy(lines[row], out)
+        for spacing in spacings:
+            step = min(spacing, n)
+            own, after = padded[step:], padded[2 * step :]
+            _copy(out, own)
+            for i in range(step):
+                padded[step - 1 - i], own[n + i] = out[i], out[n - 1 - i]
+            for i in range(n):
+                out[i] = np.float32(0.25) * (own[i] + own[i] + padded[i] + after[i])
+    return result
+
+
+@compiled(IMAGE, float64[:, ::1], float64[::1], float64[::1])
+def sum_shifted(lines: np.ndarray, moves: np.ndarray, ys: np.ndarray, xs: np.ndarray) -> np.ndarray:
+    """For each (y, x), sum the circular `lines`, each read at its column of `moves` dot (y, x)."""
+    sums, n = np.zeros((len(ys), len(xs)), np.float32), lines.shape[1]
+    for k, line in enumerate(lines):
+        for j, y in enumerate(ys):
+            for i, x in enumerate(xs):
+                sums[j, i] += line[int(y * moves[0, k] + x * moves[1, k] + n + 0.5) - n]
+    return sums
+
+
+@helper
+def _is_past(centre: float, step: float, radii: np.ndarray, size: int) -> bool:
+    """Return whether a run of radii is wholly outside the image, along one of its axes."""
+    first, last = centre + radii[0] * step, centre + radii[-1] * step
+    return max(first, last) < -1 or min(first, last) > size
+
+
+@helper
+def _copy(source: np.ndarray, target: np.ndarray) -> None:
+    for i in range(len(source)):  # Numba's own assignment of slices is several times slower
+        target[i] = source[i]
 
 
 @helper

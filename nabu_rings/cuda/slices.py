@@ -1,22 +1,20 @@
-"""Ring removal from slices on CUDA. The steps between the two kernels are array operations."""
+"""Ring removal from slices on CUDA, in batches as large as the scratch memory allows."""
 
-import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from ..cpu import polar
 from ..methods.backend import Array
 from ..methods.slices import Axis, SliceDeringer
-from ..methods.slices.edges import slopes_without_edges
+from .backend import batch_bytes
 from .on_cuda import OnCuda
-from .runtime import blocks, cp, launch
+from .runtime import NULL, blocks, cp, launch
 
 THREADS = 128
 MACROS = {
     name: getattr(polar, name)
-    for name in ("STEP", "ARC_STEP", "MAX_POINTS", "ATAN_A", "ATAN_B", "ATAN_C")
+    for name in ("STEP", "ARC_STEP", "MAX_POINTS", "ATAN_A", "ATAN_B", "ATAN_C", "DITHER")
 }
 
 
@@ -25,32 +23,38 @@ class CudaSliceDeringer(OnCuda, SliceDeringer):
 
     self_check_options = ({"axis": Axis((20.3, 17.6), (20.31, 17.61), 2, seam=0.7)},)
 
-    def _find_unmasked(self, image: Array) -> Array:
-        limits = cp.empty((len(image), 2), np.int32)
-        _launch("find_unmasked", (len(image),), image, *image.shape, limits)
+    def _batch_sizes(self, n_z: int) -> tuple[int, int]:
+        batch, chunk = (batch_bytes(n_z, each) // each for each in self._bytes_per_slice())
+        return batch, chunk
+
+    def _at_once(self, n_batches: int) -> int:
+        return 1
+
+    def _each(self, work: Callable[[slice], None], count: int, size: int) -> None:
+        for start in range(0, count, size):
+            work(slice(start, min(start + size, count)))
+
+    def _find_unmasked(self, images: Array) -> Array:
+        n_z, n_y, n_x = images.shape
+        limits = cp.empty((n_z, n_y, 2), np.int32)
+        _launch("find_unmasked", (n_y, 1, n_z), images, n_y, n_x, limits)
         return limits
 
-    def _sample_diameters(self, *arguments: Any) -> None:
-        image, *settings, out = arguments
-        n_angles, n_samples = out.shape
-        counts = n_samples, n_angles
-        _launch("sample_diameters", counts, image, *image.shape, *settings, n_samples, out)
+    def _sample_diameters(self, images: Array, limits: Array, at: Array, out: Array) -> None:
+        counts = out.shape[::-1]
+        _launch("sample_diameters", counts, *self._placed(images, limits, at), counts[0], out)
 
-    def _subtract_diameters(self, *arguments: Any) -> None:
-        image, limits, y, x, seam, rings, bounds, out = arguments
-        place = y, x, math.cos(seam), math.sin(seam)
-        arguments = image, *image.shape, limits, *place, rings, *rings.shape, bounds, out
-        _launch("subtract_diameters", (image.size,), *arguments)
+    def _subtract_diameters(self, images: Array, limits: Array, at: Array, *rest: Array) -> None:
+        rings, bounds, dither, out = rest
+        settings = rings, *rings.shape[1:], bounds, dither if dither.size else NULL
+        counts = images[0].size, 1, len(images)
+        _launch("subtract_diameters", counts, *self._placed(images, limits, at), *settings, out)
 
-    def _multiply(self, matrix: Array, rows: Array) -> Array:
-        return matrix @ rows
+    def _multiply(self, matrix: Array, planes: Array) -> Array:
+        return cp.ascontiguousarray(matrix @ planes)
 
-    def _without_edges(self, diameters: Array) -> tuple[Array, Array, Array]:
-        return slopes_without_edges(cp, diameters)
-
-    def _each(self, work: Callable[[int], None], count: int) -> None:
-        for number in range(count):
-            work(number)
+    def _placed(self, images: Array, limits: Array, at: np.ndarray) -> tuple[object, ...]:
+        return images, *images.shape[1:], limits, cp.asarray(at, np.float32), self.axis.seam
 
 
 def _launch(kernel: str, counts: tuple[int, ...], *arguments: object) -> None:

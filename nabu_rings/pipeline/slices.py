@@ -10,8 +10,7 @@ from .arrays import as_array, plan_for_array
 from .table import SLICES
 
 NO_RINGS = (
-    "no fine rings were found, so the middle of the slices is taken for the centre: if it is"
-    f" elsewhere, give {flag('centre')}"
+    f"no rings were found, so the slices are unchanged: if you see some, give {flag('centre')}"
 )
 
 
@@ -55,7 +54,7 @@ def remove_rings_from_slices(
     Warns
     -----
     NoRingsWarning
-        If no centre is given and none is found. The middle of the slices is then used.
+        If no centre is given and none is found. The values then stay as they are.
 
     Examples
     --------

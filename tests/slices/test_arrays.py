@@ -6,7 +6,7 @@ from scipy import ndimage
 
 from nabu_rings import InputError, NoRingsWarning, OptionError, remove_rings_from_slices
 from nabu_rings.methods.slices import Axis, SliceDeringer, find_axis
-from nabu_rings.methods.slices.edges import slopes_without_edges
+from nabu_rings.methods.slices.filters import blur
 from nabu_rings.pipeline import backends, table
 
 from .volumes import MIDDLE, NOISE, disc, gain, inside, ringed, rings, sample
@@ -51,20 +51,24 @@ def test_a_leaning_axis_is_followed():
     assert gain(remove_rings_from_slices(volume), truth, rings()) > 6
 
 
-def test_a_clean_volume_is_barely_changed_and_gives_a_warning():
+def test_a_clean_volume_is_barely_changed():
     clean = sample().astype(np.float32)
-    with pytest.warns(NoRingsWarning, match="centre"):
-        assert (remove_rings_from_slices(clean) - clean).std() < 0.15 * NOISE
+    assert (remove_rings_from_slices(clean) - clean).std() < 0.15 * NOISE
     assert (remove_rings_from_slices(clean, CENTRE) - clean).std() < 0.15 * NOISE
 
 
-def test_a_wide_ring_alone_is_looked_for_about_the_middle():
+def test_a_crop_without_rings_stays_as_it_is_and_gives_a_warning():
+    crop = sample()[:, 40:140, 50:150].astype(np.float32)
+    with pytest.warns(NoRingsWarning, match="centre"):
+        assert (remove_rings_from_slices(crop) == crop).all()
+
+
+def test_a_wide_ring_alone_is_looked_for_about_the_middle_of_a_round_mask():
     y, x = np.indices(inside().shape) - 79.5
     ring = 0.1 * np.cos(np.hypot(y, x) / 1.5) * np.exp(-(((np.hypot(y, x) - 50) / 6) ** 2))
     added = ring * np.sin(np.arctan2(y, x)).clip(0) ** 0.25 * inside()
     truth = sample(1, np.ones(ring.shape))
-    with pytest.warns(NoRingsWarning):
-        assert gain(remove_rings_from_slices(truth + added), truth, added) > 3
+    assert gain(remove_rings_from_slices(truth + added), truth, added) > 3
 
 
 @pytest.mark.parametrize("off", [0, 1, 4])
@@ -190,15 +194,24 @@ def test_other_shapes_are_refused(shape):
         remove_rings_from_slices(np.ones(shape))
 
 
-def test_the_loops_over_edges_equal_the_array_operations():
-    diameters = np.random.default_rng(0).standard_t(2, (20, 601)).astype(np.float32)
-    diameters[:, :8] = diameters[:, -8:] = diameters[3, 250:270] = np.nan
-    diameters[5:9, 500:520] = 7
-    with np.errstate(invalid="ignore"):
-        expected = slopes_without_edges(np, diameters)
-    found = SliceDeringer((20, 20))._without_edges(diameters)
-    for ours, other in zip(found, expected, strict=True):
-        np.testing.assert_allclose(ours, other, rtol=1e-3, atol=1e-4)
+@pytest.mark.parametrize("n", [1, 3, 50])
+def test_the_compiled_blur_equals_the_array_operations(n):
+    values = np.random.default_rng(0).normal(size=(2, 3, n)).astype(np.float32)
+    np.testing.assert_allclose(blur(values, 1, 2, 4), blur(values, 1, 2, 4, axis=2), atol=1e-6)
+
+
+def test_the_launches_on_a_device_grow_neither_with_the_slices_nor_the_threads(cupy, threads):
+    from ..cuda_host.counting import counting
+
+    counts = []
+    for n_z in (3, 3, 12):  # the first has the self-check too
+        threads(n_z)
+        volume = cupy.asarray(np.resize(ringed()[:, 50:110, 50:110], (n_z, 60, 60)))
+        deringer = table.SLICES.load("cuda")(volume.shape)
+        with counting() as count:
+            deringer.remove_rings(volume)
+        counts.append(count.launches + count.array_operations)
+    assert counts[1] == counts[2]
 
 
 def test_a_device_array_gives_the_values_of_the_cpu(cupy):

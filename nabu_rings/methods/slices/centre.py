@@ -13,16 +13,21 @@ from scipy import fft
 
 from ... import validation
 from ...cpu import polar
-from .filters import blur
+from .filters import TINY, blur
 from .votes import vote_for_centre
 
 N_PROBES = 7  # slices that are looked at
 N_SEARCHES = 3  # of those, the most that are searched all over
 N_SECTORS = 128
-LAGS = (16, 32)  # between the sectors that are compared: too far for a feature of the sample
+# Between the sectors that are compared: too far for a feature of the sample.
+LAGS = (12, 16, 20, 24, 28, 32, 40, 48)
 MIN_RADIUS, MAX_RADIUS = 6, 200  # pixels
 REACH = 8  # pixels from a starting point
-MAX_STEPS = 3
+MAX_STEPS = 5
+BINNINGS = (1, 2, 4)  # soft rings are fine ones in a binned slice
+MIN_SIZE = 16  # smaller slices come back unchanged
+FINENESS = 3  # shifts that are tried, for each sample
+MIN_POWER = 0.01  # of the detail. Less is what rounding leaves of a blurred slice
 MIN_SIGNIFICANCE = 7.0  # standard deviations. Chance gives up to 5
 SURE_CORRELATION = 0.1  # more than the few edges of a cylinder can give
 AGREEMENT = 1.0  # pixels between a slice's centre and the line through all
@@ -40,7 +45,7 @@ class Axis(NamedTuple):
     seam
         The direction in which half rings end, in radians from x toward y.
     is_found
-        False if no fine rings were seen. The centre is then the middle of the slices.
+        False if neither rings nor a round mask show a centre. The middle stands in for it.
     """
 
     first: tuple[float, float]
@@ -63,8 +68,11 @@ class _Match(NamedTuple):
     centre: np.ndarray
     correlation: float
     significance: float
-    sectors: np.ndarray
-    start: np.ndarray  # the centre of the sectors
+    sectors: np.ndarray  # about the centre, or nearly
+
+    @property
+    def is_plain(self) -> bool:
+        return self.correlation > SURE_CORRELATION and self.significance > 2 * MIN_SIGNIFICANCE
 
 
 def find_axis(read: Callable[[int], np.ndarray], shape: tuple[int, ...], given: Any = None) -> Axis:
@@ -73,28 +81,40 @@ def find_axis(read: Callable[[int], np.ndarray], shape: tuple[int, ...], given: 
     middle = ((n_y - 1) / 2, (n_x - 1) / 2)
     axis = None if given is None else Axis(*checked_centre(given, (n_y, n_x)), n_z)
     probes = np.unique(((np.arange(N_PROBES) + 0.5) * n_z / N_PROBES).astype(int))[:n_z].tolist()
-    centres: dict[int, np.ndarray] = {}
-    halves, start = np.zeros(N_SECTORS // 2), np.array(middle)
+    matches: dict[int, _Match] = {}
+    start = np.array(middle)
     # From the middle outward, because the ends of a volume are often empty.
     for count, z in enumerate(sorted(probes, key=lambda z: abs(2 * z - n_z))):
-        with np.errstate(all="ignore"):
-            image = np.ascontiguousarray(read(z), np.float32)
-            limits = polar.find_unmasked(image)
-            if axis is not None:
-                halves += _half_ring_power(_sectors(image, limits, np.array(axis.centre(z))))
-            elif found := _find_centre(image, limits, start, may_vote=count < N_SEARCHES):
-                start = centres[z] = found[0]
-                halves += _half_ring_power(found[1])
-    if axis is None:
-        axis = _line_through(centres, n_z) if centres else Axis(middle, middle, n_z, is_found=False)
+        if axis is not None:
+            matches[z] = _search(read(z), np.array(axis.centre(z)), reach=0, may_vote=False)
+            continue
+        match = _search(read(z), start, REACH, may_vote=count < N_SEARCHES)
+        if match.significance > MIN_SIGNIFICANCE:
+            matches[z] = match
+            start = max(matches.values(), key=lambda match: match.significance).centre
+    if not matches:
+        is_masked = n_z > 0 and _has_round_mask(read(n_z // 2))
+        return axis or Axis(middle, middle, n_z, is_found=is_masked)
+    halves = np.sum([_half_ring_power(match.sectors) for match in matches.values()], axis=0)
+    axis = axis or _line_through(matches, n_z)
     return axis._replace(seam=float(halves.argmax() * 2 * np.pi / N_SECTORS))
 
 
 def has_rings(image: np.ndarray) -> bool:
     """Return whether an image clearly has rings, wherever their centre is."""
-    image, middle = np.ascontiguousarray(image, np.float32), (np.array(image.shape) - 1) / 2
-    best = _search(image, polar.find_unmasked(image), middle, may_vote=True)
+    best = _search(image, (np.array(image.shape) - 1) / 2, REACH, may_vote=True)
     return bool(best.significance > 2 * MIN_SIGNIFICANCE)
+
+
+def _has_round_mask(image: np.ndarray) -> bool:
+    """Return whether an image is one value outside its widest circle, which is about the axis."""
+    size = len(image)
+    if image.shape != (size, size) or size < MIN_SIZE:
+        return False
+    limits = polar.find_unmasked(np.ascontiguousarray(image, np.float32))
+    radii = np.hypot(limits - size / 2, np.arange(size)[:, None] - (size - 1) / 2)
+    low, high = np.percentile(radii[size // 8 : -size // 8], [10, 90])
+    return bool(high - low < 3 and low > 0.45 * size)
 
 
 def checked_centre(given: Any, shape: tuple[int, int]) -> tuple[Any, Any]:
@@ -113,32 +133,34 @@ def checked_centre(given: Any, shape: tuple[int, int]) -> tuple[Any, Any]:
     return tuple(first), tuple(last)
 
 
-def _find_centre(
-    image: np.ndarray, limits: np.ndarray, start: np.ndarray, may_vote: bool
-) -> tuple[np.ndarray, np.ndarray] | None:
-    """Return the centre of the rings and the sectors about it, or None if there are no rings."""
-    best = _search(image, limits, start, may_vote)
-    if not best.significance > MIN_SIGNIFICANCE:
-        return None
-    is_there = (best.centre == best.start).all()
-    sectors = best.sectors if is_there else _sectors(image, limits, best.centre)
-    return _match(sectors, best.centre, 0.6, 0.04).centre, sectors
+@np.errstate(all="ignore")
+def _search(image: np.ndarray, start: np.ndarray, reach: float, may_vote: bool) -> _Match:
+    """Look near `start`. Unless the rings are plainly there, look all over, and for softer ones."""
+    image, matches = np.ascontiguousarray(image, np.float32), []
+    for binning in BINNINGS:
+        if binning > 1:
+            n_y, n_x = np.array(image.shape) // 2 * 2
+            if min(n_y, n_x) < 2 * MIN_SIZE:
+                break
+            image = image[:n_y:2] + image[1:n_y:2]
+            image = image[:, :n_x:2] + image[:, 1:n_x:2]
+        limits, offset = polar.find_unmasked(image), (binning - 1) / 2
+        for votes in range(1 + may_vote):
+            place = vote_for_centre(image) if votes else (start - offset) / binning
+            match = _approach(image, limits, place, reach)
+            matches.append(match._replace(centre=match.centre * binning + offset))
+            if match.is_plain:
+                return matches[-1]
+    return max(matches, key=lambda match: match.significance)
 
 
-def _search(image: np.ndarray, limits: np.ndarray, start: np.ndarray, may_vote: bool) -> _Match:
-    """Look near `start`, and unless the rings are plainly there, all over the slice."""
-    best = _approach(image, limits, start)
-    if may_vote and best.correlation < SURE_CORRELATION:
-        other = _approach(image, limits, vote_for_centre(image))
-        best = max(best, other, key=lambda match: match.significance)
-    return best
-
-
-def _approach(image: np.ndarray, limits: np.ndarray, start: np.ndarray) -> _Match:
+def _approach(image: np.ndarray, limits: np.ndarray, start: np.ndarray, reach: float) -> _Match:
     """Match near `start`, and again after a long step, since small rings do not merely shift."""
     for _ in range(MAX_STEPS):
-        match = _match(_sectors(image, limits, start), start, REACH, 0.5)
-        if abs(match.centre - start).max() <= 1 or match.significance < MIN_SIGNIFICANCE / 2:
+        sectors = _sectors(image, limits, start)
+        match = _match(sectors, start, reach, LAGS[1::4])  # enough for most, and quick
+        match = match if match.is_plain else _match(sectors, start, reach, LAGS)
+        if abs(match.centre - start).max() <= 0.6 or match.significance < 0.6 * MIN_SIGNIFICANCE:
             break
         start = match.centre
     return match
@@ -152,7 +174,8 @@ def _sectors(image: np.ndarray, limits: np.ndarray, centre: np.ndarray) -> np.nd
     diameters = np.empty((N_SECTORS // 2, 2 * middle + 1), np.float32)
     polar.sample_diameters(image, limits, *centre, 0.0, diameters)
     smooth = blur(diameters, 2)
-    bands = np.nan_to_num([diameters - smooth, smooth - blur(smooth, 4)], posinf=0, neginf=0)
+    bands = np.array([diameters - smooth, smooth - blur(smooth, 4)])
+    bands[~np.isfinite(bands)] = 0
     bands /= abs(bands).max() or 1
     # An edge is stronger in the wider band, and a ring in the finer.
     fine, wide = blur(bands**2, 1, 2, 4, 8) + 1e-12
@@ -161,26 +184,29 @@ def _sectors(image: np.ndarray, limits: np.ndarray, centre: np.ndarray) -> np.nd
     return sectors[:, int(MIN_RADIUS / polar.STEP) :]
 
 
-def _match(sectors: np.ndarray, start: np.ndarray, reach: float, step: float) -> _Match:
-    """Try a grid of centres about `start`, and return that at which the sectors agree best."""
-    length = fft.next_fast_len(sectors.shape[1] + int(4 * reach / polar.STEP), real=True)
-    fineness = 2 if step > 0.25 else 6
+def _match(sectors: np.ndarray, start: np.ndarray, reach: float, lags: tuple[int, ...]) -> _Match:
+    """Return the centre within `reach` of `start` about which the sectors agree best."""
+    length = fft.next_fast_len(sectors.shape[1] + int(4 * REACH / polar.STEP), real=True)
     spectra = fft.rfft(sectors, length)
+    pairs = [np.roll(spectra, -lag, axis=0) * spectra.conj() for lag in lags]
+    products = fft.irfft(np.vstack(pairs), FINENESS * length)
     angles = (np.arange(N_SECTORS) + 0.5) * 2 * np.pi / N_SECTORS
-    directions = np.array([np.sin(angles), np.cos(angles)], np.float32) * fineness / polar.STEP
-    steps = np.arange(-reach, reach + step / 2, step, dtype=np.float32)
-    scores = np.zeros((len(steps), len(steps)))
-    for lag in LAGS:
-        products = fft.irfft(np.roll(spectra, -lag, axis=0) * spectra.conj(), fineness * length)
-        by_y, by_x = np.roll(directions, -lag, axis=1) - directions
-        shifts = np.rint(steps[:, None, None] * by_y + steps[:, None] * by_x).astype(int)
-        scores += products[np.arange(N_SECTORS), shifts].sum(axis=-1)
-    scores *= fineness / (len(LAGS) * np.sum(sectors**2) + 1e-30)
-    best = np.unravel_index(scores.argmax(), scores.shape)
+    directions = np.array([np.sin(angles), np.cos(angles)]) * FINENESS / polar.STEP
+    moves = np.hstack([np.roll(directions, -lag, axis=1) - directions for lag in lags])
+    best = np.zeros(2)
+    for within, step in (reach, 0.5), (min(reach, 0.5), 0.05):
+        steps = np.arange(-within, within + step / 2, step)
+        scores = polar.sum_shifted(products, moves, best[0] + steps, best[1] + steps)
+        best += steps[list(np.unravel_index(scores.argmax(), scores.shape))]
+    power = np.sum(sectors**2)
+    correlation = (
+        scores.max()
+        * FINENESS
+        / (len(lags) * (power + MIN_POWER * np.count_nonzero(sectors)) + TINY)
+    )
     # By chance, the correlation of n values is about 1 / sqrt(n). Neighbours are not independent.
-    n_values = len(LAGS) * np.count_nonzero(sectors) / 3
-    significance = scores[best] * np.sqrt(n_values)
-    return _Match(start + steps[list(best)], scores[best], significance, sectors, start)
+    n_values = len(lags) * power**2 / (np.sum(np.square(sectors**2)) + TINY)
+    return _Match(start + best, correlation, correlation * np.sqrt(n_values), sectors)
 
 
 def _half_ring_power(sectors: np.ndarray) -> np.ndarray:
@@ -190,10 +216,10 @@ def _half_ring_power(sectors: np.ndarray) -> np.ndarray:
     return (half**2 + (sums[-1] - half) ** 2).sum(axis=1)
 
 
-def _line_through(centres: dict[int, np.ndarray], n_z: int) -> Axis:
+def _line_through(matches: dict[int, _Match], n_z: int) -> Axis:
     """Fit a straight axis to the centres of some slices. A few may be wrong."""
-    heights, points = np.array(list(centres)), np.array(list(centres.values()))
-    ends = np.tile(points[0], (2, 1))
+    heights, points = np.array(list(matches)), np.array([each.centre for each in matches.values()])
+    ends = np.tile(max(matches.values(), key=lambda match: match.significance).centre, (2, 1))
     if len(points) > 2:
         from scipy import stats  # slow to import, and `correct` uses this module too
 

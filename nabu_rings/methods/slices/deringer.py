@@ -8,19 +8,21 @@ from typing import Any
 import numpy as np
 from scipy import fft
 
-from ...cpu import polar, slice_edges
+from ...cpu import polar
 from ...errors import OptionError
-from ...threads import get_num_threads, parallel_for
+from ...threads import get_num_threads, parallel_map
 from .. import options
 from ..backend import Array
 from ..base import Deringer, Outcome
-from . import seam
-from .centre import Axis
-from .edges import EDGE, MIN_COVER, ROUNDS
-from .shrinkage import GROUPS, MARGIN, N_HARMONICS, Summary, find_rings
+from . import edges, seam
+from .centre import MIN_SIZE, Axis
+from .filters import FINE_OCTAVES, MARGIN, quantile
+from .shrinkage import N_FINE, N_WIDE, Summary, find_rings
 
-N_DIAMETERS = 128
-MIN_SIZE = 16  # smaller slices come back unchanged
+N_DIAMETERS = 64
+N_DRAWN = 128  # diameters of the rings that are subtracted
+N_PIXELS = 4096  # at least, that stand for the values of a slice
+RARE = 0.01  # the share of them that is left out of its contrast, at each end
 MAX_STRENGTH = 2
 CHUNK = 24  # slices whose rings are found together. It has no bearing on the values
 
@@ -33,14 +35,14 @@ class SliceDeringer(Deringer):
     Parameters
     ----------
     axis
-        From `find_axis`. By default, the middle of the slices.
+        From `find_axis`. If that found none, nothing is changed. By default, the middle.
     strength, protect
         As for `nabu_rings.remove_rings_from_slices`.
     rounds
         Give whole numbers even in a floating-point output, which is to be stored as integers.
     """
 
-    takes_slices = True
+    takes_slices, margin = True, MARGIN
     tables = ("analysis", "synthesis", "fade_shares")
 
     def __init__(
@@ -61,11 +63,11 @@ class SliceDeringer(Deringer):
 
         ends = np.array([self.axis.first, self.axis.last])
         radius = np.hypot(*np.maximum(ends, np.subtract(shape, 1) - ends).max(axis=0))
-        n_octaves = max(round(math.log2(max(shape))) - 2, 2)
+        n_octaves = max(round(math.log2(max(shape))) - 2, FINE_OCTAVES)
         self.n_samples = 2 * 2**n_octaves * math.ceil((radius + 2) / polar.STEP / 2**n_octaves) + 1
-        basis = fft.dct(np.eye(N_DIAMETERS), norm="ortho", axis=0)[:N_HARMONICS]
-        shapes = np.vstack([basis[: GROUPS[-1][0]], seam.fade_shapes(N_DIAMETERS)])
-        self.analysis = basis.astype(np.float32)
+        self.analysis = _harmonics(N_DIAMETERS, N_FINE)
+        basis = _harmonics(N_DRAWN, N_WIDE) * math.sqrt(N_DRAWN / N_DIAMETERS)
+        shapes = np.vstack([seam.fade_shapes(N_DRAWN), basis])
         self.synthesis = np.ascontiguousarray(self.strength * shapes.T, np.float32)
         self.fade_shares = [seam.fade_shares((self.n_samples >> n) | 1) for n in range(n_octaves)]
 
@@ -79,121 +81,135 @@ class SliceDeringer(Deringer):
         return part
 
     def scratch_bytes(self, n_z: int) -> int:
-        line, n_pixels = 4 * self.n_samples, self.n_angles * self.n_x
-        for_slice = 4 * N_DIAMETERS * line + 24 * n_pixels
-        for_chunk = 12 * N_HARMONICS * line * min(n_z, CHUNK + 2 * MARGIN)
-        n_threads = min(n_z, get_num_threads())
-        n_chunks = min(n_threads, math.ceil(n_z / MARGIN))
-        return 2 * n_z * N_HARMONICS * line + max(n_threads * for_slice, n_chunks * for_chunk)
+        batch, chunk = self._batch_sizes(n_z)
+        for_slice, for_search = self._bytes_per_slice()
+        n_batches, n_chunks = (self._at_once(math.ceil(n_z / size)) for size in (batch, chunk))
+        searched = n_chunks * min(n_z, chunk + 2 * MARGIN)
+        kept = 8 * n_z * N_FINE * self.n_samples
+        return kept + max(n_batches * batch * for_slice, searched * for_search)
+
+    def _bytes_per_slice(self) -> tuple[int, int]:
+        """Return the working memory to measure or change a slice, and to search it for rings."""
+        line = 4 * self.n_samples
+        return 10 * N_DIAMETERS * line + 16 * self.n_angles * self.n_x, 20 * N_FINE * line
 
     def _process(self, source: Array, target: Array) -> Outcome:
-        xp, n_z = self.backend.xp, len(source)
-        if not self.strength or min(source.shape[1:]) < MIN_SIZE:
-            self._each(lambda z: self._store(self._load(source, z), target, z), n_z)
+        xp, n_z, n_wide = self.backend.xp, len(source), self.n_samples // 2 + 1
+        batch, chunk = self._batch_sizes(n_z)
+        if not (self.strength and self.axis.is_found) or min(source.shape[1:]) < MIN_SIZE:
+            self._each(lambda z: self.backend.store(self._load(source[z]), target[z]), n_z, batch)
             return Outcome()
-        harmonics = xp.empty((n_z, N_HARMONICS, self.n_samples), np.float32)
-        summary = Summary(harmonics, *xp.empty((2, n_z, self.n_samples), np.float32))
+        shapes = (N_FINE + 1, self.n_samples), (N_WIDE + 1, n_wide), (n_wide,), (1,)
+        summary = Summary(*(xp.empty((n_z, *shape), np.float32) for shape in shapes))
         rings = xp.empty((n_z, self.synthesis.shape[1], self.n_samples), np.float32)
-        chunk = min(CHUNK, max(math.ceil(n_z / get_num_threads()), MARGIN))
 
-        def find(number: int) -> None:
-            start, stop = number * chunk, min((number + 1) * chunk, n_z)
-            first, last = self.rows_needed(start, stop, n_z)
+        def find(z: slice) -> None:
+            first, last = self.rows_needed(z.start, z.stop, n_z)
             near = Summary(*(values[first:last] for values in summary))
             found = find_rings(xp, near, self.analysis, self.fade_shares)
+            found = found[z.start - first : z.stop - first]
             # Values near the limit of float32 overflow. Such slices are left as they are.
-            found = xp.where(xp.isfinite(found), found, np.float32(0))
-            rings[start:stop] = found[start - first : stop - first]
+            rings[z] = xp.where(xp.isfinite(found), found, np.float32(0))
 
-        self._each(lambda z: self._summarise(source, z, summary), n_z)
-        self._each(find, math.ceil(n_z / chunk))
-        self._each(lambda z: self._subtract(source, target, z, rings[z]), n_z)
+        self._each(lambda z: self._summarise(source, z, summary), n_z, batch)
+        self._each(find, n_z, chunk)
+        self._each(lambda z: self._subtract(source, target, z, rings[z]), n_z, batch)
         return Outcome()
 
-    def _summarise(self, source: Array, z: int, summary: Summary) -> None:
-        xp, image = self.backend.xp, self._load(source, z)
-        limits = self._find_unmasked(image)
+    def _summarise(self, source: Array, z: slice, summary: Summary) -> None:
+        xp, images = self.backend.xp, self._load(source[z])
+        limits = self._find_unmasked(images)
         if (mask := self._mask(z)) is not None:
-            image = xp.where(mask, np.float32(np.nan), image)
-        diameters = xp.empty((N_DIAMETERS, self.n_samples), np.float32)
-        self._sample_diameters(image, limits, *self._place(z), diameters)
-        slopes, edges, summary.cover[z] = self._without_edges(diameters)
-        summary.harmonics[z] = xp.cumsum(self._multiply(self.analysis, slopes), axis=1)
-        summary.edges[z] = xp.cumsum(edges) * math.sqrt(N_DIAMETERS)
+            images = xp.where(mask, np.float32(np.nan), images)
+        diameters = xp.empty((len(images), N_DIAMETERS, self.n_samples), np.float32)
+        self._sample_diameters(images, limits, self._centres(z), diameters)
+        *measured, summary.cover[z] = edges.measure(xp, diameters)
+        for (slopes, removed), rows in zip(measured, (summary.fine, summary.wide), strict=True):
+            rows[z, :-1] = self._multiply(self.analysis[: rows.shape[1] - 1], slopes)
+            rows[z, -1] = removed * math.sqrt(N_DIAMETERS)
+        values = _some_pixels(images)
+        low, high = (quantile(xp, values, xp.isfinite(values), at) for at in (RARE, 1 - RARE))
+        summary.contrast[z] = (high - low) * math.sqrt(N_DIAMETERS)
 
-    def _subtract(self, source: Array, target: Array, z: int, rings: Array) -> None:
-        xp, image, mask = self.backend.xp, self._load(source, z), self._mask(z)
+    def _subtract(self, source: Array, target: Array, z: slice, rings: Array) -> None:
+        xp, images, mask = self.backend.xp, self._load(source[z]), self._mask(z)
+        is_direct = mask is None and self._is_plain(target[z])
+        result = target[z] if is_direct else xp.empty(images.shape, np.float32)
         rounds = self.rounds or target.dtype.kind != "f"
-        is_direct = mask is None and not rounds and self._is_plain(target[z])
-        result = target[z] if is_direct else xp.empty(image.shape, np.float32)
-        limits, diameters = self._find_unmasked(image), self._multiply(self.synthesis, rings)
-        bounds = _saturation(xp, image)
-        self._subtract_diameters(image, limits, *self._place(z), diameters, bounds, result)
-        if rounds:
-            result = xp.rint(result + _dither(xp, image.shape, self.first_slice + z))
+        # Plain rounding would leave rings of half a level.
+        dither = np.empty((len(images), rounds * (self.n_angles + self.n_x)), np.float32)
+        for number, shares in enumerate(dither, self.first_slice + z.start):
+            np.random.default_rng(number).random(dtype=np.float32, out=shares)
+        limits, diameters = self._find_unmasked(images), self._multiply(self.synthesis, rings)
+        settings = diameters, _saturation(xp, images), xp.asarray(dither)
+        self._subtract_diameters(images, limits, self._centres(z), *settings, result)
         if not is_direct:
-            self._store(result if mask is None else xp.where(mask, image, result), target, z)
+            self.backend.store(
+                result if mask is None else xp.where(mask, images, result), target[z]
+            )
 
-    def _place(self, z: int) -> tuple[float, float, float]:
-        return *self.axis.centre(self.first_slice + z), self.axis.seam
+    def _centres(self, z: slice) -> np.ndarray:
+        return np.array([self.axis.centre(self.first_slice + at) for at in range(z.start, z.stop)])
 
-    def _mask(self, z: int) -> Array | None:
+    def _mask(self, z: slice) -> Array | None:
         if self.protect is None:
             return None
-        return self.backend.xp.asarray(self.protect[self.first_slice + z])
+        return self.backend.xp.asarray(self.protect[self.first_slice :][z])
 
-    def _is_plain(self, image: Array) -> bool:
-        return self.backend.is_ready(image) and image.flags.c_contiguous
+    def _is_plain(self, images: Array) -> bool:
+        return self.backend.is_ready(images) and images.flags.c_contiguous
 
-    def _load(self, source: Array, z: int) -> Array:
-        return source[z] if self._is_plain(source[z]) else self.backend.load(source[z : z + 1])[0]
+    def _load(self, images: Array) -> Array:
+        return images if self._is_plain(images) else self.backend.load(images)
 
-    def _store(self, image: Array, target: Array, z: int) -> None:
-        self.backend.store(image[None], target[z : z + 1])
+    # The CUDA class overrides what follows. Here, a batch is one slice.
 
-    # The CUDA class overrides what follows.
+    def _batch_sizes(self, n_z: int) -> tuple[int, int]:
+        """Return how many slices are measured or changed together, and how many are searched."""
+        return 1, min(CHUNK, max(math.ceil(n_z / get_num_threads()), MARGIN))
 
-    def _find_unmasked(self, image: Array) -> Array:
-        return polar.find_unmasked(image)
+    def _at_once(self, n_batches: int) -> int:
+        return min(n_batches, get_num_threads())
 
-    def _sample_diameters(self, *arguments: Any) -> None:
-        polar.sample_diameters(*arguments)
-
-    def _subtract_diameters(self, *arguments: Any) -> None:
-        polar.subtract_diameters(*arguments)
-
-    def _multiply(self, matrix: Array, rows: Array) -> Array:
-        return polar.multiply(matrix, rows)
-
-    def _without_edges(self, diameters: Array) -> tuple[Array, Array, Array]:
-        return slice_edges.slopes_without_edges(diameters, ROUNDS, EDGE, MIN_COVER)
-
-    def _each(self, work: Callable[[int], None], count: int) -> None:
-        def some(start: int, stop: int) -> None:
+    def _each(self, work: Callable[[slice], None], count: int, size: int) -> None:
+        def run(start: int) -> None:
             with np.errstate(all="ignore"):
-                for number in range(start, stop):
-                    work(number)
+                work(slice(start, min(start + size, count)))
 
-        parallel_for(some, count)
+        parallel_map(run, range(0, count, size))
+
+    def _find_unmasked(self, images: Array) -> Array:
+        return polar.find_unmasked(images[0])
+
+    def _sample_diameters(self, images: Array, limits: Array, at: Array, out: Array) -> None:
+        polar.sample_diameters(images[0], limits, *at[0], self.axis.seam, out[0])
+
+    def _subtract_diameters(self, images: Array, limits: Array, at: Array, *rest: Array) -> None:
+        polar.subtract_diameters(images[0], limits, *at[0], self.axis.seam, *(a[0] for a in rest))
+
+    def _multiply(self, matrix: Array, planes: Array) -> Array:
+        return polar.multiply(matrix, planes[0])[None]
 
 
-def _saturation(xp: Any, image: Array) -> Array:
-    """Return the values at which a slice was clipped, below and above, or else infinities."""
-    sample, bounds = image[::5, ::5], []
-    for signed in (sample, -sample):
+def _harmonics(n_angles: int, count: int) -> np.ndarray:
+    return fft.dct(np.eye(n_angles, dtype=np.float32), norm="ortho", axis=0)[:count]
+
+
+def _some_pixels(images: Array) -> Array:
+    """Return an even spread of each slice's pixels, as ``(n_z, n)``."""
+    step = math.isqrt(images[0].size // N_PIXELS) | 1
+    return images[:, ::step, ::step].reshape(len(images), -1)
+
+
+def _saturation(xp: Any, images: Array) -> Array:
+    """Return the values at which each slice was clipped, below and above, or else infinities."""
+    values, bounds = _some_pixels(images), []
+    for signed in (values, -values):
         signed = xp.where(xp.isfinite(signed), signed, np.float32(np.inf))
-        is_common = (signed == signed.min()).sum() > 4 + sample.size // 1000
-        bounds.append(xp.where(is_common, signed.min(), np.float32(-np.inf)))
-    return xp.stack([bounds[0], -bounds[1]])
-
-
-def _dither(xp: Any, shape: tuple[int, int], z: int) -> Array:
-    """Return evenly spread values within ±0.5. Plain rounding would leave rings of half a level."""
-    n_y, n_x = shape
-    by_line = np.random.default_rng(z).random((n_y, 1), np.float32)
-    by_column = np.random.default_rng([z, 1]).random(n_x, np.float32)
-    shares = xp.asarray(by_line) + xp.asarray(by_column)
-    return 0.98 * (shares - xp.floor(shares) - 0.5)
+        lowest = signed.min(axis=1)
+        is_common = (signed == lowest[:, None]).sum(axis=1) > 4 + values.shape[1] // 1000
+        bounds.append(xp.where(is_common, lowest, np.float32(-np.inf)))
+    return xp.stack([bounds[0], -bounds[1]], axis=1)
 
 
 def _checked_mask(mask: Any, shape: tuple[int, ...]) -> np.ndarray | None:

@@ -1,7 +1,6 @@
 """Taking the sample's edges out of a slice's diameters, so that little but rings and noise is left.
 
-A ring has the same slope along the radius at most angles. An edge has it at a few. These array
-operations run on a GPU. `nabu_rings.cpu.slice_edges` has the same as loops.
+A ring has the same slope along the radius at most angles. An edge has it at a few.
 """
 
 from typing import Any
@@ -9,35 +8,68 @@ from typing import Any
 import numpy as np
 
 from ..backend import Array
-from .filters import blur
+from .filters import TINY, blur
 
-ROUNDS = 2
-EDGE = 4.0  # a slope counts half if its squared deviation is this many times the usual one
+ROUNDS = 3
+# A slope counts half if its squared deviation is this many times the usual one.
+STRICT = 2.0  # for wide rings, which the faintest edge would drown
+GENTLE = 8.0  # for fine rings, which may vary with the angle
+CAP = 6.0
 MIN_COVER = 0.02
-TINY = 1e-30
 
 
-def slopes_without_edges(xp: Any, diameters: Array) -> tuple[Array, Array, Array]:
-    """Return the slopes along the diameters ``(n_angles, n)``, with those at edges replaced.
+def measure(xp: Any, diameters: Array) -> tuple[tuple[Array, Array], tuple[Array, Array], Array]:
+    """Return `_without_edges` of diameters ``(n_z, n_angles, n)``, for fine rings and for wide.
 
-    Also return, for each radius, the mean slope that this took out, and the share of the angles
-    that counted.
+    The second has every other sample. Also return the share of the angles that is in view.
     """
-    slopes = xp.zeros(diameters.shape, np.float32)
-    slopes[:, 1:] = diameters[:, 1:] - diameters[:, :-1]
+    fine, wide = _slopes(xp, diameters), _slopes(xp, diameters[..., ::2])
     # An area of one value is masked or saturated, and says nothing about the rings.
-    is_known = xp.isfinite(slopes) & (slopes != 0)
-    slopes = xp.where(is_known, slopes, np.float32(0))
-    known = weights = is_known.astype(np.float32)
-
-    def mean(values: Array, weights: Array) -> Array:
-        return (weights * values).sum(axis=0) / (weights.sum(axis=0) + 1e-6)
-
-    smooth = blur(slopes, 1, 2)
+    known = weights = (wide != 0).astype(np.float32)
+    smooth = blur(wide, 1)
     for _ in range(ROUNDS):
-        deviation = blur((smooth - mean(smooth, weights)) ** 2, 2)
-        usual = mean(deviation, weights)
-        weights = known / (1 + xp.minimum(deviation / (EDGE * usual + TINY), 1e6) ** 2)
-    ring, cover = mean(slopes, weights), weights.mean(axis=0)
-    kept = ring + weights * (slopes - ring) / xp.maximum(cover, MIN_COVER)
-    return kept, mean(slopes, known) - ring, cover
+        deviations = blur(xp.square(smooth - _mean(smooth, weights)), 1)
+        deviations /= STRICT * _capped(xp, _mean(deviations, weights)) + TINY
+        squares = xp.square(xp.minimum(deviations, 1e4))
+        weights = known / (1 + squares * squares)
+    gentle, cover = known / (1 + squares * (STRICT / GENTLE) ** 2), known.mean(axis=1)
+    for_fine = _without_edges(xp, fine, _twice(xp, gentle), _twice(xp, cover))
+    return for_fine, _without_edges(xp, wide, weights, cover), cover
+
+
+def _twice(xp: Any, values: Array) -> Array:
+    """Give the value for each wide slope to the two fine ones that it spans."""
+    result = xp.empty((*values.shape[:-1], 2 * values.shape[-1] - 1), np.float32)
+    result[..., ::2], result[..., 1::2] = values, values[..., 1:]
+    return result
+
+
+def _without_edges(xp: Any, slopes: Array, weights: Array, cover: Array) -> tuple[Array, Array]:
+    """Replace the slopes of low weight by the mean. Return them, and the mean slope that went."""
+    ring = _mean(slopes, weights)
+    removed = slopes.mean(axis=1) / (cover + 1e-6) * (cover > 0) - ring[:, 0]
+    slopes -= ring
+    slopes *= weights
+    # The fewer angles count, the less sure is their mean. Their variation must show that.
+    slopes /= xp.maximum(weights.mean(axis=1, keepdims=True), MIN_COVER)
+    slopes += ring
+    return slopes, removed
+
+
+def _slopes(xp: Any, diameters: Array) -> Array:
+    """Return each sample less the one before, or 0 where that is unknown."""
+    slopes = xp.zeros(diameters.shape, np.float32)
+    xp.subtract(diameters[..., 1:], diameters[..., :-1], out=slopes[..., 1:])
+    xp.copyto(slopes, np.float32(0), where=~xp.isfinite(slopes))
+    return slopes
+
+
+def _mean(values: Array, weights: Array) -> Array:
+    total = (weights * values).sum(axis=1, keepdims=True)
+    return total / (weights.sum(axis=1, keepdims=True) + TINY)
+
+
+def _capped(xp: Any, usual: Array) -> Array:
+    """Limit the usual deviation by that at radii near by, since a long edge raises it."""
+    seen = xp.where(usual > 0, usual, usual.max(axis=2, keepdims=True))
+    return xp.minimum(usual, CAP * xp.exp(blur(xp.log(seen + TINY), 2, 4, 8, 16)))

@@ -10,29 +10,36 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..backend import Array
-from . import seam
-from .edges import TINY
-from .filters import blur, double, halve, octaves, radii, sharpen
-from .walls import find_arcs, find_walls
+from . import seam, walls
+from .filters import (
+    FINE_OCTAVES,
+    TINY,
+    along_z,
+    blur,
+    double,
+    halve,
+    interpolate,
+    octaves,
+    radii,
+    sharpen,
+    steady,
+)
 
 # Each group of harmonics has one gain. The last only measures the leak.
 GROUPS = list(pairwise([0, 1, 3, 7, 15, 31]))
-N_HARMONICS = GROUPS[-1][1]
-Z_SPACINGS = (1, 2)
-MARGIN = sum(Z_SPACINGS) + 1  # the slices on each side that bear on one
+N_FINE, N_WIDE = GROUPS[-1][1], GROUPS[-2][1]  # harmonics that are measured
 
 # Power counts as ring past this many times the leak: for the mean, and for the other harmonics.
-THRESHOLDS = 3.0, 2.0
-THRESHOLD_PER_OCTAVE = 1.3  # wider bands have fewer samples to judge by, and more to lose
-VARYING_OCTAVES = 3  # only rings this fine may vary with the angle
-FINE_OCTAVES = 2  # past these, the sample's spectrum falls, and the next group measures it best
+THRESHOLD, VARYING_THRESHOLD = 3.0, 1.5
+WIDE_THRESHOLD = 10.0  # wide bands have fewer samples to judge by, and more to lose
+USUAL_THRESHOLD = 3.0  # where the usual rings are this many times the leak, half is ring
 MIN_RADIUS = 4  # in samples for each harmonic: a smaller circle has no room for that harmonic
 EDGE_DOUBT = 0.05  # the share of the edges' power that may have stayed, or been taken in excess
-
 CENTRE_RADIUS, CENTRE_DOUBT = 12, 0.1  # in samples, and the share of the sample's power there
-RIM = 24  # samples at the end of the field of view
-ARC_WEIGHT = 0.5
-WALL_WEIGHTS = 0.04, 2.0  # of a wall's power, in the bands that change along z and in the last
+WALL_DOUBT = 2.0  # times a wall's power
+MOVING_DOUBT = 4.0  # times the power of a wall in the wider bands
+MOVING_LEVEL = 8.0  # times the usual rings: near such a wall, more is left alone
+RIM = 12  # pixels at the end of the field of view
 
 
 class Summary(NamedTuple):
@@ -40,45 +47,68 @@ class Summary(NamedTuple):
 
     Attributes
     ----------
-    harmonics
-        ``(n_z, N_HARMONICS, n)``, without the edges.
-    edges
-        ``(n_z, n)``: what the edges would have added to the first of those.
+    fine, wide
+        The harmonics of the slopes that `edges.measure` gives. A last row holds what the edges
+        would have added to the first.
     cover
-        ``(n_z, n)``: the share of the angles that counted.
+        The share of the angles that is in view, at the samples of `wide`.
+    contrast
+        The range of the values, as a column, in the unit of the first harmonic.
     """
 
-    harmonics: Array
-    edges: Array
+    fine: Array
+    wide: Array
     cover: Array
+    contrast: Array
 
 
 def find_rings(xp: Any, summary: Summary, basis: Array, fade_shares: list[Array]) -> Array:
-    """Return the rings' amount of each harmonic, and then of each of `seam.fade_shapes`.
+    """Return the rings' amount of each of `seam.fade_shapes`, and then of each harmonic.
 
     `fade_shares` has an item for each octave.
     """
     n_octaves = len(fade_shares)
-    harmonics = _level_ends(xp, summary.harmonics, summary.cover > 0)
-    bands, edges = (octaves(xp, values, n_octaves) for values in (harmonics, summary.edges))
-    covers = [blur(summary.cover, 1, 2)]
-    for _ in range(n_octaves - 1):
+    covers = [interpolate(xp, summary.cover), summary.cover]
+    while len(covers) < n_octaves:
         covers.append(halve(covers[-1]))
-    along_z = [_along_z(band) for band in bands]
-    walls = find_walls(xp, [_steady(xp, band) for band in bands], covers[0])
+    bands = octaves(xp, xp.cumsum(summary.fine, axis=2), FINE_OCTAVES)
+    # A step has power in every wide band, far around it. So steps are cut out first.
+    on_step = walls.find_steps(xp, summary.wide[:, 0], summary.cover)
+    wide = along_z(xp, summary.wide)
+    steps = xp.cumsum(on_step * wide[-1, :, 0], axis=1)
+    wide[-1] *= 1 - on_step[:, None]
+    wide = _level_ends(xp, xp.cumsum(wide, axis=3), summary.cover > 0)
+    for _ in range(1, FINE_OCTAVES):
+        steps, wide = halve(steps), halve(wide)
+    steps, wide = (octaves(xp, values, n_octaves - FINE_OCTAVES) for values in (steps, wide))
+    parts = [along_z(xp, band) for band in bands] + wide
+    bands = [steady(xp, band[:, : walls.N_ROUND]) for band in bands] + [each[-1] for each in wide]
+
+    powers = [_powers(xp, each) for each in parts]
+    leaks = [_leaks(xp, each, octave) for octave, each in enumerate(powers)]
+    means = [(power[-1, :, 0], leak[-1, :, 0]) for power, leak in zip(powers, leaks, strict=True)]
+    usual = walls.usual_rings(xp, means, covers, walls.is_dense(xp, summary.wide[:, 0], covers[1]))
+    found, near = walls.find_walls(xp, bands, steps, covers[0], usual, summary.contrast)
+
     rings = None
-    for octave, parts in reversed(list(enumerate(along_z))):
-        edge_parts, kept = _along_z(edges[octave]), 0
-        shapes = _shapes_near_centre(xp, parts[-1], edge_parts[-1])
-        for part, edge in zip(parts, edge_parts, strict=True):
-            is_steady = part is parts[-1]
-            doubt = EDGE_DOUBT * blur(edge * edge, 1, 2) + WALL_WEIGHTS[is_steady] * walls[octave]
-            doubt += CENTRE_DOUBT * shapes
-            if is_steady and octave + 1 < n_octaves:
-                doubt += ARC_WEIGHT * find_arcs(xp, part, along_z[octave + 1][-1])
-            kept = kept + _shrink(xp, part, doubt, covers[octave], octave, is_steady)
-        kept = xp.concatenate([kept, seam.fades(xp, kept, basis, fade_shares[octave])], axis=1)
-        rings = kept if rings is None else kept + double(xp, rings)
+    for octave in reversed(range(n_octaves)):
+        # The wall of a cone or a ball moves from slice to slice, so only wide bands show it.
+        unusual = xp.maximum(powers[octave][:, :, 0] - MOVING_LEVEL * usual[octave], 0)
+        moving = xp.minimum(MOVING_DOUBT * near[octave], unusual)
+        doubt = _doubt(xp, parts[octave]) + WALL_DOUBT * moving
+        doubt[-1] += WALL_DOUBT * found[octave]
+        gains = _gains(xp, powers[octave], leaks[octave], doubt, usual[octave])
+        # The variation along the angle was scaled up by the share of the angles that is missing.
+        gains[:, :, 1:] *= covers[octave][:, None]
+        kept = [
+            (gains[:, :, group, None] * parts[octave][:, :, start:stop]).sum(axis=0)
+            for group, (start, stop) in enumerate(GROUPS[: gains.shape[2]])
+        ]
+        band = xp.concatenate(kept, axis=1)
+        band = xp.concatenate([seam.fades(xp, band, basis, fade_shares[octave]), band], axis=1)
+        if rings is not None:
+            band[:, : rings.shape[1]] += double(xp, rings)
+        rings = band
     return sharpen(rings)
 
 
@@ -87,61 +117,53 @@ def _level_ends(xp: Any, harmonics: Array, is_seen: Array) -> Array:
     for way in (1, -1):
         n_seen = xp.cumsum(is_seen[:, ::way], axis=1)[:, None, ::way]
         rim = ((n_seen > 0) & (n_seen <= RIM)).astype(np.float32)
-        level = (harmonics * rim).sum(axis=2, keepdims=True) / RIM
+        level = (harmonics * rim).sum(axis=-1, keepdims=True) / RIM
         harmonics = xp.where(n_seen == 0, level, harmonics)
     return harmonics
 
 
-def _along_z(values: Array) -> list[Array]:
-    """Split into bands along z. Most rings differ from slice to slice, and most samples do not."""
-    parts = []
-    for spacing in Z_SPACINGS if len(values) > 1 else ():
-        smooth = blur(values, spacing, axis=0)
-        parts.append(values - smooth)
-        values = smooth
-    return [*parts, values]
+def _powers(xp: Any, parts: Array) -> Array:
+    """Return the local power of each group, as ``(part along z, z, group, sample)``."""
+    squares = parts * parts
+    groups = [squares[:, :, a:b].sum(axis=2) / (b - a) for a, b in GROUPS if b < parts.shape[2]]
+    powers = blur(xp.stack(groups, axis=2), 1, 2)
+    powers[:, :, 1:] = blur(powers[:, :, 1:], 4)
+    if len(parts) > 1:
+        powers[:-1] = blur(powers[:-1], 1, axis=1)
+    return powers
 
 
-def _steady(xp: Any, values: Array) -> Array:
-    """Smooth along z, so that a ring in one slice alone leaves no trace."""
-    if len(values) > 2:
-        values = xp.concatenate([values[2:3], values, values[-3:-2]])
-        low, high = xp.minimum(values[:-2], values[2:]), xp.maximum(values[:-2], values[2:])
-        values = xp.minimum(xp.maximum(values[1:-1], low), high)
-    return blur(values, 1, axis=0)
+def _leaks(xp: Any, powers: Array, octave: int) -> Array:
+    """Return the leak into each group that may hold rings."""
+    n_groups, middle, leaks = powers.shape[2], powers.shape[3] // 2, []
+    for group in range(n_groups - 1 if octave < FINE_OCTAVES else 1):
+        far = min(group + 2, n_groups - 1)
+        # The short arcs of a crop leak only into the highest groups, and wide shapes into the next.
+        leak = powers[:, :, far if octave < 2 else group + 1 :].max(axis=2)
+        # Near the centre, it is at least that further out, growing as the circles get shorter.
+        radius = min(MIN_RADIUS * GROUPS[far][0], middle)
+        inside = leak[..., middle - radius : middle + radius + 1]
+        level = 0.5 * radius * (inside[..., :1] + inside[..., -1:])
+        xp.maximum(inside, level / (radii(xp, inside) + 1), out=inside)
+        leaks.append(leak)
+    return xp.stack(leaks, axis=2)
 
 
-def _shapes_near_centre(xp: Any, steady: Array, edges: Array) -> Array:
-    """Return the power of the sample near the centre, where circles are too short to show it."""
-    power = (steady[:, 1 : GROUPS[2][1]] ** 2).sum(axis=1) + edges**2
-    return blur(power, 1, 2) * (radii(xp, steady) < CENTRE_RADIUS)
+def _doubt(xp: Any, parts: Array) -> Array:
+    """Return the power of the sample that may be in the mean, though no leak shows it."""
+    edges = parts[:, :, -1] ** 2
+    shapes = (parts[-1, :, 1 : GROUPS[2][1]] ** 2).sum(axis=1) + edges[-1]
+    shapes *= radii(xp, shapes) < CENTRE_RADIUS  # there, circles are too short to show a leak
+    return blur(EDGE_DOUBT * edges + CENTRE_DOUBT * shapes, 1, 2)
 
 
-def _shrink(xp: Any, part: Array, doubt: Array, cover: Array, octave: int, steady: bool) -> Array:
-    """Return the share of one band that is ring, for all groups but the last."""
-    squares = part * part
-    powers = [squares[:, start:stop].mean(axis=1) for start, stop in GROUPS]
-    powers = [blur(powers[0], 1, 2), *(blur(power, 1, 2, 4) for power in powers[1:])]
-    if not steady:
-        powers = [blur(power, 1, axis=0) for power in powers]
-    kept = xp.zeros((len(part), GROUPS[-1][0], part.shape[-1]), np.float32)
-    for group, (start, stop) in enumerate(GROUPS[: -1 if octave < VARYING_OCTAVES else 1]):
-        far = min(group + 2, len(GROUPS) - 1)
-        leak = powers[far] if octave < FINE_OCTAVES else xp.maximum(powers[group + 1], powers[far])
-        leak = _carry_inward(xp, leak, MIN_RADIUS * GROUPS[far][0])
-        noise = THRESHOLDS[group > 0] * THRESHOLD_PER_OCTAVE**octave * leak + doubt
-        gain = 1 - xp.minimum(noise / (powers[group] + TINY), 1) ** 2
-        # The variation along the angle was scaled up by the share of the angles that is missing.
-        kept[:, start:stop] = (gain * cover if group else gain)[:, None] * part[:, start:stop]
-    return kept
-
-
-def _carry_inward(xp: Any, leak: Array, radius: int) -> Array:
-    """Raise the leak inside `radius` to its value there, growing as the circles get shorter."""
-    middle = leak.shape[1] // 2
-    radius = min(radius, middle)
-    inside = np.s_[:, middle - radius : middle + radius + 1]
-    level = 0.5 * (leak[:, middle - radius] + leak[:, middle + radius])[:, None]
-    leak = leak.copy()
-    leak[inside] = xp.maximum(leak[inside], level * radius / (radii(xp, leak[inside]) + 1))
-    return leak
+def _gains(xp: Any, powers: Array, leaks: Array, doubt: Array, usual: Array) -> Array:
+    """Return the share of each group that is ring: what stands out, or what is usual for rings."""
+    n_groups = leaks.shape[2]
+    noise = VARYING_THRESHOLD * leaks
+    noise[:, :, 0] = (THRESHOLD if n_groups > 1 else WIDE_THRESHOLD) * leaks[:, :, 0]
+    noise += doubt[:, :, None]
+    gains = 1 - xp.minimum(noise / (powers[:, :, :n_groups] + TINY), 1) ** 2
+    wiener = usual / (usual + USUAL_THRESHOLD * leaks[-1, :, 0] + doubt[-1] + TINY)
+    gains[-1, :, 0] = xp.maximum(gains[-1, :, 0], wiener)
+    return gains

@@ -32,7 +32,7 @@ def vote_for_centre(image: np.ndarray) -> np.ndarray:
         facing = np.rint(np.arctan2(down, across) * (N_DIRECTIONS / np.pi)).astype(np.int32)
         totals = votes[np.arange(len(votes)), facing % N_DIRECTIONS].sum(axis=-1)
         row, column = np.unravel_index(totals.argmax(), totals.shape)
-        centre = np.array([ys[row], xs[column]])
+        centre = np.clip([ys[row], xs[column]], -PATCH, shape + PATCH)
         if 2 * reach.max() <= FINAL_SPACING * N_POINTS:
             return centre
         reach = reach / ZOOM

@@ -1,6 +1,7 @@
-"""Finding the walls of tubes, cans and wires around the axis, which look much like rings.
+"""Finding the walls of tubes, rods and wires around the axis, which look much like rings.
 
-A wall goes on along z, is on both sides of the centre, and is far stronger than most rings.
+Rings lie at every radius, and their power falls with it. A wall is far stronger than those usual
+rings, goes on along z, and is on both sides of the centre.
 """
 
 from typing import Any
@@ -8,59 +9,110 @@ from typing import Any
 import numpy as np
 
 from ..backend import Array
-from .filters import blur, double, halve, radii
+from .filters import FINE_OCTAVES, TINY, blur, double, halve, quantile, radii, steady
 
-LEVEL = 100.0  # times the power of the usual fine ring at that radius
-USUAL_SHARE = 0.3  # the quantile that is taken as usual
-RING_POWER_PER_OCTAVE = 0.5  # at most
+USUAL_SHARE, USUAL_GAIN = 0.42, 2.0  # a quantile of the power, and the mean power over that
+LEAK = 2.0  # times the usual leak is taken from it
+FALL = 0.5  # of sharp rings' power, from each octave to the next
+SHARES = 0.3, 0.85  # quantiles of the squared slopes
+SPARSE = 55.0  # their ratio. Rings give 11 to 27, and concentric layers over 85
+
+STEP_LEVEL = 1000.0  # times the lower of those quantiles
+STEP_WIDENING = 8.0
+STEP_DOUBT = 0.02  # the share of a step's power that may be left when it is cut out
+
+LEVEL, LEVEL_PER_OCTAVE = 10.0, 0.7  # times the usual power. Fine rings vary most in strength
+NEAR_LEVEL = 4.0  # the same, where the next wider band has a wall
+CARRIED = 0.5  # the share of that wall's power that is then expected
+FAINT = 0.03  # of the contrast: what is fine and this faint is no wall
 N_ROUND = 7  # harmonics that hold a wall which is a few pixels off the centre
-LEAK = 60.0  # times the mean power of the next ones, which a sample's other shapes share
-SHIFTED_OCTAVES = (1, 2, 3)  # in these, such a wall is at another place on each side
-SHIFTED_GAIN = 4.0  # makes up for the blur that allows for the shift
-UNSEEN = 0.25  # the other side counts as unseen below this share of the angles of this one
-RING_SHARE = 0.5  # the most of a ring's power that shows in the next wider band
-# The share of a wall's power that the next finer band gets, from the finest on.
-CARRIED = (0.5, 0.3, 0.02)
+SHIFTED_OCTAVES, SHIFTED_GAIN = 4, 3.0  # in these, such a wall is elsewhere on the other side
+ARC_SHARE = 0.2  # of the power in harmonics 1 and 2 of the next wider band
+WHOLE = 0.8  # a shorter share of a half circle cannot show that an edge is not round
+CROPPED_LEVEL = 0.5  # of the level, there
 
 
-def find_walls(xp: Any, bands: list[Array], cover: Array) -> list[Array]:
-    """Return the power of the walls in each band ``(n_z, harmonic, n)``, which is smooth in z."""
-    usual = _usual_power(xp, bands[0][:, 0], cover)
-    alone = [(cover[:, ::-1] < UNSEEN * cover).astype(np.float32)]
-    for _ in bands[1:]:
-        alone.append(halve(alone[-1]))
-    walls: list[Array] = []
-    for octave in reversed(range(1, len(bands))):
-        squares = bands[octave] ** 2
-        power = blur(squares[:, :N_ROUND].sum(axis=1), 1, 2)
-        power -= LEAK * blur(squares[:, N_ROUND : 2 * N_ROUND + 1].mean(axis=1), 1, 2, 4)
-        opposite = power[:, ::-1]
-        if octave in SHIFTED_OCTAVES:
-            opposite = SHIFTED_GAIN * blur(opposite, 2, 4)
-        # What is cropped or masked on the other side may be a wall there too.
-        opposite = xp.where(blur(alone[octave], 1, 2) > 0.05, power, opposite)
-        of_rings = usual * RING_POWER_PER_OCTAVE**octave / (radii(xp, power) * 2**octave + 2)
-        found = xp.maximum(xp.minimum(power, opposite) - LEVEL * of_rings, 0)
-        if walls:
-            found = xp.maximum(found, CARRIED[min(octave, 2)] * double(xp, walls[0]))
-        walls.insert(0, found)
-    # What shows in the finest band alone is too thin for a wall.
-    return [CARRIED[0] * double(xp, walls[0]), *walls]
+def is_dense(xp: Any, slopes: Array, cover: Array) -> Array:
+    """Return, from 0 to 1, whether a mean profile rises and falls everywhere, as with rings."""
+    power = blur(blur(slopes, 1, 2, axis=0), 1, 2) ** 2
+    low, high = (_usual(xp, power, cover, 1, share)[:, :1] for share in SHARES)
+    return 1 / (1 + xp.minimum(high / (SPARSE * low + TINY), 10) ** 8)
 
 
-def find_arcs(xp: Any, band: Array, wider: Array) -> Array:
-    """Return the power of the edges that follow a circle for part of the way round.
+def usual_rings(
+    xp: Any, powers: list[tuple[Array, Array]], covers: list[Array], dense: Array
+) -> list[Array]:
+    """Return the usual power of the rings in each octave, from its power and its leak.
 
-    They vary with the angle as drifting rings do, but are as strong in the next `wider` band.
+    Soft rings are as strong as they measure, up to the first wide octave: walls reach most of a
+    wide one. Where the profile is not `dense`, the measure may be that of many walls, and the
+    finest octave sets the limit.
     """
-    own, other = ((values[:, 1:3] ** 2).mean(axis=1) for values in (band, wider))
-    return xp.maximum(double(xp, blur(other, 1)) - RING_SHARE * blur(own, 1, 2), 0)
+    found: list[Array] = []
+    for octave, (pair, cover) in enumerate(zip(powers, covers, strict=True)):
+        power, leak = (_usual(xp, values, cover, octave, USUAL_SHARE) for values in pair)
+        own = USUAL_GAIN * xp.maximum(power - LEAK * leak, 0)
+        if found:
+            finer = found[-1][:, ::2]
+            soft = dense * (own if octave < FINE_OCTAVES else finer)
+            own = xp.minimum(own, xp.maximum(soft, FALL * finer))
+        found.append(own)
+    return found
 
 
-def _usual_power(xp: Any, finest: Array, cover: Array) -> Array:
-    """Return each slice's usual ring power times the radius, a product that is about constant."""
-    power = blur(finest**2, 1, 2) * (radii(xp, finest) + 2)
+def find_steps(xp: Any, slopes: Array, cover: Array) -> Array:
+    """Return, from 0 to 1, where a mean profile has a step far too steep for rings."""
+    power = steady(xp, slopes) ** 2
+    opposite = xp.where(cover[:, ::-1] < WHOLE, power, SHIFTED_GAIN * blur(power[:, ::-1], 2, 4))
+    level = STEP_LEVEL * _usual(xp, power, cover, 1, SHARES[0])
+    size = xp.minimum(xp.minimum(power, opposite) / (level + TINY), 10) ** 4
+    return xp.minimum(STEP_WIDENING * blur(size / (1 + size), 1, 2), 1)
+
+
+def find_walls(
+    xp: Any, bands: list[Array], steps: list[Array], cover: Array, usual: list[Array], scale: Array
+) -> tuple[list[Array], list[Array]]:
+    """Return the power of the walls in each band ``(n_z, harmonic, n)``, which is smooth in z.
+
+    Also return that of the walls near each place, which wider bands show too.
+    `steps` are what was cut out of the mean in each wide band, and `scale` is the contrast.
+    """
+    is_short = (cover > 0) & (cover < WHOLE)
+    cropped = [(is_short | is_short[:, ::-1]).astype(np.float32)]
+    for _ in bands[1:]:
+        cropped.append(halve(cropped[-1]))
+    walls: list[Array] = []
+    near: list[Array] = []
+    wider = arcs = reach = 0 * usual[-1]
+    for octave in reversed(range(len(bands))):
+        squares = bands[octave][:, :N_ROUND] ** 2
+        power, level = blur(squares.sum(axis=1), 1, 2), LEVEL * LEVEL_PER_OCTAVE**octave
+        if octave < FINE_OCTAVES:
+            level, step, left = level * usual[octave] + (FAINT * scale) ** 2, 0, 0
+        else:
+            cut, mean = steps[octave - FINE_OCTAVES], bands[octave][:, 0]
+            level, step = level * usual[octave], blur(cut**2, 1, 2)
+            # A cut through half of a strong ring makes a step where there was none.
+            left = STEP_DOUBT * step + xp.maximum(blur(mean**2 - (mean + cut) ** 2, 1, 2), 0)
+        opposite = (power + step)[:, ::-1]
+        if octave < SHIFTED_OCTAVES:
+            opposite = SHIFTED_GAIN * blur(opposite, 2, 4)
+        is_cropped = blur(cropped[octave], 1, 2) > 0.02
+        power = xp.where(is_cropped, power, xp.minimum(power, opposite))
+        found = xp.maximum(power - xp.where(is_cropped, CROPPED_LEVEL * level, level), 0)
+        found = xp.maximum(found, xp.minimum(CARRIED * wider, power - NEAR_LEVEL * usual[octave]))
+        # A wall far off the centre follows a circle for part of the way. It varies with the angle
+        # as drifting rings do, but is as strong in the wider band.
+        walls.insert(0, found + left + ARC_SHARE * xp.maximum(arcs - usual[octave], 0))
+        near.insert(0, xp.maximum(blur(found, 1, axis=0), reach))
+        reach = double(xp, near[0] + step) * (CARRIED if octave <= SHIFTED_OCTAVES else 0)
+        wider = double(xp, found + step * (octave == FINE_OCTAVES))
+        arcs = double(xp, blur(squares[:, 1:3].mean(axis=1), 1))
+    return walls, near
+
+
+def _usual(xp: Any, power: Array, cover: Array, octave: int, share: float) -> Array:
+    """Return a quantile of the power at each sample, given that it falls with the radius."""
+    radius = radii(xp, power) * 2**octave + 4
     is_seen = cover > 0.25 * cover.max(axis=1, keepdims=True)
-    ordered = xp.sort(xp.where(is_seen, power, power.max(axis=1, keepdims=True)), axis=1)
-    place = (USUAL_SHARE * is_seen.sum(axis=1, keepdims=True)).astype(np.int64)
-    return xp.take_along_axis(ordered, place, axis=1)
+    return quantile(xp, power * radius, is_seen, share) / radius

@@ -23,7 +23,6 @@ class Fitter:
 
     def fit(self, step: Processing, progress: Progress) -> DetectorModel:
         """Fit a surveyed step, as `correct` would."""
-        fitting.check_memory([step], self._runner)
         self._last = None
         if self._measured is None:
             self._measured = measure_step(step, self._runner, Path(self._folder.name), progress)

@@ -1,5 +1,6 @@
 """Memory limits: the one that the user types, and the default."""
 
+import ctypes
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -29,6 +30,12 @@ def memory_limit(given: Any) -> int:
     if not (1000 if isinstance(given, str) else 1) <= size < 1e30:  # "4" lacks its unit
         validation.refuse("max_memory", "a size such as 2GB or 512MiB", given)
     return int(size)
+
+
+def give_back() -> None:
+    """Return freed memory to the system. glibc keeps it, so one stage would add to the next."""
+    with suppress(AttributeError, OSError, TypeError):  # another C library
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def free_memory(root: Path = Path("/")) -> int:

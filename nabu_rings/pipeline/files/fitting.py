@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from rich.filesize import decimal
 
-from ...errors import InputError, OptionError, flag
+from ...errors import InputError
 from ...methods.flatfield import FlatField
+from .. import memory
 from .decompression import decompress
-from .planning import SMALL_MEMORY, Plan
+from .planning import Plan
 from .processing import Processing
 from .runner import Progress, Runner
 from .slabs import Pass
@@ -32,7 +32,6 @@ def made_ready(step: Step, runner: Runner, plan: Plan, folder: Path, progress: P
     """Return the step for the slabs of `plan`. It may read a copy of the frames in `folder`."""
     if not (isinstance(step, Processing) and step.needs_fit):
         return unpacked(step, runner, plan, folder, progress)
-    check_memory([step], runner)
     step = unpacked(step, runner, plan, folder, progress)
     if (known := own_defects(step)) is not None:
         return replace(step, defects=known)
@@ -64,16 +63,6 @@ def own_defects(step: Processing) -> Any:
     return defects if defects.is_of(as_taken.swapaxes(0, 1), row) else None
 
 
-def check_memory(steps: Sequence[Processing], runner: Runner) -> None:
-    """Refuse a fit that the memory limit has no room for, before anything is read."""
-    deringer: Any = steps[0].make_deringer("cpu")
-    if (least := deringer.fit_bytes(len(steps))) > max(runner.limit, SMALL_MEMORY):
-        raise OptionError(
-            f"{steps[0].method} needs at least {decimal(int(1.02 * least))} of memory for this"
-            f" scan, and the limit is {decimal(runner.limit)}: raise {flag('max_memory')}"
-        )
-
-
 def measure(
     step: Processing,
     runner: Runner,
@@ -88,9 +77,9 @@ def measure(
     deringer: Any = step.make_deringer("cpu")
     _, n_z, n_x = step.frames.shape
     n_bytes = deringer.summary_bytes(n_z)
-    is_held = 4 * n_scans * n_bytes + deringer.fit_bytes(n_scans) < runner.limit
+    is_held = 4 * n_scans * n_bytes + step.fit_bytes(deringer, n_scans) < runner.limit
     summary, flat = Summary(deringer, None if is_held else folder), np.ones((n_z, n_x), np.float32)
-    work, n_done = Pass(step, held_bytes=n_scans * n_bytes * is_held), 0
+    work, n_done = Pass(step, n_scans=n_scans, held_bytes=n_scans * n_bytes * is_held), 0
     fields: dict[int, FlatField] = {}
     for result in runner.results(work, [range(n_z)], folder):
         part, field = result.measured
@@ -110,4 +99,7 @@ def fit(scans: Sequence[Measured], runner: Runner, progress: Progress) -> Any:
     deringer: Any = step.make_deringer("cpu" if runner.is_remote else None)
     flat = np.mean(flats, axis=0) if flats else None
     summaries = [scan.summary for scan in scans]
-    return deringer.fit(summaries, flat, 3 * runner.limit // 4, partial(progress, "fitting"))
+    memory.give_back()
+    defects = deringer.fit(summaries, flat, 2 * runner.limit // 3, partial(progress, "fitting"))
+    memory.give_back()
+    return defects

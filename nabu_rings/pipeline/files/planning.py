@@ -77,7 +77,8 @@ def plan_slabs(
             n_rows -= 1
         return n_rows
 
-    if (least := n_bytes(1, False)) > max(limit, SMALL_MEMORY):
+    least = max(n_bytes(1, False), step.fit_bytes(deringer, worker.work.n_scans))
+    if least > max(limit, SMALL_MEMORY):
         raise OptionError(
             f"{step.method} needs at least {decimal(int(1.02 * least))} of memory for this scan,"
             f" and the limit is {decimal(limit)}: raise {flag('max_memory')}"

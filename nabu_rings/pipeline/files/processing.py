@@ -13,6 +13,7 @@ from ...io.writer import Output
 from ...methods.base import Deringer, Outcome
 from ...methods.flatfield import COUNTS, FlatField, restore_order, round_for_type
 from .. import table
+from ..flatfield.motion import MAX_EIGEN_FLATS
 from ..flatfield.normalization import Normalization, choose_normalization
 from ..flatfield.reading import attenuation_of, read_flat_field
 from ..flatfield.survey import survey
@@ -49,6 +50,11 @@ class Processing(Step):
     @property
     def resident_bytes(self) -> int:
         return MODEL_PIXEL_BYTES * self.frames.shape[1] * self.frames.shape[2] * self.has_model
+
+    def fit_bytes(self, deringer: Any, n_scans: int) -> int:
+        n_planes = 2 + len(self.all_frames) + MAX_EIGEN_FLATS * self.normalization.use_flats
+        flat_fields = 4 * n_planes * n_scans * self.frames.shape[1] * self.frames.shape[2]
+        return int(deringer.fit_bytes(n_scans) + flat_fields) if self.needs_fit else 0
 
     def scratch_bytes(self, deringer: Any, n_rows: int) -> int:
         if not self.has_model:

@@ -15,12 +15,13 @@ from .step import Slab, SlabResult, Step
 class Pass:
     """One pass over the slabs: it corrects them for `output`, or with none it measures them.
 
-    `held_bytes` is the memory that its results take up.
+    A measurement is for a fit of `n_scans` scans, and its results take up `held_bytes`.
     """
 
     step: Step
     output: Output | None = None
     target: Target | None = None
+    n_scans: int = 1
     held_bytes: int = 0
 
 

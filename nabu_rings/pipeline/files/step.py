@@ -90,6 +90,10 @@ class Step:
         """The memory that it takes whatever the size of the slabs."""
         return 0
 
+    def fit_bytes(self, deringer: Deringer, n_scans: int) -> int:
+        """Return the least memory for the fit, if it `needs_fit`."""
+        return 0
+
     def scratch_bytes(self, deringer: Deringer, n_rows: int) -> int:
         """Return the memory that the method needs beside a slab."""
         return deringer.scratch_bytes(n_rows)

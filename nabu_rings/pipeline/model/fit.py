@@ -82,7 +82,11 @@ def fit_detector(
     ):
         make = partial(make_processing, method="auto", options=options, data_kind=data_kind)
         steps = [runner.step_for(partial(make, scan), backend) for scan in scans]
-        return fit_steps(steps, runner, Path(folder), progress or (lambda *_: None))
+        progress = progress or (lambda *_: None)
+        measured = [
+            measure_step(step, runner, Path(folder), progress, len(steps)) for step in steps
+        ]
+        return model_of(measured, runner, progress)
 
 
 def _listed(input: Any) -> Sequence[Any]:
@@ -93,21 +97,13 @@ def _listed(input: Any) -> Sequence[Any]:
     return input
 
 
-def fit_steps(
-    steps: Sequence[Processing], runner: Runner, folder: Path, progress: Progress
-) -> DetectorModel:
-    """Measure the scans of some steps of `auto`, and fit them together."""
-    fitting.check_memory(steps, runner)
-    scans = [measure_step(step, runner, folder, progress, len(steps)) for step in steps]
-    return model_of(scans, runner, progress)
-
-
 def measure_step(
     step: Processing, runner: Runner, folder: Path, progress: Progress, n_scans: int = 1
 ) -> fitting.Measured:
+    """Survey and measure the scan of a step of `auto`, and keep its flat-field."""
     (tell := StepLog())(step)
     rows = range(step.frames.shape[1])
-    plan = runner.plan(Pass(step), [rows])
+    plan = runner.plan(Pass(step, n_scans=n_scans), [rows])
     if decompression.disk_bytes(step, rows) > shutil.disk_usage(folder).free / 2:
         plan = replace(plan, decompresses=False)  # slower, but it needs no second copy
     ready = fitting.unpacked(step, runner, plan, folder, progress)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..errors import OptionError
 from .raw import RawImages
-from .writer import Output, RawTarget, Target, Writer
+from .writer import Output, Target, Writer
 
 
 class NpyWriter(Writer):
@@ -24,9 +24,7 @@ class NpyWriter(Writer):
             offset = np.load(path, "r").offset
         except (ValueError, EOFError) as error:
             raise OSError(f"{path} is damaged") from error
-        return RawTarget(
-            RawImages.in_a_row(path, offset, output.shape, output.dtype), output.layout
-        )
+        return Target(RawImages.in_a_row(path, offset, output.shape, output.dtype), output.layout)
 
 
 class NpyCopyWriter(NpyWriter):

@@ -3,7 +3,7 @@
 import os
 from numbers import Integral
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -16,28 +16,13 @@ from .writer import Output, Writer, copy_writer
 
 # The value of air in a 16-bit output. It leaves room for noise and phase fringes up to 2.
 UINT16_AIR_LEVEL = 32768.0
-
-
-class Values(Protocol):
-    """What the pipeline has decided about the values of a scan."""
-
-    @property
-    def data_kind(self) -> str: ...
-
-    @property
-    def is_doubtful(self) -> bool: ...
-
-    @property
-    def beam_level(self) -> float: ...
-
-    @property
-    def normalised_by(self) -> tuple[str, ...]: ...
+USUAL = ".nx, .h5, .tif, .zarr, .ome.zarr, .npy"
 
 
 def output_for_scan(
     scan: Scan,
     path: str | os.PathLike[str],
-    values: Values,
+    values: Any,
     *,
     rows: Any = None,
     format: str | None = None,
@@ -45,8 +30,12 @@ def output_for_scan(
     dtype: Any = None,
     compression: str | None = None,
 ) -> Output:
-    """Check the user's choices against the scan, and return the output."""
-    writer = choose_writer(scan, absolute(path), format, like_input)
+    """Check the user's choices against the scan, and return the output.
+
+    `values` is the pipeline's `Normalization`, which says what the scan's values are.
+    """
+    place = absolute(path)
+    writer = choose_writer(scan, place, format, like_input)
     own_rows = _rows(rows, scan.shape[1])
     for name, value in {"rows": rows, "dtype": dtype, "compression": compression}.items():
         if writer.is_copy and value is not None:
@@ -58,9 +47,7 @@ def output_for_scan(
         raise OptionError(f"{writer.name} cannot be compressed with {compression}, only: {others}")
     units = _units(scan, values, writer, stored_type)
     divided = () if writer.is_copy else values.normalised_by
-    output = Output(
-        absolute(path), writer, scan, own_rows, stored_type, compression, *units, divided
-    )
+    output = Output(place, writer, scan, own_rows, stored_type, compression, *units, divided)
     if os.fspath(path).endswith(os.sep) and not output.is_folder:
         raise OptionError(
             f"{path} is a folder: name a file in it, or give {flag('format', 'tiff')}"
@@ -68,7 +55,7 @@ def output_for_scan(
     return output
 
 
-def _units(scan: Scan, values: Values, writer: Writer, dtype: np.dtype) -> tuple[str, float | None]:
+def _units(scan: Scan, values: Any, writer: Writer, dtype: np.dtype) -> tuple[str, float | None]:
     """Decide the kind of the output's values, and their level in air."""
     kind = values.data_kind
     if writer.is_copy:
@@ -122,12 +109,7 @@ def choose_writer(scan: Scan, path: Path, wanted: Any, like_input: bool = False)
     if writer.is_misnamed(path) and not (is_own and writer.name == scan.format):
         if fitting:
             raise OptionError(f"a {writer.name} output cannot be named {path.name}")
-        usual = dict.fromkeys(
-            s for w in writers.values() for s in (w.preferred_suffixes or w.suffixes)[:1]
-        )
-        raise OptionError(
-            f"{suffix} files are not written: end the name with {', '.join(usual)} or nothing"
-        )
+        raise OptionError(f"{suffix} files are not written: end the name with {USUAL} or nothing")
     return writer
 
 

@@ -25,43 +25,30 @@ Result = TypeVar("Result")
 MAX_SUFFIX_LETTERS = 4
 
 
-class Target:
-    """An unfinished output that takes slabs of rows. Rows are counted from the output's first.
-
-    It is pickled for Dask workers, so it must hold no open file. Several processes write to it at
-    once, each to its own rows, and any of them can be killed at any time.
-    """
-
-    def write(self, rows: range, slab: np.ndarray) -> None:
-        """Store float32 ``(n_angles, len(rows), n_x)``. The output's type holds them exactly."""
-        raise NotImplementedError
-
-    def read(self, frames: range, rows: range) -> np.ndarray:
-        """Read back ``(len(frames), len(rows), n_x)``, so that a resumed run can check it."""
-        raise NotImplementedError
-
-    def shared(self) -> "Target":
-        """Return a target to which several machines can write at once."""
-        return self
-
-
 @dataclass(frozen=True)
-class RawTarget(Target):
-    """A target whose pixels are uncompressed, at known places in files."""
+class Target:
+    """An unfinished output whose pixels are uncompressed, at known places in files.
+
+    It takes slabs of rows, counted from the output's first. Several processes write to it at once,
+    each to its own rows, and any of them can be killed at any time.
+    """
 
     images: RawImages
     layout: str
 
     def write(self, rows: range, slab: np.ndarray) -> None:
+        """Store float32 ``(n_angles, len(rows), n_x)``. The output's type holds them exactly."""
         if self.layout == "projections":
             self.images.write(range(len(slab)), rows.start, slab)
         else:
             self.images.write(rows, 0, slab.swapaxes(0, 1))
 
     def read(self, frames: range, rows: range) -> np.ndarray:
+        """Read back ``(len(frames), len(rows), n_x)``, so that a resumed run can check it."""
         return Frames.whole(self.images, self.layout)[frames.start : frames.stop].read(rows)
 
-    def shared(self) -> Target:
+    def shared(self) -> "Target":
+        """Return a target to which several machines can write at once."""
         return replace(self, images=replace(self.images, is_shared=True))
 
 
@@ -273,12 +260,8 @@ class Writer:
     def check_name(self, source: Scan | Volume, path: Path) -> None:
         """Raise an `OptionError` if a copy of `source` cannot have this name."""
         if self.is_misnamed(path) and path.suffix.lower() != source.path.suffix.lower():
-            own = (
-                "nothing" if self.can_be_folder and not source.path.is_file() else self.suffixes[0]
-            )
-            raise OptionError(
-                f"a copy of {self.name} cannot be named {path.name}: end it with {own}"
-            )
+            ending = self.suffixes[0] if source.path.is_file() else "no suffix"
+            raise OptionError(f"{path.name} is no name for a copy of {self.name}: give it {ending}")
 
     def is_folder(self, output: Output) -> bool:
         """Return whether the output is a folder, and not one file."""

@@ -1,8 +1,5 @@
 """A reader, two writers and a method that the package knows nothing of."""
 
-from dataclasses import dataclass
-from pathlib import Path
-
 import numpy as np
 
 from nabu_rings import Deringer, Scan
@@ -26,20 +23,8 @@ class StackReader(Reader):
         return Scan(path, self.name, Frames.whole(images))
 
 
-@dataclass
-class RowFiles(Target):
-    folder: Path
-
-    def write(self, rows, slab):
-        for row, sinogram in zip(rows, slab.swapaxes(0, 1), strict=True):
-            np.savez_compressed(self.folder / f"{row}.npz", sinogram)
-
-    def read(self, frames, rows):
-        return np.stack([load(self.folder / f"{row}.npz")[frames] for row in rows], axis=1)
-
-
 class RowWriter(Writer):
-    """One compressed file for each row: it takes slabs, and has no bytes at fixed places."""
+    """One file for each row: it takes slabs."""
 
     suffixes = (".rows",)
 
@@ -51,9 +36,14 @@ class RowWriter(Writer):
 
     def create(self, path, output, description):
         path.mkdir()
+        for z in range(len(output.rows)):
+            np.save(path / f"{z}.npy", np.zeros(output.frames.shape[::2], output.dtype))
 
     def open(self, path, output):
-        return RowFiles(path)
+        files = [path / f"{z}.npy" for z in range(len(output.rows))]
+        places = tuple((file, np.load(file, "r").offset) for file in files)
+        shape = len(files), *output.frames.shape[::2]
+        return Target(RawImages(places, shape, output.dtype), "sinograms")
 
 
 class ArchiveWriter(Writer):
@@ -84,7 +74,7 @@ def load(path):
 def read(path):
     if path.is_file():
         return load(path)
-    return np.stack([load(path / f"{z}.npz") for z in range(len([*path.glob("*.npz")]))], axis=1)
+    return np.stack([np.load(path / f"{z}.npy") for z in range(len([*path.glob("*.npy")]))], axis=1)
 
 
 def expected(attenuation, share):

@@ -12,7 +12,7 @@ import nabu_rings
 from nabu_rings import OptionError, correct_file, open_scan
 from nabu_rings.io.hdf5 import datasets
 from nabu_rings.io.raw import RawImages
-from nabu_rings.io.writer import RawTarget
+from nabu_rings.io.writer import Target
 from nabu_rings.pipeline.files.processing import make_processing
 
 from ..pipelines import nabu_runs
@@ -174,7 +174,7 @@ def test_the_record_of_a_zarr_store_is_beside_it_and_is_also_found_inside(scan_f
 def test_rows_that_several_machines_write_are_not_widened_to_pages(tmp_path, monkeypatch):
     flags, real_open = [], os.open
     (tmp_path / "a").write_bytes(bytes(24))
-    target = RawTarget(RawImages.in_a_row(tmp_path / "a", 0, (2, 3, 4), "u1"), "projections")
+    target = Target(RawImages.in_a_row(tmp_path / "a", 0, (2, 3, 4), "u1"), "projections")
     monkeypatch.setattr(os, "open", lambda path, how: flags.append(how) or real_open(path, how))
     for row, each in enumerate([target, target.shared()]):
         each.write(range(row, row + 1), np.full((2, 1, 4), row + 1))

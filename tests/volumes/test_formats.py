@@ -327,6 +327,8 @@ def test_colours_and_mixed_pictures_are_refused(tmp_path):
     values = levels("u1")
     colours = np.stack([values, values, values // 2], axis=-1)
     sources = [formats.write_with_itk(tmp_path / f"a.{n}", colours) for n in ("nrrd", "mha")]
+    sources.append(tmp_path / "deep.png")
+    sources[-1].write_bytes(imagecodecs.png_encode(colours[0].astype("u2")))
     for source in [*sources, formats.write_pictures(tmp_path / "rgb", colours, ".png", "RGB")]:
         with pytest.raises(InputError, match="colour"):
             open_volume(source)

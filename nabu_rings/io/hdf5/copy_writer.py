@@ -13,7 +13,7 @@ from .. import record
 from ..frames import runs
 from ..reader import first_bytes
 from ..scan import Scan
-from ..writer import Corrected, Output, RawTarget, Target, Writer
+from ..writer import Corrected, Output, Target, Writer
 from . import datasets
 from . import images as hdf5
 from .carry_over import TreeCopy, identity, size_of_copy
@@ -80,7 +80,7 @@ class HdfCopyWriter(Writer):
         images, indices = _images(output), output.replaced_images
         n_others = images.shape[0] - len(indices)
         pixels = contiguous_images(path, images.dataset, output, n_others, indices)
-        return RawTarget(pixels, output.layout)
+        return Target(pixels, output.layout)
 
     def write(
         self, path: Path, output: Output, description: dict[str, Any], corrected: Corrected

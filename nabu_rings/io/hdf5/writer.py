@@ -11,7 +11,7 @@ import numpy as np
 from .. import formats, record
 from ..frames import PACKING_ATTRIBUTES
 from ..raw import RawImages
-from ..writer import Corrected, Output, RawTarget, Target, Writer
+from ..writer import Corrected, Output, Target, Writer
 from . import datasets
 from . import images as hdf5
 from .carry_over import Selection, TreeCopy, identity, size_of_copy
@@ -59,7 +59,7 @@ class HdfWriter(Writer):
 
     def open(self, path: Path, output: Output) -> Target:
         images = contiguous_images(path, str(output.dataset), output, self.n_leading)
-        return RawTarget(images, output.layout)
+        return Target(images, output.layout)
 
     def write(
         self, path: Path, output: Output, description: dict[str, Any], corrected: Corrected

@@ -18,7 +18,7 @@ from ..folders.copy_writer import FolderCopyWriter, Read
 from ..frames import Packing
 from ..planes import Plane, PlaneImages
 from ..raw import RawImages, copy_around
-from ..writer import Output, RawTarget, Target
+from ..writer import Output, Target
 from . import images as tiff
 
 # The tags that give the offsets and the sizes of strips, and of tiles.
@@ -59,7 +59,7 @@ class TiffCopyWriter(FolderCopyWriter):
             if target.stat().st_size != source.stat().st_size:
                 raise OSError(f"{target} is not a whole copy of {source}")
         places = tuple((targets[page.path], page.offset or 0) for page in pages)
-        return RawTarget(RawImages(places, output.shape, pages[0].stored), output.layout)
+        return Target(RawImages(places, output.shape, pages[0].stored), output.layout)
 
     def rewrite(
         self, source: Path, target: Path, images: range, output: Output, read: Read

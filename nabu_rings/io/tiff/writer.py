@@ -11,7 +11,7 @@ import numpy as np
 import tifffile
 
 from ..raw import RawImages, copy_around
-from ..writer import Corrected, Output, RawTarget, Target, Writer
+from ..writer import Corrected, Output, Target, Writer
 from . import images as tiff
 
 CLASSIC_TIFF_BYTES = 2**32 - 2**28  # leaves room for the headers of the pages
@@ -47,7 +47,7 @@ class TiffWriter(Writer):
         places = tuple(itertools.product(files, offsets))
         if len(places) != output.shape[0] or len({file.stat().st_size for file in files}) > 1:
             raise OSError(f"{path} was not laid out as {output.shape[0]} plain images")
-        return RawTarget(RawImages(places, output.shape, output.dtype), output.layout)
+        return Target(RawImages(places, output.shape, output.dtype), output.layout)
 
     def write(
         self, path: Path, output: Output, description: dict[str, Any], corrected: Corrected

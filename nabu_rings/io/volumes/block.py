@@ -17,7 +17,7 @@ import numpy as np
 
 from ...errors import InputError, OptionError
 from ..raw import RawImages, copy_around
-from ..writer import Corrected, Output, RawTarget, Target, Writer
+from ..writer import Corrected, Output, Target, Writer
 from .volume import naming_damage
 
 WINDOW_BITS = {"gzip": 31, "zlib": 15}  # how zlib is told the two apart
@@ -160,7 +160,7 @@ class BlockWriter(Writer):
         if data.stat().st_size != block.path.stat().st_size:
             raise OSError(f"{data} is not a whole copy of {block.path}")
         images = RawImages.in_a_row(data, block.offset, block.shape, block.dtype)
-        return RawTarget(images, output.layout)
+        return Target(images, output.layout)
 
     def write(
         self, path: Path, output: Output, description: dict[str, Any], corrected: Corrected

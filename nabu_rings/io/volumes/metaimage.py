@@ -29,8 +29,8 @@ def read(path: Path) -> Volume:
     entries = dict(re.findall(r"(\w+)[ \t]*=[ \t]*(.*\S)", os.fsdecode(text[0])))
     is_set = {key for key, value in entries.items() if value[0] in "Tt1"}
     name = entries.get("ElementDataFile", "")
-    if name.startswith("LIST") or re.search(r"%\d*d", name):
-        raise InputError(f"{path} has a file for each slice: save it again as one .mha file")
+    if re.search(r"^LIST|%\d*d", name) or entries.get("BinaryData", "T")[0] not in "Tt1":
+        raise InputError(f"{path} is text, or has a file for each slice: save it again as .mha")
     with naming_damage(path, "MetaImage"):
         image = itk.ImageFileReader()
         image.SetImageIO("MetaImageIO")
@@ -42,11 +42,9 @@ def read(path: Path) -> Volume:
         is_big = is_set & {"BinaryDataByteOrderMSB", "ElementByteOrderMSB"}
         data, offset = (path, text.end()) if name.upper() == "LOCAL" else (path.parent / name, 0)
         offset = int(entries.get("HeaderSize", 0)) or offset
-        packing, loaded = "zlib" if "CompressedData" in is_set else "raw", None
-        if "BinaryData" in entries and "BinaryData" not in is_set:
-            packing, loaded = "text", itk.GetArrayFromImage(image.Execute())
+        packing = "zlib" if "CompressedData" in is_set else "raw"
         dtype = dtype.newbyteorder(">" if is_big else "<")
-        block = Block.of(data, offset, image.GetSize(), dtype, packing, loaded=loaded)
+        block = Block.of(data, offset, image.GetSize(), dtype, packing)
     steps = image.GetSpacing() if {"ElementSpacing", "ElementSize"} & set(entries) else []
     spacing = spacing_in_metres(steps, "mm")
     return Volume(path, "metaimage", block, MetaImageWriter, spacing=spacing, headers=(path,))

@@ -32,23 +32,7 @@ def open_volume(
     shape: Any = None,
     dtype: Any = None,
 ) -> Volume:
-    """Find reconstructed slices, and check that they can be read.
-
-    Parameters
-    ----------
-    path
-        A file, folder or pattern with the axes ``(z, y, x)``: TIFF, BMP, PNG, JPEG, DICOM, NRRD,
-        MetaImage, NIfTI, raw, HDF5, Zarr or ``.npy``.
-    dataset
-        The array to use, if an HDF5 file or a Zarr store holds several.
-    shape, dtype
-        Of a raw file with no header: ``(n_z, n_y, n_x)``, and a type such as ``"uint16"``.
-
-    Raises
-    ------
-    InputError
-        If a file is missing, damaged or in colour, if a series is mixed, or if it is a scan.
-    """
+    """Find reconstructed slices, and check that they can be read. See `correct_slices`."""
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise OptionError(f"a path was expected, not {path!r}")
     name, _, inside = (path, "", "") if os.path.exists(path) else os.fspath(path).partition("::")

@@ -4,7 +4,6 @@ import shutil
 from pathlib import Path
 from typing import Any, cast
 
-import imagecodecs
 import numpy as np
 from PIL import Image, PngImagePlugin
 
@@ -56,28 +55,22 @@ def _plane(path: Path) -> Plane:
             _, _, offset, (_, line_bytes, _) = cast(Any, image.tile[0])
             if path.stat().st_size < offset + line_bytes * image.height:
                 raise InputError(f"{path} is truncated")
-        stored = np.dtype(np.uint16 if _is_deep(image) else np.uint8)
+        stored = np.dtype(np.uint16 if image.mode.startswith("I") else np.uint8)
+        if image.format == "PNG" and ";16" in str(image.tile[0][3]) and stored == np.uint8:
+            raise InputError(f"{path} has colours of 16 bits: save the slices in grey levels")
         return Plane(path, 0, (image.height, image.width), stored, None, {})
-
-
-def _is_deep(image: Any) -> bool:
-    return image.format == "PNG" and ";16" in image.tile[0][3]
 
 
 def _decode(plane: Plane, lines: slice) -> np.ndarray:
     path = plane.path
     with naming_damage(path, "a picture"), Image.open(path) as image:
         tint = JPEG_TINT * (image.format == "JPEG")
-        if _is_deep(image):  # Pillow keeps only 8 bits of each colour
-            pixels = imagecodecs.png_decode(path.read_bytes())
-        else:
-            pixels = np.asarray(image if image.mode in ("L", "LA") else image.convert("RGBA"))
-    if pixels.ndim == 2:
-        return pixels[lines]
-    colours = [pixels[..., i].astype(np.int32) for i in range(3 if pixels.shape[2] > 2 else 1)]
-    if any(abs(other - colours[0]).max() > tint for other in colours[1:]):
+        if image.mode == "L" or image.mode.startswith("I"):
+            return np.asarray(image)
+        colours = np.array([*map(np.asarray, image.convert("RGB").split())])
+    if np.ptp(colours, axis=0).max() > tint:
         raise InputError(f"{path} is a colour picture: save the slices in grey levels")
-    return pixels[lines, :, len(colours) // 2]
+    return colours[1]
 
 
 class PictureWriter(FolderCopyWriter):
@@ -100,13 +93,7 @@ class PictureWriter(FolderCopyWriter):
     ) -> None:
         values = read(images.start)
         with Image.open(source) as old:
-            tile, is_deep = cast(Any, old.tile[0]), _is_deep(old)
-            if is_deep and not old.mode.startswith("I"):
-                pixels = imagecodecs.png_decode(source.read_bytes())
-                pixels[..., : 3 if pixels.shape[2] > 2 else 1] = values[..., None]
-                target.write_bytes(imagecodecs.png_encode(pixels))
-                return
-            new = Image.fromarray(values) if is_deep else _in_mode_of(old, values)
+            tile, new = cast(Any, old.tile[0]), _in_mode_of(old, values)
             is_same = new.mode == old.mode and new.getpalette() == old.getpalette()
             if old.format == "BMP" and tile[0] == "raw" and is_same and tile[3][0] in PLAIN_BMP:
                 shutil.copyfile(source, target)  # NRecon keeps notes of its own in the header

@@ -81,14 +81,6 @@ class Volume:
         """Every file that the volume is read from."""
         return list(dict.fromkeys(self.headers + self.images.files))
 
-    @property
-    def output_name(self) -> str:
-        """The name for its copy in another folder."""
-        if not self.path.exists():  # a pattern
-            return self.path.parent.name
-        is_jpeg = self.format == "jpeg" and self.path.is_file()
-        return self.path.with_suffix(".png").name if is_jpeg else self.path.name
-
     def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         """Read the slices ``start:stop`` as ``(n, n_y, n_x)``.
 

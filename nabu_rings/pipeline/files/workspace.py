@@ -20,7 +20,7 @@ from ...errors import InputError, RingsError, flag, output_error
 from ...io.frames import runs
 from ...io.raw import RawImages
 from ...io.stamps import is_litter
-from ...io.writer import Corrected, RawTarget, Target
+from ...io.writer import Corrected, Target
 from ...locks import holding
 from . import safety
 from .job import VERSION_KEY, Job
@@ -134,7 +134,7 @@ class Workspace:
         """
         target, n_bytes = self._target(), self.output.n_bytes
         is_large = n_bytes > min(limit, MIN_FLUSHED_BYTES)
-        if not (is_large and self.takes_slabs and isinstance(target, RawTarget)):
+        if not (is_large and self.takes_slabs):
             return target
         images = replace(target.images, flushes=True, drop_page_cache=n_bytes > limit)
         return replace(target, images=images)
@@ -209,7 +209,7 @@ class Workspace:
             return self.output.writer.open(self.unfinished, self.output)
         if self.collected.stat().st_size != self.output.n_bytes:
             raise OSError(f"{self.collected} is truncated")
-        return RawTarget(self._collected_images(), self.output.layout)
+        return Target(self._collected_images(), self.output.layout)
 
     def _collected_images(self) -> RawImages:
         return RawImages.in_a_row(self.collected, 0, self.output.shape, self.output.dtype)

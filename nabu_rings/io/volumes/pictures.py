@@ -66,11 +66,11 @@ def _decode(plane: Plane, lines: slice) -> np.ndarray:
     with naming_damage(path, "a picture"), Image.open(path) as image:
         tint = JPEG_TINT * (image.format == "JPEG")
         if image.mode == "L" or image.mode.startswith("I"):
-            return np.asarray(image)
+            return np.asarray(image)[lines]
         colours = np.array([*map(np.asarray, image.convert("RGB").split())])
     if np.ptp(colours, axis=0).max() > tint:
         raise InputError(f"{path} is a colour picture: save the slices in grey levels")
-    return colours[1]
+    return colours[1, lines]
 
 
 class PictureWriter(FolderCopyWriter):

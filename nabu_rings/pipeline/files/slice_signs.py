@@ -31,14 +31,15 @@ def refuse_slices(scan: Scan) -> None:
         )
 
 
-def refuse_projections(volume: Volume) -> None:
-    """Raise an `InputError` unless something shows that a volume with no rings holds slices."""
+def refuse_projections(volume: Volume, has_centre: bool) -> None:
+    """Raise an `InputError` unless something shows that a volume holds slices."""
     words = _words(volume.dataset, volume.images)
     if volume.is_stated or words & SLICE_WORDS or record.find(volume.path):
         return
     image, turns = _look(volume.images)
-    is_like_slices = volume.spacing[0] or _has_round_mask(image) or _is_surrounded_by_air(image)
-    if turns or words & SCAN_WORDS or not is_like_slices:
+    is_like_slices = has_centre or volume.spacing[0] or _is_surrounded_by_air(image)
+    # A centre is also found from a round field of view, which some detectors have.
+    if not is_like_slices or ((turns or words & SCAN_WORDS) and not has_rings(image)):
         raise InputError(
             f"no rings were found in {volume.path}, and it could hold projections: if so, use"
             f" `nabu-rings correct`. If it holds slices, give {flag('centre')}"

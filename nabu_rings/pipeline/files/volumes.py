@@ -44,8 +44,8 @@ def make_volume_step(volume: Volume, options: dict[str, Any], backend: str) -> V
         options["protect"] = read_mask_file("protect", Path(options["protect"]).expanduser()) != 0
     volume.read(-1)  # a compressed file shows only at its end that it is cut
     options["axis"] = axis = find_axis(lambda z: read_slice(volume, z), volume.shape, centre)
-    if not axis.is_found:
-        refuse_projections(volume)
+    if centre is None:
+        refuse_projections(volume, axis.is_found)
     options["rounds"] = volume.dtype.kind != "f"
     how = "as found" if centre is None else "as given"
     notes = [f"the centre of the rings is at Y,X = {axis}, {how}"] if axis.is_found else []

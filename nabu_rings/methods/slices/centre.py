@@ -93,7 +93,7 @@ def find_axis(read: Callable[[int], np.ndarray], shape: tuple[int, ...], given: 
             matches[z] = match
             start = max(matches.values(), key=lambda match: match.significance).centre
     if not matches:
-        is_masked = n_z > 0 and _has_round_mask(read(n_z // 2))
+        is_masked = n_z > 0 and has_round_mask(read(n_z // 2))
         return axis or Axis(middle, middle, n_z, is_found=is_masked)
     halves = np.sum([_half_ring_power(match.sectors) for match in matches.values()], axis=0)
     axis = axis or _line_through(matches, n_z)
@@ -106,7 +106,7 @@ def has_rings(image: np.ndarray) -> bool:
     return bool(best.significance > 2 * MIN_SIGNIFICANCE)
 
 
-def _has_round_mask(image: np.ndarray) -> bool:
+def has_round_mask(image: np.ndarray) -> bool:
     """Return whether an image is one value outside its widest circle, which is about the axis."""
     size = len(image)
     if image.shape != (size, size) or size < MIN_SIZE:

@@ -8,7 +8,7 @@ from ...io.frames import Images
 from ...io.guesses import RAW, SINOGRAMS, SLICE_WORDS, tokens_of
 from ...io.scan import Scan
 from ...io.volumes.volume import Volume
-from ...methods.slices.centre import has_rings
+from ...methods.slices.centre import has_rings, has_round_mask
 
 SCAN_WORDS = (RAW | SINOGRAMS) - {"ct", "tomo", "raw"}  # volumes have those names too
 MIN_SIZE = 48  # smaller images say too little
@@ -17,7 +17,6 @@ BORDER = 0.02  # of the size
 AIR = 0.1  # of the contrast: how far the sides of an image may be above its darkest parts
 # In projections, the sums of the lines change by less than this share of those of the columns.
 STEADY_LINES = 0.3
-MASK_RADII = 1.1, 0.7  # in half widths: outside any mask, and inside
 
 
 def refuse_slices(scan: Scan) -> None:
@@ -58,7 +57,7 @@ def _sign_of_slices(scan: Scan) -> str | None:
     image, turns = _look(images)
     if turns:
         return None
-    if _has_round_mask(image):
+    if has_round_mask(image):
         return "its images have a round mask"
     if _is_surrounded_by_air(image):
         return "its sample has air on all sides"
@@ -91,16 +90,6 @@ def _look(images: Images) -> tuple[np.ndarray, bool]:
 
 def _change(profiles: list[list[np.ndarray]]) -> np.ndarray:
     return np.std(profiles - np.mean(profiles, axis=0), axis=-1).mean(axis=0)
-
-
-def _has_round_mask(image: np.ndarray) -> bool:
-    step = max(1, min(image.shape) // MIN_SIZE)
-    y, x = (np.linspace(-1, 1, size)[::step] for size in image.shape)
-    radius, is_fill = np.hypot(y[:, None], x), image[::step, ::step] == image[0, 0]
-    outside, inside = is_fill[radius > MASK_RADII[0]], is_fill[radius < MASK_RADII[1]]
-    return bool(
-        image.shape[0] == image.shape[1] and outside.all() and 2 * inside.sum() < inside.size
-    )
 
 
 def _is_surrounded_by_air(image: np.ndarray) -> bool:

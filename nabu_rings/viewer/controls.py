@@ -139,7 +139,7 @@ def row(*children: Any) -> layouts.Row:
 
 def _as_text(options: dict[str, Any]) -> str:
     typed = {name: value for name, value in options.items() if name not in HAVE_CONTROLS}
-    return ", ".join(f"{name}={value!r}" for name, value in typed.items() if value is not None)
+    return ", ".join(f"{name}={value!r}" for name, value in typed.items())
 
 
 def _literal(text: str) -> Any:

@@ -93,7 +93,7 @@ class Page:
         low, high = scale.values[[0, -1]]
         room = (high - low) / 4
         self.levels.update(start=low - room, end=high + room, step=room / 100, value=(low, high))
-        self.levels.format = models.PrintfTickFormatter(format="%.3g")
+        self.levels.format = models.PrintfTickFormatter(format="%.2g")
         set_greys(self.greys, scale)
         set_greys(self.changes, about_zero([removed]))
 

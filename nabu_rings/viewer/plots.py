@@ -126,6 +126,7 @@ class MapPlot(ImagePlot):
 
     MARKS = (
         ("repaired", "filled", "#00b33c", "circle"),
+        ("dead_pixels", "dead", "#000000", "circle"),
         ("protect", "protected", "#7b2ff7", "square"),
         ("bad_pixels", "to mend", "#000000", "x"),
     )

@@ -3,6 +3,7 @@
 import os
 import platform
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from importlib import import_module, metadata
 from pathlib import Path
@@ -13,22 +14,9 @@ from .errors import BackendError, RingsError, one_line
 from .pipeline import backends, table
 from .threads import get_num_threads
 
-# The name to install, and the name to import.
-REQUIRED = {
-    "numpy": "numpy",
-    "scipy": "scipy.fft",
-    "numba": "numba",
-    "PyWavelets": "pywt",
-    "h5py": "h5py",
-    "hdf5plugin": "hdf5plugin",
-    "tifffile": "tifffile",
-    "matplotlib": "matplotlib.figure",
-    "pillow": "PIL.Image",
-    "jinja2": "jinja2",
-    "psutil": "psutil",
-    "filelock": "filelock",
-    "rich": "rich",
-}
+# Those with compiled parts, which can break: the name to install, and the name to import.
+REQUIRED = {"scipy": "scipy.fft", "PyWavelets": "pywt", "matplotlib": "matplotlib.figure"}
+REQUIRED |= {name: name for name in ("numpy", "numba", "h5py", "hdf5plugin", "tifffile", "psutil")}
 OPTIONAL = {
     "imagecodecs": "TIFFs compressed with LZW or zstd",
     "distributed": "--scheduler",
@@ -70,7 +58,8 @@ def examine(warm: bool = False) -> Iterator[Finding]:
     yield (cuda := _guarded("CUDA", _cuda))
     devices = [] if cuda.advice else list(_gpus())
     yield from devices
-    yield _guarded("FFT", partial(_ffts, bool(devices)))
+    if devices:
+        yield Finding("FFT on CUDA", "cufft and vkfft" if _has_vkfft() else "cufft")
     if warm:
         yield _guarded("compiled code", _compiled_code)
     loaded = []
@@ -223,39 +212,25 @@ def _gpus() -> Iterator[Finding]:
         yield _guarded(f"CUDA device {number}", partial(describe, number))
 
 
-def _cuda_ffts() -> list[str]:
-    from .cuda import fft
+def _has_vkfft() -> bool:
+    from .cuda.fft import checked_library
 
-    try:
-        return [fft.checked_library(name) for name in ("cufft", "vkfft")]
-    except BackendError:
-        return ["cufft"]
-
-
-def _ffts(has_cuda: bool) -> tuple[str, str]:
-    if not has_cuda:
-        return "SciPy on the CPU", ""
-    names = _cuda_ffts()
-    advice = "" if "vkfft" in names else "only for fft_backend=vkfft: pip install pyvkfft"
-    return f"SciPy on the CPU, {' and '.join(names)} on CUDA", advice
-
-
-def _striped_sinograms() -> tuple[Any, Any]:
-    """Return sinograms without a stripe, and with it."""
-    import numpy as np
-
-    _, n_angles, n_x = TEST_SHAPE
-    x = np.linspace(-1, 1, n_x) - 0.1 * np.cos(np.linspace(0, np.pi, n_angles))[:, None]
-    clean = np.random.default_rng(0).normal(1 + 0.2 * np.tanh(x), 0.002, TEST_SHAPE)
-    return clean.astype(np.float32), (clean + STRIPE * (np.arange(n_x) == STRIPED_COLUMN))
+    with suppress(BackendError):
+        return bool(checked_library("vkfft"))
+    return False
 
 
 def _check_cpu(name: str) -> tuple[str]:
-    clean, striped = _striped_sinograms()
-    result = table.make_deringer(name, TEST_SHAPE, {}).remove_rings(striped.astype("float32"))
-    left = (result - clean)[..., STRIPED_COLUMN].mean()
-    text = f"removes {1 - abs(left) / STRIPE:.0%} of a stripe"
-    if not abs(left) < STRIPE / 2:
+    import numpy as np
+
+    n_angles, n_x = TEST_SHAPE[1:]
+    x = np.linspace(-1, 1, n_x) - 0.1 * np.cos(np.linspace(0, np.pi, n_angles))[:, None]
+    clean = np.random.default_rng(0).normal(1 + 0.2 * np.tanh(x), 0.002, TEST_SHAPE)
+    striped = (clean + STRIPE * (np.arange(n_x) == STRIPED_COLUMN)).astype(np.float32)
+    result = table.make_deringer(name, TEST_SHAPE, {}).remove_rings(striped)
+    left = abs((result - clean)[..., STRIPED_COLUMN].mean())
+    text = f"removes {1 - left / STRIPE:.0%} of a stripe"
+    if not left < STRIPE / 2:
         raise ArithmeticError(text)
     return (text,)
 
@@ -268,7 +243,7 @@ def _cuda_checks(methods: list[str]) -> dict[str, Callable[[], Any]]:
     checks: dict[str, Callable[[], Any]] = {"flat-field": lambda: FLAT_FIELD_CHECK}
     for method in [*map(table.find_method, methods), table.SLICES]:
         checks[method.name] = partial(backends.check_of, method) if method.cuda else lambda: None
-    if "vkfft" in _cuda_ffts():
+    if _has_vkfft():
         checks["vkfft"] = partial(backends.check_of, table.METHODS["munch"], VKFFT_CHECK_OPTIONS)
     return checks
 

@@ -7,8 +7,8 @@ import pytest
 
 from nabu_rings import InputError, NonFiniteWarning, OptionError, remove_rings
 from nabu_rings.cpu.fill import fill_non_finite
+from nabu_rings.cuda import CudaWaveletsMedianDeringer, fft, transfer
 from nabu_rings.cuda import backend as cuda_backend
-from nabu_rings.cuda import fft, transfer
 from nabu_rings.cuda.sort import sort_lines, unsort_lines
 from nabu_rings.pipeline.table import METHODS, make_deringer
 
@@ -123,25 +123,14 @@ def test_batches_and_chunks_do_not_change_the_result(cupy, monkeypatch, method):
 @pytest.mark.parametrize("dtype", ["<u2", ">u2", "f4"])
 @pytest.mark.parametrize("out_dtype", ["u2", "f4"])
 @pytest.mark.parametrize("is_pinned", [False, True])
-def test_raw_frames_make_the_round_trip(cupy, dtype, out_dtype, is_pinned):
+def test_raw_frames_go_up_and_down(cupy, dtype, out_dtype, is_pinned):
     empty = transfer.empty_pinned if is_pinned else np.empty
     raw, out = empty((11, 3, 7), dtype), empty((11, 3, 7), out_dtype)
     raw[...] = given = np.random.default_rng(0).integers(0, 1000, raw.shape)
-    native, total = raw.dtype.newbyteorder("="), cupy.zeros((3, 7), np.float64)
-
-    def add_number(frames, part):
-        assert frames.dtype == native
-        return frames + cupy.arange(part.start, part.stop, dtype=np.float32)[:, None, None]
-
-    with transfer.chunks_of(2 * 4 * 3 * 7):
-        transfer.round_trip(add_number, raw, out, native)
-        transfer.round_trip(lambda frames, _: total.__iadd__(frames.sum(axis=0)), raw)
-    np.testing.assert_array_equal(out, given + np.arange(11)[:, None, None])
-    np.testing.assert_array_equal(total.get(), given.sum(axis=0))
-    np.testing.assert_array_equal(raw, given)
-    np.testing.assert_array_equal(
-        transfer.download(transfer.upload(raw[:, 1:]), out[:, 1:]), given[:, 1:]
-    )
+    on_device = transfer.upload(raw[:, 1:])
+    assert on_device.dtype == raw.dtype.newbyteorder("=")
+    np.testing.assert_array_equal(transfer.download(on_device, out[:, 1:]), given[:, 1:])
+    np.testing.assert_array_equal(transfer.download(transfer.upload(raw, "f4"), out), given)
 
 
 def test_host_and_device_arrays_mix(cupy):
@@ -222,6 +211,12 @@ def test_fft_plans_are_kept_for_calls_from_other_threads(cupy, monkeypatch):
     with ThreadPoolExecutor(1) as other_thread:
         other_thread.submit(deringer.remove_rings, sinos).result()
     assert len(made) == deringer.levels
+
+
+def test_cuda_options_may_be_the_last_positional_argument(cupy):
+    options = {"stream": cupy.cuda.Stream()}
+    deringer = CudaWaveletsMedianDeringer((8, 8), 2, "haar", None, "edge", options)
+    assert (deringer.levels, deringer.backend.stream) == (2, options["stream"])
 
 
 def test_skcuda_means_cufft(cupy):

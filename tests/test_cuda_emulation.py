@@ -67,7 +67,7 @@ def test_a_missing_wait_gives_a_wrong_result(emulated, monkeypatch, owner, wait)
     result = np.empty_like(SINOS)
 
     def double():
-        transfer.round_trip(lambda work, _: work.__imul__(2), SINOS, result)
+        transfer.round_trip(lambda work: work.__imul__(2), SINOS, result)
         streams.run_every_stream()
         return np.array_equal(result, 2 * SINOS)
 

@@ -153,7 +153,9 @@ def test_a_file_s_flat_field_is_checked_too(self_checked, scan, monkeypatch):
     launch = flatfield.launch
 
     def launch_on_fewer_frames(kernel, grid, *arguments, **macros):
-        launch(kernel, (grid[0] - ("to_attenuation" in kernel), *grid[1:]), *arguments, **macros)
+        launch(
+            kernel, (grid[0] - 2 * ("to_attenuation" in kernel), *grid[1:]), *arguments, **macros
+        )
 
     monkeypatch.setattr(flatfield, "launch", launch_on_fewer_frames)
     done = correct(scan)

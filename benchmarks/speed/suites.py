@@ -181,7 +181,7 @@ def _emulated_gpu():
 
     with pytest.MonkeyPatch.context() as patch:
         fake_cupy.install(patch)
-        patch.setattr(self_check, "_once", lambda *_: self_check.Verdict(0.0))
+        patch.setattr(self_check, "verdict", lambda *_, **__: self_check.Verdict(0.0))
         yield fake_cupy
 
 

@@ -152,12 +152,8 @@ class CudaBackend(CpuBackend):
     def map_batches(self, process: Callable[[Array], object], source: Array, target: Array) -> None:
         if is_on_device(source) or is_on_device(target):
             super().map_batches(process, source, target)
-            return
-
-        def in_place(work: Array, _: slice) -> None:
-            process(work)
-
-        round_trip(in_place, source, target)
+        else:
+            round_trip(process, source, target)
 
     def to_host(self, array: Array) -> np.ndarray:
         return array.get() if is_on_device(array) else np.asarray(array)
@@ -167,7 +163,7 @@ class CudaBackend(CpuBackend):
             return super().run(correct, source, target)
         n_filled, flags = cp.zeros(1, np.uint64), []
 
-        def process(work: Array, _: slice) -> None:
+        def process(work: Array) -> None:
             fill_non_finite(work, n_filled)  # far quicker than the transfer that it hides behind
             flags.append(correct(work, work))
 

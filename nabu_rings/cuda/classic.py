@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..methods.backend import Array
-from ..methods.mean import Cutoff, SinoMeanDeringer
+from ..methods.mean import SinoMeanDeringer
 from ..methods.munch import MunchDeringer
 from ..methods.raven import RavenDeringer
 from ..methods.titarenko import TitarenkoDeringer
@@ -87,21 +87,9 @@ class CudaMunchDeringer(CudaWavelets, MunchDeringer):
 
 
 class CudaWaveletsMedianDeringer(CudaWavelets, WaveletsMedianDeringer):
-    """`WaveletsMedianDeringer` on a GPU."""
+    """`WaveletsMedianDeringer` on a GPU. It also takes ``cuda_options``."""
 
     self_check_options = (_CHECKED,)
-
-    def __init__(
-        self,
-        sinos_shape: tuple[int, ...],
-        levels: int | None = None,
-        wname: str = "db15",
-        padding: bool | tuple[int, int] | None = None,
-        padding_mode: str = "edge",
-        cuda_options: dict[str, Any] | None = None,
-    ) -> None:
-        options = levels, wname, padding, padding_mode
-        super().__init__(sinos_shape, *options, cuda_options=cuda_options)
 
     def _stripes_in(self, details: Array, level: int) -> Array:
         ranked, _ = sort_lines(transpose(details))
@@ -110,33 +98,21 @@ class CudaWaveletsMedianDeringer(CudaWavelets, WaveletsMedianDeringer):
 
 
 class CudaSinoMeanDeringer(CudaBatched, SinoMeanDeringer):
-    """`SinoMeanDeringer` on a GPU."""
+    """`SinoMeanDeringer` on a GPU. It also takes ``cuda_options``."""
 
     self_check_options = ({"filter_cutoff": (0, 3)}, {"filter_cutoff": (0, 3), "mode": "divide"})
 
-    def __init__(
-        self,
-        sinos_shape: tuple[int, ...],
-        mode: str = "subtract",
-        filter_cutoff: tuple[Cutoff, Cutoff] | None = None,
-        padding_mode: str = "edge",
-        fft_num_threads: int | None = None,
-        cuda_options: dict[str, Any] | None = None,
-    ) -> None:
-        options = mode, filter_cutoff, padding_mode, fft_num_threads
-        super().__init__(sinos_shape, *options, cuda_options=cuda_options)
-
 
 class CudaTitarenkoDeringer(CudaBatched, TitarenkoDeringer):
-    """`TitarenkoDeringer` on a GPU. It also takes ``cuda_options``, by keyword."""
+    """`TitarenkoDeringer` on a GPU. It also takes ``cuda_options``."""
 
 
 class CudaRavenDeringer(CudaBatched, RavenDeringer):
-    """`RavenDeringer` on a GPU. It also takes ``cuda_options``, by keyword."""
+    """`RavenDeringer` on a GPU. It also takes ``cuda_options``."""
 
 
 class CudaVSNRDeringer(CudaBatched, VSNRDeringer):
-    """`VSNRDeringer` on a GPU. It also takes ``cuda_options``, by keyword."""
+    """`VSNRDeringer` on a GPU. It also takes ``cuda_options``."""
 
     # The stacks with many angles use the modes, and the other the FFT.
     self_check_options = ({"maxit": 5},)

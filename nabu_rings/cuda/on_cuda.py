@@ -1,5 +1,7 @@
 """The base of the CUDA classes that add nothing to the options of their CPU class."""
 
+import inspect
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,8 @@ class OnCuda(Deringer):
         cuda_options: dict[str, Any] | None = None,
         **options: Any,
     ) -> None:
+        if len(arguments) == len(_cpu_defaults(type(self))) + 1:  # it may be the last of these
+            arguments, cuda_options = arguments[:-1], arguments[-1]
         backend = CudaBackend(cuda_options)
         self.cuda_options = cuda_options
         super().__init__(sinos_shape, *arguments, **options)
@@ -28,12 +32,15 @@ class OnCuda(Deringer):
                 setattr(self, name, _uploaded(getattr(self, name)))
 
     @classmethod
+    @cache
     def option_defaults(cls) -> dict[str, Any]:
-        if cls.__init__ is not OnCuda.__init__:
+        if "arguments" not in inspect.signature(cls.__init__).parameters:
             return super().option_defaults()
-        cpu = next(base for base in cls.__mro__ if not issubclass(base, OnCuda))
-        assert issubclass(cpu, Deringer)
-        return cpu.option_defaults() | {"cuda_options": None}
+        return _cpu_defaults(cls) | {"cuda_options": None}
+
+
+def _cpu_defaults(cls: type[Any]) -> dict[str, Any]:
+    return next(base for base in cls.__mro__ if not issubclass(base, OnCuda)).option_defaults()
 
 
 def _uploaded(value: Any) -> Any:

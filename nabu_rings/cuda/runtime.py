@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import BackendError
+from ..errors import BackendError, one_line
 from ..threads import first_use_lock
 from . import driver
 
@@ -153,7 +153,7 @@ def is_cuda_error(error: BaseException | None) -> bool:
 
 def gist(error: BaseException) -> str:
     """Return the start of an error's message, on one line."""
-    return " ".join(str(error).split())[:200]
+    return one_line(error)[:200]
 
 
 def kernel_source(file: str, defines: tuple[tuple[str, Any], ...] = ()) -> str:
@@ -232,9 +232,4 @@ def empty(*shape: int) -> Any:
 
 
 def largest_shared_bytes() -> int:
-    return _largest_shared_bytes(cp.cuda.runtime.getDevice())
-
-
-@lru_cache(maxsize=64)
-def _largest_shared_bytes(device_id: int) -> int:
-    return int(cp.cuda.Device(device_id).attributes["MaxSharedMemoryPerBlockOptin"])
+    return int(cp.cuda.Device().attributes["MaxSharedMemoryPerBlockOptin"])

@@ -118,10 +118,6 @@ def verdict(check: Check, device_id: int, afresh: bool = False) -> Verdict:
 
     `afresh` ignores earlier verdicts.
     """
-    return _once(check, device_id, afresh)
-
-
-def _once(check: Check, device_id: int, afresh: bool) -> Verdict:
     key = check.identity, device_id
     if key in _verdicts and not afresh:
         return _verdicts[key]

@@ -17,11 +17,7 @@ from .runtime import cp
 CHUNK_BYTES = 2**26
 CHUNKS_IN_FLIGHT = 3
 
-_chunk_bytes: ContextVar[int | None] = ContextVar("chunk_bytes", default=None)
-
-
-def chunk_bytes() -> int:
-    return _chunk_bytes.get() or CHUNK_BYTES
+_chunk_bytes: ContextVar[int] = ContextVar("chunk_bytes")
 
 
 @contextmanager
@@ -52,9 +48,11 @@ def is_direct(array: np.ndarray, dtype: Any = np.float32) -> bool:
 def upload(stack: np.ndarray, dtype: Any = None) -> Array:
     """Return a contiguous device copy of a host stack, in `dtype` if that is given."""
     work = cp.empty(stack.shape, dtype or stack.dtype.newbyteorder("="))
-    work.set(stage := _staged(stack, work.dtype))
-    cp.cuda.get_current_stream().synchronize()
-    del stage  # only now may it go back to its pool
+    if not is_direct(stack, work.dtype):
+        given, stack = stack, empty_pinned(stack.shape, work.dtype)
+        _convert(given, stack)
+    work.set(stack)
+    cp.cuda.get_current_stream().synchronize()  # before the pinned copy goes back to its pool
     return work
 
 
@@ -68,78 +66,47 @@ def download(work: Array, out: np.ndarray | None = None) -> np.ndarray:
     return out
 
 
-def round_trip(
-    process: Callable[[Array, slice], Array | None],
-    source: np.ndarray,
-    target: np.ndarray | None = None,
-    dtype: Any = np.float32,
-) -> None:
-    """Pass a host stack through the GPU in chunks, with upload, computing and download overlapped.
+def round_trip(process: Callable[[Array], object], source: np.ndarray, target: np.ndarray) -> None:
+    """Upload `source` in float32 chunks, `process` each in place, and download it to `target`.
 
-    ``process(chunk, part)`` gets ``source[part]`` on the device, in `dtype`, and works on the
-    current stream. It returns what to write to ``target[part]``, or None for the chunk itself.
-    With no `target`, nothing is downloaded.
+    The copies have streams of their own, so they overlap the work on the current stream.
     """
-    buffers = _device_buffers(source.shape, dtype)
+    buffers = _device_buffers(source.shape)
     compute = cp.cuda.get_current_stream()
     up, down = _copy_streams(cp.cuda.runtime.getDevice())
     up.wait_event(compute.record())  # the pool's memory may still be in use by earlier work
-    in_flight: deque[_Chunk] = deque()
+    in_flight: deque[tuple[Any, np.ndarray, np.ndarray]] = deque()
+    stage_in, stage_out = not is_direct(source), not is_direct(target)
+    stages = [empty_pinned(buffer.shape) for buffer in buffers] if stage_in or stage_out else []
 
-    def start(part: slice, work: Array) -> None:
-        in_flight.append(chunk := _Chunk(_staged(source[part], work.dtype)))
-        work.set(chunk.sent, stream=up)
-        compute.wait_event(up.record())
-        result = process(work, part)
-        chunk.result = work if result is None else cp.ascontiguousarray(result)
-        down.wait_event(compute.record())
-        if target is not None:
-            chunk.fetch(target[part], down, is_staged=not np.may_share_memory(chunk.sent, source))
-        chunk.arrived = down.record()
+    def finish_oldest() -> None:
+        arrived, result, rows = in_flight.popleft()
+        arrived.synchronize()
+        if stage_out:
+            convert(result, rows)
 
     try:
-        for index, first in enumerate(range(0, len(source), len(buffers[0]))):
+        for index, start in enumerate(range(0, len(source), len(buffers[0]))):
             if len(in_flight) == len(buffers):
-                in_flight.popleft().finish()
-            work = buffers[index % len(buffers)][: len(source) - first]
-            start(slice(first, first + len(work)), work)
+                finish_oldest()
+            slot = index % len(buffers)
+            work = buffers[slot][: len(source) - start]
+            rows = slice(start, start + len(work))
+            sent = stages[slot][: len(work)] if stage_in else source[rows]
+            result = stages[slot][: len(work)] if stage_out else target[rows]
+            if stage_in:
+                convert(source[rows], sent)
+            work.set(sent, stream=up)
+            compute.wait_event(up.record())
+            process(work)
+            down.wait_event(compute.record())
+            work.get(stream=down, out=result, blocking=False)
+            in_flight.append((down.record(), result, target[rows]))
         while in_flight:
-            in_flight.popleft().finish()
+            finish_oldest()
     finally:  # after an error too, no copy may outlive its buffers
         up.synchronize()
         down.synchronize()
-
-
-class _Chunk:
-    """A chunk on its way. It keeps the memory of its copies alive until they are done."""
-
-    def __init__(self, sent: np.ndarray) -> None:
-        self.sent = sent
-        self.result: Array = None
-        self.arrived: Any = None
-        self.to_convert: tuple[np.ndarray, np.ndarray] | None = None
-
-    def fetch(self, target: np.ndarray, stream: Any, is_staged: bool) -> None:
-        """Start the download, into the upload's pinned buffer if that is ours and fits."""
-        form, landing = (self.result.shape, self.result.dtype), target
-        if not is_direct(target, self.result.dtype):
-            fits = is_staged and (self.sent.shape, self.sent.dtype) == form
-            landing = self.sent if fits else empty_pinned(*form)
-            self.to_convert = landing, target
-        self.result.get(stream=stream, out=landing, blocking=False)
-
-    def finish(self) -> None:
-        self.arrived.synchronize()
-        if self.to_convert:
-            _convert(*self.to_convert)
-
-
-def _staged(stack: np.ndarray, dtype: Any) -> np.ndarray:
-    """Return `stack` if the device can copy it as it is, and otherwise a pinned copy."""
-    if is_direct(stack, dtype):
-        return stack
-    _convert(stack, stage := empty_pinned(stack.shape, dtype))
-    return stage
 
 
 def _convert(source: np.ndarray, target: np.ndarray) -> None:
@@ -149,15 +116,15 @@ def _convert(source: np.ndarray, target: np.ndarray) -> None:
         np.copyto(target, source, casting="same_kind")
 
 
-def _device_buffers(shape: tuple[int, ...], dtype: Any) -> list[Array]:
+def _device_buffers(shape: tuple[int, ...]) -> list[Array]:
     """Allocate a buffer for each chunk in flight, or one for one plane if they do not fit."""
     n_planes, *plane = shape
-    chunk = max(1, min(n_planes, chunk_bytes() // (4 * math.prod(plane))))
+    chunk = max(1, min(n_planes, _chunk_bytes.get(CHUNK_BYTES) // (4 * math.prod(plane))))
     count = max(1, min(CHUNKS_IN_FLIGHT, -(-n_planes // chunk)))
     try:
-        return [cp.empty((chunk, *plane), dtype) for _ in range(count)]
+        return [cp.empty((chunk, *plane), np.float32) for _ in range(count)]
     except MemoryError:
-        return [cp.empty((1, *plane), dtype)]
+        return [cp.empty((1, *plane), np.float32)]
 
 
 @lru_cache(maxsize=64)

@@ -51,9 +51,7 @@ def fourier_modes(length: int, frequencies: np.ndarray) -> np.ndarray:
     ``modes @ modes.T`` keeps exactly those frequencies of a signal of this length.
     """
     phase = 2 * np.pi / length * np.outer(np.arange(length), frequencies)
-    is_alone = (frequencies == 0) | (
-        2 * frequencies == length
-    )  # there is no separate negative frequency
+    is_alone = 2 * frequencies % length == 0  # there is no separate negative frequency
     scale = np.sqrt(np.where(is_alone, 1, 2) / length)
     modes = np.stack([np.cos(phase) * scale, np.sin(phase) * scale * ~is_alone], axis=2)
     return modes.reshape(length, -1)

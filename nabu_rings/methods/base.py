@@ -4,6 +4,7 @@ import inspect
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -76,8 +77,9 @@ class Deringer:
         self.backend = CpuBackend()
 
     @classmethod
+    @cache
     def option_defaults(cls) -> dict[str, Any]:
-        """Return every option of the class, with its default."""
+        """Return every option of the class, with its default. Do not change the result."""
         parameters = list(inspect.signature(cls.__init__).parameters.values())[2:]
         return {parameter.name: parameter.default for parameter in parameters}
 
@@ -93,11 +95,7 @@ class Deringer:
         """Correct one sinogram ``(n_angles, n_x)``."""
         return self._remove(sino, output, out, "sinograms")
 
-    def remove_rings_sinograms(
-        self, sinos: Array, output: Array | None = None, *, out: Array | None = None
-    ) -> Array:
-        """Correct a stack of sinograms ``(n_z, n_angles, n_x)``."""
-        return self._remove(sinos, output, out, "sinograms")
+    remove_rings_sinograms = remove_rings  # nabu's name for it
 
     def remove_rings_radios(
         self, radios: Array, output: Array | None = None, *, out: Array | None = None

@@ -8,7 +8,7 @@ from scipy import fft, special
 
 from . import options, padding
 from .backend import Array
-from .line_filter import line_filter
+from .padding import line_filter
 from .profiles import ProfileDeringer
 
 MODES = ("subtract", "divide")

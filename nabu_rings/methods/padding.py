@@ -1,11 +1,12 @@
-"""Padding along x, as a table of source columns that every back end can follow."""
+"""Padding along x, as a table of source columns for every back end, and filters that use it."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..validation import MAX_COLUMNS
 from . import options
+from .backend import Array
 
 MODES = ("edge", "constant", "reflect", "symmetric", "wrap")
 _OTHER_NAMES = {"edges": "edge", "zeros": "constant"}  # as nabu's configuration spells them
@@ -47,3 +48,24 @@ def pad(rows: np.ndarray, widths: tuple[int, int], mode: str) -> np.ndarray:
     if widths == (0, 0):
         return rows
     return np.pad(rows, [(0, 0)] * (rows.ndim - 1) + [widths], mode)  # type: ignore[call-overload]
+
+
+class LineFilter(NamedTuple):
+    """An FFT filter: pad by the table `columns`, multiply by `spectrum` and crop to `kept`."""
+
+    columns: Array
+    is_copied: Array
+    spectrum: Array
+    kept: slice
+
+    def apply(self, lines: Array, fft: Any) -> Array:
+        """Filter along the last axis in float64. `fft` is the back end's module."""
+        padded = lines.take(self.columns, axis=-1) * self.is_copied
+        return fft.irfft(fft.rfft(padded) * self.spectrum, len(self.columns))[..., self.kept]
+
+
+def line_filter(n_x: int, widths: tuple[int, int], mode: str, spectrum: np.ndarray) -> LineFilter:
+    """Plan a filter. `spectrum` is for a real FFT of the padded length."""
+    columns = source_columns(n_x, widths, mode)
+    is_copied = (columns >= 0).astype(np.float64)
+    return LineFilter(columns, is_copied, spectrum, slice(widths[0], widths[0] + n_x))

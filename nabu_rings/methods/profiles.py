@@ -4,7 +4,7 @@ import numpy as np
 
 from .backend import Array
 from .batched import BatchedDeringer
-from .line_filter import LineFilter
+from .padding import LineFilter
 
 
 class ProfileDeringer(BatchedDeringer):

@@ -10,7 +10,7 @@ from . import options
 from .angular_modes import Modes, fourier_modes, padded_analysis, plan_modes
 from .backend import Array
 from .batched import BatchedDeringer
-from .line_filter import line_filter
+from .padding import line_filter
 
 PADDING_MODES = ("mean", "edge")
 MAX_V = 256

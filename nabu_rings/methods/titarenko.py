@@ -3,7 +3,7 @@
 import numpy as np
 
 from . import options
-from .line_filter import line_filter
+from .padding import line_filter
 from .profiles import ProfileDeringer
 
 PADDING_MODES = ("symmetric", "wrap")

@@ -1,10 +1,8 @@
 """The plans of the last few calls on arrays. On a GPU, planning can cost more than correcting."""
 
+import pickle
 import threading
-from numbers import Number
 from typing import Any
-
-import numpy as np
 
 from ..methods.base import Deringer
 from .table import Method, make_deringer
@@ -19,14 +17,16 @@ def kept_plan(
     method: Method, shape: tuple[int, ...], options: dict[str, Any], backend: str
 ) -> Deringer:
     """Call `make_deringer` for ``"cpu"`` or ``"cuda"``, unless a recent call made the same plan."""
-    settings: list[Any] = [method.domain, method.defaults, method.fixed, options]
+    if options.get("defects_from") is not None:  # too large to compare
+        return make_deringer(method, shape, options, backend)
+    settings: list[Any] = [shape, method.domain, method.defaults, method.fixed, options]
     if backend == "cuda":
         from ..cuda.backend import chosen_device
 
         settings.append(chosen_device(options.get("cuda_options")))
     try:
-        key = method.load(backend), shape, _snapshot(settings)
-    except TypeError:
+        key = method.load(backend), pickle.dumps(settings)  # a copy, which also tells 1 from True
+    except (pickle.PicklingError, TypeError, AttributeError):  # such as a stream
         return make_deringer(method, shape, options, backend)
 
     plans = vars(_this_thread).setdefault("plans", {})
@@ -42,16 +42,3 @@ def kept_plan(
 def forget_plans() -> None:
     """Drop the plans of this thread."""
     vars(_this_thread).pop("plans", None)
-
-
-def _snapshot(value: Any) -> Any:
-    """Return a hashable copy of an option. Raise `TypeError` for an object that has none."""
-    if value is None or isinstance(value, str | Number | np.generic):
-        return type(value), value  # since 1 == True, but only one of them may be valid
-    if isinstance(value, list | tuple):
-        return type(value), tuple(map(_snapshot, value))
-    if isinstance(value, dict):
-        return dict, frozenset((name, _snapshot(item)) for name, item in value.items())
-    if type(value) is np.ndarray and value.ndim == 1 and not value.dtype.hasobject:
-        return value.dtype, value.tobytes()
-    raise TypeError(type(value))

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -30,8 +31,9 @@ class RingsStage:
     Parameters
     ----------
     method, layout, **options
-        As for `remove_rings`. Give `data_kind` if you know it, and with counts `air_level`:
-        what is left out is judged from each chunk. None makes a stage that changes nothing.
+        As for `remove_rings`. With ``defects_from=``, `auto` applies a `DetectorModel`.
+        Give `data_kind` if you know it, and with counts `air_level`: what is left out is judged
+        from each chunk. A method of None makes a stage that changes nothing.
     backend
         ``"cpu"``, ``"cuda"``, or ``"auto"``, as for `remove_rings`. A device array is corrected
         on the device that holds it.
@@ -59,7 +61,7 @@ class RingsStage:
         self.layout = validation.one_of("layout", layout, LAYOUTS)
         self.backend = validation.one_of("backend", backend, BACKENDS)
         self.options = options
-        self._plans: dict[tuple[Any, ...], Deringer] = {}
+        self._plans = lru_cache(MAX_PLANS)(self._make)
         self._lock = threading.Lock()
         self._is_kind_checked = False
         # A small plan checks the options now, and tells which rows the method needs.
@@ -97,7 +99,7 @@ class RingsStage:
         """Correct `chunk` in place, or into `out`, and return the array written.
 
         A chunk holds every angle and column of some consecutive rows, on the host or a device.
-        `first_row` is its place on the detector. It is needed if an option is a mask of pixels.
+        `first_row` is its place on the detector. It is needed for a model, or a mask of pixels.
         """
         deringer = self.plan_for(chunk, out)
         if first_row is not None:
@@ -166,12 +168,7 @@ class RingsStage:
 
             device = cp.cuda.runtime.getDevice()
         _, n_angles, n_x = stack_shape(shape, self.layout)
-        key = n_angles, n_x, backend, device
-        with self._lock:
-            self._plans[key] = deringer = self._plans.pop(key, None) or self._make(*key)
-            if len(self._plans) > MAX_PLANS:
-                del self._plans[next(iter(self._plans))]
-        return deringer
+        return self._plans(n_angles, n_x, backend, device)
 
     def _make(self, n_angles: int, n_x: int, backend: str, device: int | None) -> Deringer:
         shape = 1, n_angles, n_x
@@ -180,19 +177,10 @@ class RingsStage:
             return _Unchanged(shape, options.get("cuda_options"))
         return table.make_deringer(self.entry, shape, options, backend)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __reduce__(self) -> tuple[Any, ...]:
         # The process that unpickles it may not have called `register_method`.
         method = self.method if self.method in table.BUILT_IN_NAMES else self.entry
-        return {
-            "method": method,
-            "layout": self.layout,
-            "backend": self.backend,
-            "options": self.options,
-        }
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        settings = state["method"], state["layout"], state["backend"]
-        RingsStage.__init__(self, *settings, **state["options"])
+        return partial(type(self), **self.options), (method, self.layout, self.backend)
 
     def __repr__(self) -> str:
         settings = {"layout": self.layout, "backend": self.backend} | self.options

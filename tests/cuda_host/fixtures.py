@@ -8,12 +8,12 @@ from nabu_rings.pipeline import backends
 
 HAS_GPU = runtime.can_use_cuda_deringer()
 CUDA = "cuda" if HAS_GPU else "cuda_on_host"  # test names say which one ran
-_run_once = self_check._once
+_real_verdict = self_check.verdict
 
 
 def _use_cuda(monkeypatch):
     """Tests compare with the CPU themselves, so each self-check passes."""
-    monkeypatch.setattr(self_check, "_once", lambda *_: self_check.Verdict(0.0))
+    monkeypatch.setattr(self_check, "verdict", lambda *_, **__: self_check.Verdict(0.0))
     if not HAS_GPU:
         pytest.importorskip("cuda.bindings", reason="CUDA on the host needs NVRTC and g++")
         from . import fake_cupy
@@ -48,7 +48,7 @@ def emulated(cupy):
 @pytest.fixture
 def self_checked(cupy, monkeypatch, tmp_path):
     """As `cupy`, but self-checks run, on small stacks and with none done before."""
-    monkeypatch.setattr(self_check, "_once", _run_once)
+    monkeypatch.setattr(self_check, "verdict", _real_verdict)
     monkeypatch.setattr(self_check, "_verdicts", {})
     monkeypatch.setattr(backends, "_warned", set())
     monkeypatch.setattr(check_cases, "SHAPES", [(4, 24, 41)])

@@ -4,7 +4,7 @@ import numpy as np
 
 from ...validation import MAX_COLUMNS
 from .. import options
-from ..line_filter import line_filter
+from ..padding import line_filter
 from ..profiles import ProfileDeringer
 
 

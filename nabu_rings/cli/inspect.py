@@ -23,14 +23,14 @@ def inspect(
 
     It takes the flags of correct, and writes nothing.
     """
-    from ..io.opening import open_scan
     from ..pipeline.files.job import make_job
     from ..pipeline.files.safety import check_destination
     from ..pipeline.files.summary import summarise
+    from ..pipeline.inputs import as_scan
     from ..pipeline.memory import memory_limit
 
     limit = memory_limit(max_memory)
-    scan = open_scan(input, **flags.take_scan_flags(given))
+    scan = as_scan(input, given["like_input"], **flags.take_scan_flags(given))
     job = make_job(scan, output or "output", **given)
     if output:
         check_destination(job.output, overwrite=True)

@@ -73,7 +73,7 @@ def with_references(
             at = (scan.after if said.when > 0 else scan.before)(len(frames))
             found.append(Series(frames, at if said.when or len(singles) > 1 else None))
             scan = scan.noting(f"the {role} are taken from {name}")
-        scan = replace(scan, **{role: found})  # type: ignore[arg-type]
+        scan = scan.changed(**{role: found})
     return scan
 
 

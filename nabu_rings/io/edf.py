@@ -84,7 +84,7 @@ def _without_return_frames(scan: Scan, info: Settings) -> Scan:
     if not is_own.any() or not scan.path.is_dir():
         return scan
     n_missing = scan.positions - np.arange(scan.shape[0])
-    return replace(scan, timeline=replace(scan.timeline, n_missing=n_missing, n_planned=count))
+    return scan.changed(n_missing=n_missing, n_planned=count)
 
 
 def _with_info(scan: Scan, info: Settings) -> Scan:

@@ -406,20 +406,29 @@ MIN_FLATS, MAX_FLATS = 4, 1000
 MIN_JUMP, MIN_JUMP_RATIO = 0.005, 5
 
 
-def _levels(frames: Frames) -> np.ndarray:
-    """Return the mean of the middle row of each frame."""
-    row = frames.shape[1] // 2
+def _levels(frames: Frames, row: int) -> np.ndarray:
+    """Return the mean of one row of each frame."""
     lines = np.nan_to_num(frames.read(range(row, row + 1))[:, 0], posinf=0, neginf=0)
     return lines.mean(axis=1, dtype=np.float64)
 
 
 def refuse_unmarked(scan: Scan, roles: list[str]) -> None:
     """Raise an `InputError` if the scan starts or ends with frames that look like `roles`."""
-    frames, n_frames = scan.projections, scan.shape[0]
-    if not roles or scan.layout != "projections" or n_frames < MIN_FRAMES:
+    if not roles or scan.layout != "projections" or scan.shape[0] < MIN_FRAMES:
         return
+    rows = sorted({scan.shape[1] * quarters // 4 for quarters in (1, 2, 3)})  # one may be all air
+    if flags := max((_flags_that_split(scan.projections, row, roles) for row in rows), key=len):
+        nones = " ".join(sorted({f"{text.split()[0]} none" for text in flags}))
+        raise InputError(
+            f"some frames of {scan.path} look like darks or flats. If they are projections, add"
+            f" {nones}. To split them off, give {' '.join(flags)}"
+        )
+
+
+def _flags_that_split(frames: Frames, row: int, roles: list[str]) -> list[str]:
+    n_frames = len(frames)
     probes = np.linspace(0.3 * n_frames, 0.7 * n_frames, N_PROBES).astype(int)
-    first, *middle, last = _levels(frames[np.unique([0, *probes, n_frames - 1])])
+    first, *middle, last = _levels(frames[np.unique([0, *probes, n_frames - 1])], row)
     low, high = np.percentile(middle, [25, 75])  # some may be flats taken on the way
 
     def roles_at(levels: np.ndarray) -> np.ndarray:
@@ -429,8 +438,8 @@ def refuse_unmarked(scan: Scan, roles: list[str]) -> None:
         return np.select([is_dark & ("darks" in roles), is_flat & ("flats" in roles)], [1, 2], 0)
 
     if low <= 0 or not roles_at(np.array([first, last])).any():
-        return
-    levels = _levels(frames)
+        return []
+    levels = _levels(frames, row)
     found, steps, flags = roles_at(levels), np.abs(np.diff(levels)), []
     # A fading beam or a turning sample changes slowly. Leaving the beam is a jump.
     least = max(FLAT_EXCESS * high, MIN_JUMP_RATIO * np.median(steps))
@@ -439,12 +448,7 @@ def refuse_unmarked(scan: Scan, roles: list[str]) -> None:
         if found[run.start] and is_jump[run.start] and is_jump[run.stop]:
             start, stop = frames.indices[run.start], frames.indices[run.stop - 1] + 1
             flags.append(f"--{('darks', 'flats')[found[run.start] - 1]} {start}:{stop}")
-    if flags:
-        nones = " ".join(sorted({f"{text.split()[0]} none" for text in flags}))
-        raise InputError(
-            f"some frames of {scan.path} look like darks or flats. If they are projections, add"
-            f" {nones}. To split them off, give {' '.join(flags)}"
-        )
+    return flags
 
 
 def refuse_separate_stacks(scan: Scan, n_first: int) -> None:
@@ -469,7 +473,7 @@ def with_flats_split(scan: Scan) -> Scan:
     half, is_odd = divmod(len(series.frames), 2)
     if is_odd or not MIN_FLATS <= 2 * half <= MAX_FLATS:
         return scan
-    levels = _levels(series.frames)
+    levels = _levels(series.frames, scan.shape[1] // 2)
     steps = np.abs(np.diff(levels))
     jump, others = steps[half - 1], np.delete(steps, half - 1)
     # A series of half or twice the level is something else, such as darks.

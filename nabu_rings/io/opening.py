@@ -74,14 +74,12 @@ def open_scan(
     """
     layout = None if layout is None else validation.one_of("layout", layout, LAYOUTS)
     metres = None if pixel_size is None else checked_pixel_size(pixel_size)
-    given = {"flats": flats, "darks": darks, "angles": angles, "pixel_size": metres}
-    given = {
-        name: value for name, value in (given | {"layout": layout}).items() if value is not None
-    }
-    stated = _read(path, Wanted(dataset, layout, angles is None, flats is None, darks is None))
+    choices = {"flats": flats, "darks": darks, "angles": angles, "layout": layout}
+    choices["pixel_size"] = metres
+    given = {name: value for name, value in choices.items() if value is not None}
+    scan = _read(path, Wanted(dataset, layout, angles is None, flats is None, darks is None))
 
-    storage = replace(stated.storage, overridden=frozenset(given))
-    scan = replace(stated, storage=storage, pixel_size=metres or stated.pixel_size)
+    scan = scan.changed(overridden=frozenset(given), pixel_size=metres or scan.pixel_size)
     scan = _with_references(scan, {role: given[role] for role in ROLES if role in given})
     angle_range = ANGLE_RANGE.fullmatch(angles) if isinstance(angles, str) else None
     if angles is not None:
@@ -104,6 +102,7 @@ def open_scan(
         scan = scan.noting(warning=f"there are {count} that its settings state")
     if scan.air_level and not scan.flats and flats is None:
         scan = replace(scan, flats=[Series(Frames.constant(scan.air_level, scan.shape[1:]))])
+        scan = scan.noting(f"the flats are the stated level of air, {scan.air_level:g}")
     return scan.with_own_angles()
 
 
@@ -147,12 +146,11 @@ def _with_record(scan: Scan, layout: str | None) -> Scan:
     scan = scan.stored_as(scan.layout if layout else made.layout)
     fits = scan.angles is None and made.angles is not None and len(made.angles) == scan.shape[0]
     is_scaled = made.data_kind == "counts" and not scan.flats and scan.dtype.kind == "u"
-    return replace(
-        scan.noting(f"its rings were already removed once, with {made.method}"),
+    return scan.noting(f"its rings were already removed once, with {made.method}").changed(
         data_kind=made.data_kind or scan.data_kind,
         air_level=(is_scaled and made.air_level) or scan.air_level,
         angles=made.angles if fits else scan.angles,
-        **made.quantities,  # type: ignore[arg-type]
+        **made.quantities,
     )
 
 
@@ -191,7 +189,7 @@ def _with_references(scan: Scan, given: dict[str, Source]) -> Scan:
                 raise InputError(f"the same frames are given both as projections and as {role}")
             by_source.append(found)
         notes = [note for note in scan.notes if not note.startswith(f"the {role} are ")]
-        scan = replace(scan, notes=notes, **{role: _in_time(by_source, scan)})  # type: ignore[arg-type]
+        scan = scan.changed(notes=notes, **{role: _in_time(by_source, scan)})
     return scan.select(~np.isin(scan.projections.indices, taken)) if len(taken) else scan
 
 
@@ -266,11 +264,8 @@ def _may_be_unmarked(scan: Scan, role: str, given: dict[str, Source]) -> bool:
     if role in given:
         return is_cut_out  # the user may have missed those at the other end
     # A stage that turns through the first and the last frames was taking projections.
-    turns = (
-        angles is not None
-        and "angles" not in given
-        and np.diff(angles)[[0, -1][: len(angles) - 1]].all()
-    )
+    steps = np.diff([] if angles is None or "angles" in given else angles)
+    turns = len(steps) and steps[0] and steps[-1]
     is_stated = scan.data_kind or scan.air_level or "image_key" in scan.storage.items
     return not (getattr(scan, role) or turns or is_stated)
 
@@ -286,9 +281,11 @@ def _with_angles(scan: Scan, source: Source) -> Scan:
     (place, inside), notes = _split(source), list(scan.notes)
     if not place.is_file():
         raise InputError(f"the angle list {place} is missing (for even steps, write 0:180)")
-    if (reader := formats.accepting_reader(place)) is None:
+    if reader := formats.accepting_reader(place):
+        angles = reader.read_angles(place, inside, notes)
+    else:
         angles = read_angle_list(place, inside, scan, notes)
-    elif (angles := reader.read_angles(place, inside, notes)) is None:  # type: ignore[assignment]
+    if angles is None:
         raise InputError(f"{place} has no angles: name their dataset as {place}::/path")
     return replace(scan, angles=angles, notes=notes).also_from(place)
 

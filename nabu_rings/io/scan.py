@@ -1,7 +1,8 @@
-"""The scan that every reader gives. It is frozen: `dataclasses.replace` makes a changed one."""
+"""The scan that every reader gives. It is frozen: its methods return changed copies."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -256,6 +257,14 @@ class Scan:
         timeline = self.timeline if layout == "projections" else Timeline()
         return replace(self, projections=frames, timeline=timeline)
 
+    def changed(self, **fields: Any) -> "Scan":
+        """Return the scan with new values for some fields, also of its timeline and storage."""
+        for name in ("timeline", "storage"):
+            part = getattr(self, name)
+            if own := {key: fields.pop(key) for key in vars(part) if key in fields}:
+                fields[name] = replace(part, **own)
+        return replace(self, **fields)
+
     def noting(self, note: str = "", warning: str = "") -> "Scan":
         """Return the scan with one more note or warning."""
         notes, warnings = [*self.notes, note], [*self.warnings, warning]
@@ -263,8 +272,7 @@ class Scan:
 
     def also_from(self, *files: Path) -> "Scan":
         """Return the scan with more files that it was read from."""
-        other_files = *self.storage.other_files, *files
-        return replace(self, storage=replace(self.storage, other_files=other_files))
+        return self.changed(other_files=(*self.storage.other_files, *files))
 
 
 def split_into_series(

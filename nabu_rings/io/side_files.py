@@ -15,6 +15,7 @@ from pathlib import Path, PurePath, PureWindowsPath
 import numpy as np
 
 from ..errors import InputError, flag, one_line
+from .guesses import MIN_ROTATION
 from .units import KEV, METRES, factor
 
 MAX_BYTES = 2**24
@@ -154,11 +155,8 @@ def _bruker_prefixes(settings: Settings) -> list[str]:
         return []  # another program's log
     # The log of a reconstruction has the scan's prefix too, but is named like its slices.
     is_of_slices = re.search(r"_rec\w*$", settings.path.stem, re.IGNORECASE)
-    names = [
-        settings.text("Acquisition/Filename Prefix"),
-        "" if is_of_slices else settings.path.stem,
-    ]
-    return [name for name in names if name]
+    stem = "" if is_of_slices else settings.path.stem
+    return [name for name in (settings.text("Acquisition/Filename Prefix"), stem) if name]
 
 
 def _north_star_prefixes(settings: Settings) -> list[str]:
@@ -236,9 +234,8 @@ def _is_foreign(path: Path) -> bool:
     if path.suffix.lower() != ".log":
         return False
     with suppress(OSError), open(path, "rb") as file:
-        return not re.search(
-            rb"(?i)rotation\s*step|number\s*of\s*darks", file.read(2**16).replace(b"\0", b"")
-        )
+        start = file.read(2**16).replace(b"\0", b"")  # so that one in UTF-16 is refused by name
+        return not re.search(rb"(?i)rotation\s*step|number\s*of\s*darks", start)
     return True
 
 
@@ -416,9 +413,8 @@ def _read_aps(path: Path, numbers: np.ndarray) -> Log | None:
     """Read a log of APS 1-ID. Each move starts the next part, whose table lists its files."""
     roles, n_found = np.full(len(numbers), "", object), 0
     for scan in read_text(path).split("Beginning of tomography")[1:]:
-        parts = (
-            re.split(r"(?im)^New omega position:", scan)[1:] if "End of the full" in scan else []
-        )
+        is_finished = "End of the full" in scan
+        parts = re.split(r"(?im)^New omega position:", scan)[1:] if is_finished else []
         for role, part in zip(itertools.cycle(["flats", "projections", "flats", "darks"]), parts):
             listed = [int(n) for n in re.findall(r"(?m)^\s*\d+\s{2,}(\d+)\s", part)]
             roles[is_listed := np.isin(numbers, listed)] = role
@@ -432,4 +428,4 @@ def ornl_angles(files: list[Path]) -> np.ndarray | None:
     """Read the angles in names such as ``20191029_pear_0070_004_040_0003``, which is at 4.040°."""
     matches = list(itertools.takewhile(bool, (ORNL_NAME.fullmatch(file.stem) for file in files)))
     angles = np.array([float(f"{match[1]}.{match[2]}") for match in matches if match])
-    return angles if len(angles) == len(files) and np.ptp(angles) > 0 else None
+    return angles if len(angles) == len(files) and np.ptp(angles) >= MIN_ROTATION else None

@@ -266,7 +266,7 @@ def test_invalid_frames_of_an_nxtomo_leave_a_gap_in_even_angles(tmp_path, raw):
 
 def test_a_counter_that_mostly_skips_gets_no_even_angles(tmp_path):
     folder, _ = folder_without(tmp_path, [])
-    scans.write_tiffs(folder, np.ones((30, 2, 8), "u2"), "t_{:04}.tif", 1000)
+    scans.write_tiffs(folder, np.ones((30, 2, 8), "u2"), "t_{:04}.tif", 200)
     with pytest.raises(InputError, match="skip more than they count"):
         open_scan(folder, angles="0:180")
 

@@ -96,10 +96,16 @@ def test_names_of_an_unclear_order_are_refused(tmp_path, names):
         open_scan(write(tmp_path / "scan", names))
 
 
-def test_two_scans_on_the_same_counter_are_not_merged(tmp_path):
-    folder = write(tmp_path / "scan", numbered("scan1_{}.tif") + numbered("scan2_{}.tif"))
+@pytest.mark.parametrize(
+    "names", [("scan1_{}", "scan2_{}"), ("1{:08}", "11{:08}"), ("a1{:04}", "a2{:04}")]
+)
+def test_two_scans_on_the_same_counter_are_not_merged(tmp_path, names):
+    folder = write(write(tmp_path / "s", numbered(names[0] + ".tif")), numbered(names[1] + ".tif"))
     with pytest.raises(InputError, match="choose one series with a pattern"):
         open_scan(folder)
+    first, second = formats.image_folders().scans_in(folder).scans
+    assert_found(open_scan(first.path))
+    assert_found(open_scan(second.path))
 
 
 @pytest.mark.parametrize(
@@ -298,6 +304,7 @@ def test_a_fading_beam_is_not_taken_for_flats(tmp_path):
 
 @pytest.mark.parametrize("container", ["npy", "tif", "h5"])
 def test_unmarked_flats_in_one_stack_are_refused(tmp_path, raw, container):
+    raw.projections[:, :3] = raw.flats[0, :3]  # the sample is below the middle row
     frames = np.concatenate([raw.flats, raw.projections[:24], raw.flats, raw.projections[24:]])
     save = {"npy": np.save, "tif": tifffile.imwrite}.get(container)
     path = tmp_path / f"scan.{container}"

@@ -91,7 +91,7 @@ class ImageFolders(Listings):
         """Return the projections in or below a folder, or at a pattern. Refuse several scans."""
         if not path.is_dir():
             found = [s for own in self.readers for s in series_of(matches(path, own.suffixes), own)]
-            return self._choose(without_references(found) or found[: len(found) == 1], path)
+            return self._choose(found if len(found) == 1 else without_references(found), path)
         found = self.candidates_in(path)
         if not any(series.is_long or series.descriptions for series in found):
             below = (folder for folder in self.walk(path)[1:] if not holds_references(self, folder))
@@ -120,15 +120,13 @@ class ImageFolders(Listings):
         It may be named after another sample only if it is alone in the folder of just this scan.
         """
         homes = homes_of(scan.folder)
-        is_shared = any(not file.is_relative_to(scan.folder) for file in flats[:1])
-        for folder in homes + [scan.folder.parent] * is_shared:
+        is_shared = flats and not flats[0].is_relative_to(scan.folder)
+        for folder in [*homes, scan.folder.parent] if is_shared else homes:
             found = list(filter(None, map(ANGLE_LISTS.fullmatch, self.listing(folder)[0])))
             if len(found) == 1 and folder in homes and len(self.candidates_in(folder)) <= 1:
                 return folder / found[0][0]
             sample = {*scan.tokens, *tokens_between(folder, scan.folder)}
-            names = {
-                m[0]: sample_of(tokens_of(m[m.lastindex] if m.lastindex else "")) for m in found
-            }
+            names = {own[0]: sample_of(tokens_of("".join(own.groups("")))) for own in found}
             if own := [name for name in names if names[name] <= sample]:
                 return folder / max(own, key=lambda name: (len(names[name]), -len(name)))
         return None
@@ -139,9 +137,8 @@ class ImageFolders(Listings):
         for folder in (scan.folder, scan.folder.parent):
             logs = list(filter(None, map(side_files.LOG_NAME.fullmatch, self.listing(folder)[0])))
             named = [log for log in reversed(logs) if scan.files[0].name.startswith(log[1])]
-            found += [
-                folder / log[0] for log in named or logs[: len(logs) == 1 and folder == scan.folder]
-            ]
+            is_alone = len(logs) == 1 and folder == scan.folder
+            found += [folder / log[0] for log in (logs if is_alone else named)]
         return found
 
     def path_of(self, series: FileSeries, used: list[Path]) -> Path:

@@ -3,7 +3,7 @@
 import calendar
 import re
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from ..scan import Scan
 from ..side_files import ORNL_NAME
 
 DAY = 86400
+MAX_JUMP = 10  # times the number of files
 # A number with an optional sign and decimals, as in tilt_-12.5 or tilt_12p5.
 NUMBER = re.compile(r"([-+\N{MINUS SIGN}]?)(\d+)(?:[.,p](\d+))?")
 _BEFORE_A_SIGN = re.compile(rf"(^|[\W_]|{ANGLE_NAME.pattern})$", re.IGNORECASE)
@@ -45,6 +46,13 @@ class Numbering:
     files: list[Path]
     numbers: np.ndarray
     kind: str
+
+    def runs(self) -> list[list[Path]]:
+        """Split the files where a counter jumps far further than it has counted."""
+        steps = np.diff(self.numbers)
+        is_counter = self.kind == "counter" and np.median(steps) == 1
+        jumps = np.flatnonzero(steps > MAX_JUMP * len(self.files)) + 1 if is_counter else []
+        return [self.files[start:stop] for start, stop in pairwise([0, *jumps, len(self.files)])]
 
 
 def name_pattern(file: Path) -> str:
@@ -97,8 +105,8 @@ def numbered_after(prefix: str, files: list[Path], digits: int, count: int) -> N
     pattern = re.compile(rf"{re.escape(prefix)}(\d{{1,12}})", re.IGNORECASE)
     found = {match[1]: file for file in files if (match := pattern.fullmatch(file.stem))}
     digits = digits or min((len(n) for n in found if re.match(r"0\d", n)), default=0)
-    is_own = lambda n: len(n) == digits or not digits or (n[0] > "0" and int(n) <= count + 1)  # noqa: E731
-    own = dict(sorted((int(number), file) for number, file in found.items() if is_own(number)))
+    kept = [n for n in found if digits in (0, len(n)) or (n[0] != "0" and int(n) <= count + 1)]
+    own = {int(number): found[number] for number in sorted(kept, key=int)}
     return Numbering([*own.values()], np.array([*own]), "counter") if own else None
 
 
@@ -198,13 +206,8 @@ def group_by_numbers(
 def _between(
     files: list[Path], numbers: np.ndarray, labels: np.ndarray
 ) -> list[tuple[list[Path], float | None]]:
-    return [
-        (
-            [files[i] for i in np.flatnonzero(labels == label)],
-            float(numbers[labels == label].mean()),
-        )
-        for label in np.unique(labels)
-    ]
+    groups = (np.flatnonzero(labels == label) for label in np.unique(labels))
+    return [([files[i] for i in own], float(numbers[own].mean())) for own in groups]
 
 
 def count_missing(projections: Numbering, references: list[Path]) -> np.ndarray:

@@ -32,8 +32,8 @@ class FolderReader(Reader):
     def with_metadata(self, scan: Scan, wanted: Wanted) -> Scan:
         """Return the scan with what the files' headers say. By default, see `Plane.header`."""
         values = header_values(scan.projections)
-        doses = {"exposures": values.pop("exposure", None), "currents": values.pop("current", None)}
-        scan = replace(scan, timeline=replace(scan.timeline, **doses))  # type: ignore[arg-type]
+        exposures, currents = values.pop("exposure", None), values.pop("current", None)
+        scan = scan.changed(exposures=exposures, currents=currents)
         if scan.angles is not None or scan.storage.angle_list or not wanted.angles:
             return scan
         turning = {name: own for name, own in values.items() if np.ptp(own) >= guesses.MIN_ROTATION}
@@ -71,18 +71,15 @@ class FolderReader(Reader):
         for role in ROLES:
             is_sought = getattr(wanted, role) and not getattr(scan, role)
             offers = find_references(folders, whole, role) if is_sought else []
-            # Flats of another size are an error in the scan's own folder, and else another scan's.
-            if offers := [
-                o for o in offers if path in o.series.files[0].parents or _fits(o.series, scan)
-            ]:
-                scan = replace(scan, **{role: self._in_time(offers, numbering, scan)})  # type: ignore[arg-type]
+            offers = [o for o in offers if _serves(o.series, scan)]
+            if offers:
+                scan = scan.changed(**{role: self._in_time(offers, numbering, scan)})
                 scan = scan.noting(f"the {role} are files like {_label(offers[0].series, whole)}")
                 used += [file for offer in offers for file in offer.series.files]
         if scan.timeline.numbers is not None and scan.shape[0] == len(numbering.files):
             scan = _with_gaps(scan, numbering, used)
         if len(numbering.files) == len(whole.files) and not path.is_file():
-            storage = replace(scan.storage, angle_list=folders.angle_list(whole, used))
-            scan = replace(scan, storage=storage)
+            scan = scan.changed(angle_list=folders.angle_list(whole, used))
         if not path.is_file():
             scan = _noting_unused(scan, folders, whole, {*used, *whole.files}, wanted)
         return self.with_metadata(scan, wanted)
@@ -191,6 +188,11 @@ def _fits(series: FileSeries, scan: Scan) -> bool:
     return (series.first_shape or ())[1:] == scan.projections.images.shape[1:]
 
 
+def _serves(series: FileSeries, scan: Scan) -> bool:
+    """Flats of another size are an error in the scan's own folder. Elsewhere they are another's."""
+    return series.folder.is_relative_to(scan.path) or _fits(series, scan)
+
+
 def _label(series: FileSeries, beside: FileSeries) -> str:
     first = series.files[0]
     return first.name if series.folder == beside.folder else f"{series.folder.name}/{first.name}"
@@ -202,9 +204,7 @@ def _noting_unused(
     """Name the other images of the same size. Refuse any that may be the scan's only flats."""
     is_folder = scan.path.is_dir()
     places = folders.walk(scan.path) if is_folder else [series.folder]
-    unused = [
-        own for place in places for own in folders.series_in(place) if own.files[0] not in used
-    ]
+    unused = [s for place in places for s in folders.series_in(place) if s.files[0] not in used]
     for other in [own for own in unused[: 4 * MAX_NOTED] if _fits(own, scan)][:MAX_NOTED]:
         name = read_name(tokens_of(label := _label(other, series)), series.tokens)
         # A short series in a folder of its own may be flats under a name that is not known.
@@ -226,7 +226,7 @@ def _with_gaps(scan: Scan, numbering: Numbering, references: list[Path]) -> Scan
     """Count the files that are missing, so that each frame keeps its angle."""
     n_missing = scan.timeline.n_missing
     n_missing = count_missing(numbering, references) if n_missing is None else n_missing
-    scan = replace(scan, timeline=replace(scan.timeline, n_missing=n_missing))
+    scan = scan.changed(n_missing=n_missing)
     if not len(gaps := np.flatnonzero(np.diff(n_missing))):
         return scan
     before, after = numbering.numbers[gaps[0] : gaps[0] + 2]
@@ -248,11 +248,8 @@ def _split_by(log: side_files.Log, scan: Scan) -> Scan:
 
 def _described(scan: Scan, whole: FileSeries, numbering: Numbering, wanted: Wanted) -> Scan:
     """Return the scan with what a scanner's settings say. Refuse if they are another scan's."""
-    own, numbers, lowest = (
-        whole.descriptions[0],
-        numbering.numbers,
-        (whole.numbering or numbering).numbers[0],
-    )
+    own, numbers = whole.descriptions[0], numbering.numbers
+    lowest = (whole.numbering or numbering).numbers[0]
     count, first = int(own.size("count") or 0), min(own.scanner.first_number, lowest)
     first = lowest if lowest == 1 and len(whole.files) == count else first  # older software's way
     if not any(whole.files[0].name.lower().startswith(p.name.lower()) for p in own.prefixes):
@@ -275,5 +272,5 @@ def _described(scan: Scan, whole: FileSeries, numbering: Numbering, wanted: Want
         scan = replace(scan, angles=angles, timeline=timeline)
     if scan.angles is None and wanted.angles:
         scan = scan.noting(warning=f"{own.path.name} states no angles: give {flag('angles')}")
-    scan = replace(scan, **own.quantities())  # type: ignore[arg-type]
+    scan = scan.changed(**own.quantities())
     return scan.also_from(*(file for each in whole.descriptions for file in each.files))

@@ -38,7 +38,7 @@ def find_references(folders: Listings, scan: FileSeries, role: str) -> list[Offe
         return []
     homes = homes_of(scan.folder)
     is_in_a_tree = len(homes) == 1 and len(scan.files) > 1 and is_searched(scan.folder)
-    for place in homes + [scan.folder.parent] * is_in_a_tree:
+    for place in [*homes, scan.folder.parent] if is_in_a_tree else homes:
         offers = _offers_in(folders, place, scan, place in homes)
         own = [o for o in offers if o.decisive.role == role and o.series.reader is scan.reader]
         if own := best_offers(_by_number(folders, own, scan, place), role):
@@ -54,7 +54,7 @@ def homes_of(folder: Path) -> list[Path]:
     if petra := _petra_folder(folder):
         return [folder, petra.parent]
     homes = [folder]
-    while len(homes) < MAX_DEPTH and guesses.is_generic(homes[-1].name):
+    while len(homes) < MAX_DEPTH and guesses.is_generic(homes[-1].name) and is_searched(folder):
         homes.append(homes[-1].parent)
     return homes
 
@@ -79,13 +79,15 @@ def _offers_in(folders: Listings, place: Path, scan: FileSeries, is_home: bool) 
             for part in _by_sample(series, sample):
                 if (name := read_name(part.tokens, sample)).role and (is_alone or not name.others):
                     yield Offer(part, name, name)
-    for child in folders.listing(place)[1]:
-        if (others := _rest_of_role_name(child)) is not None and (is_alone or others <= {*sample}):
-            name, folder = read_name(_folder_tokens(child), sample), place / child
-            is_named = (name.role or name.is_general) and (name.is_sure or not name.others)
-            is_a_scan = scan.folder.is_relative_to(folder) or _has_settings(folders, folder)
-            if is_named and not is_a_scan and is_searched(folder):
-                yield from offers_below(folders, folder, sample)
+    names, tokens = folders.listing(place)[1], set(sample)
+    for child, others in zip(names, map(_rest_of_role_name, names), strict=True):
+        if others is None or not (is_alone or others <= tokens):
+            continue
+        name, folder = read_name(_folder_tokens(child), sample), place / child
+        is_named = (name.role or name.is_general) and (name.is_sure or not name.others)
+        is_a_scan = scan.folder.is_relative_to(folder) or _has_settings(folders, folder)
+        if is_named and not is_a_scan and is_searched(folder):
+            yield from offers_below(folders, folder, sample)
 
 
 def offers_below(folders: Listings, folder: Path, sample: Tokens) -> Iterator[Offer]:
@@ -179,13 +181,13 @@ def holds_references(folders: Listings, folder: Path) -> bool:
         top = top.parent  # as in flats/tif
     if (others := _rest_of_role_name(top.name)) is None:
         return False
-    doubts, tokens = [], _folder_tokens(top.name)
-    for other in folders.listing(top.parent)[1]:
-        sample = _folder_tokens(other)
-        is_near = others <= {*sample} or (read_name(tokens).is_sure and not sample_of(sample))
-        if is_near and other != top.name and not read_name(sample).plain_role:
-            name, length = read_name(tokens, sample), longest(top.parent / other)
-            if name.role and length >= MIN_SCAN_FILES:
+    doubts, tokens, names = [], _folder_tokens(top.name), folders.listing(top.parent)[1]
+    is_sure = read_name(tokens).is_sure
+    for other, own in zip(names, map(_sample_in, names), strict=True):
+        if (others <= own or (is_sure and not own)) and other != top.name:
+            sample, length = _folder_tokens(other), longest(top.parent / other)
+            name = read_name(tokens, sample)
+            if name.role and length >= MIN_SCAN_FILES and not read_name(sample).plain_role:
                 doubts.append(could_be_a_scan(name, longest(folder), length))
     return not any(doubts) and (bool(doubts) or not others)
 
@@ -195,6 +197,11 @@ def _rest_of_role_name(folder_name: str) -> frozenset[str] | None:
     """Return what a folder's name says of a sample. None if it has no word for flats or darks."""
     name = read_name(_folder_tokens(folder_name))
     return name.others if name.role or name.is_general else None
+
+
+@lru_cache(2**16)
+def _sample_in(folder_name: str) -> frozenset[str]:
+    return sample_of(_folder_tokens(folder_name))
 
 
 def _folder_tokens(name: str) -> Tokens:

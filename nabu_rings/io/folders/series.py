@@ -140,14 +140,15 @@ class Listings:
 
 
 def series_of(files: list[Path], reader: Any) -> list[FileSeries]:
-    """Group files by their names. scan1_0001 and scan2_0001 are in two series."""
+    """Group files by their names. scan1_001 and scan2_001 are in two series, also with no _."""
     found = []
     for group in grouped(files, name_pattern):
         whole = FileSeries.of(group, reader)
-        parts = (
-            [] if whole.numbering else grouped(group, lambda f: (f.parent, around_counter(f)[0]))
-        )
-        is_split = parts and min(map(len, parts)) >= MIN_SERIES_FILES
+        if whole.numbering:
+            parts = whole.numbering.runs()
+        else:
+            parts = grouped(group, lambda file: (file.parent, around_counter(file)[0]))
+        is_split = len(parts) > 1 and min(map(len, parts)) >= MIN_SERIES_FILES
         found += [FileSeries.of(part, reader) for part in parts] if is_split else [whole]
     return found
 

@@ -115,12 +115,8 @@ def read_references(file: h5py.File, role: str, scan: Scan) -> list[Series]:
 
 def _split_by_image_type(file: h5py.File, scan: Scan) -> Scan:
     types, frames = metadata.numbers(file, IMAGE_TYPES), scan.projections
-    if (
-        types is None
-        or len(types) != len(frames)
-        or PROJECTION not in types
-        or scan.layout != "projections"
-    ):
+    is_by_frame = scan.layout == "projections" and np.shape(types) == (len(frames),)
+    if types is None or not is_by_frame or PROJECTION not in types:
         return scan
     scan = scan.select(types == PROJECTION)
     parts = frames[types == WHITE], frames[types == DARK]
@@ -270,20 +266,17 @@ def _with_exposures(file: h5py.File, scan: Scan) -> Scan:
 
     if (path := first_of(EXPOSURES)) is None:
         return scan
-    scan = replace(
-        scan, storage=replace(scan.storage, items=scan.storage.items | {"exposure": path})
-    )
+    scan = scan.changed(items=scan.storage.items | {"exposure": path})
     exposures, of_flats = _by_frame(scan, times := seconds(path))
     exposures = np.full(scan.shape[0], np.median(times)) if exposures is None else exposures
     is_same = any(metadata.setting(file, path) in ("same", "0", "no") for path in EXPOSURE_SWITCHES)
     stated = None if is_same else first_of(FLAT_EXPOSURES)
     setting = float(np.nanmedian(seconds(stated) if stated else exposures))
     # A list can repeat the projections' setting for the flats, so a difference is believed first.
-    of_flats = [
-        own if own and not np.isclose(own, usual(times) or 0) else setting for own in of_flats
-    ]
+    listed = usual(times) or 0
+    of_flats = [own if own and not np.isclose(own, listed) else setting for own in of_flats]
     flats = [replace(s, exposure=own) for s, own in zip(scan.flats, of_flats, strict=True)]
-    return replace(scan, flats=flats, timeline=replace(scan.timeline, exposures=exposures))
+    return scan.changed(flats=flats, exposures=exposures)
 
 
 def seconds_per_unit(file: h5py.File, path: str, scan: Scan) -> float:
@@ -299,7 +292,7 @@ def _with_currents(file: h5py.File, scan: Scan) -> Scan:
     values *= factor(metadata.units(file[CURRENT]), AMPERES) or 1
     currents, of_flats = _by_frame(scan, values)
     flats = [replace(s, current=own) for s, own in zip(scan.flats, of_flats, strict=True)]
-    return replace(scan, flats=flats, timeline=replace(scan.timeline, currents=currents))
+    return scan.changed(flats=flats, currents=currents)
 
 
 def _by_frame(scan: Scan, values: np.ndarray) -> tuple[np.ndarray | None, list[float | None]]:

@@ -119,15 +119,14 @@ def read(file: h5py.File, path: str, entry: str, detector: str, wanted: Wanted) 
     sizes = [f"{detector}/{axis}_pixel_size" for axis in "xy"]
     if not pixel_size and (size := metadata.length(file, sizes, warnings)):
         pixel_size = size / metadata.magnification(file, detector)
-    return replace(
-        scan,
+    return scan.changed(
         angles=angles,
         pixel_size=pixel_size,
         distance=metadata.distance(file, [f"{detector}/distance"], warnings),
         energy=metadata.energy(file[entry], ENERGIES, warnings),
         notes=notes,
         warnings=warnings,
-        storage=replace(scan.storage, items=items),
+        items=items,
     )
 
 

@@ -56,9 +56,7 @@ def read(file: h5py.File, path: str, wanted: Wanted, stack: Stack | None = None)
     beside = [f"{folder}/{name}" for name in hdf5.members(parent)]
     beside.append(f"{folder.rpartition('/')[0]}/config/angles")  # CIL's
     arrays = {own: hdf5.get(file, own) for own in beside if own != path}
-    arrays = {
-        own: node for own, node in arrays.items() if isinstance(node, h5py.Dataset) and node.size
-    }
+    arrays = {own: node for own, node in arrays.items() if getattr(node, "size", 0)}
     if not scan.is_2d and not guesses.role_of_array(path) and axes == (0, 1, 2):
         scan = array_scans.with_references(
             scan,

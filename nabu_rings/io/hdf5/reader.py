@@ -135,7 +135,7 @@ def _with_references_beside(scan: Scan, role: str) -> Scan:
             for series in HdfReader("HDF5").read_references(path, None, role, scan):
                 found.append(replace(series, position=place(len(series.frames))))
     note = f"the {role} are taken from {found[0].frames.images.files[0].name}" if found else ""
-    return replace(scan, **{role: found}).noting(note)  # type: ignore[arg-type]
+    return scan.changed(**{role: found}).noting(note)
 
 
 def _choose(file: h5py.File, dataset: str | None, scans: list[str]) -> str:

@@ -1,4 +1,4 @@
-"""A small reconstruction pipeline for a DXchange scan: flat-field, -log, rings, back-projection.
+"""A small reconstruction pipeline: a detector model, chunks of rows, back-projection.
 
 python examples/stage_in_a_pipeline.py tooth.h5 result.h5
 
@@ -12,6 +12,7 @@ import h5py
 import numpy as np
 from matplotlib.image import imsave
 
+from nabu_rings import fit_detector, open_scan
 from nabu_rings.pipeline import RingsStage
 
 ROWS_PER_CHUNK = 32
@@ -29,25 +30,24 @@ def back_project(sinogram, degrees, axis):
     return image * np.pi / len(degrees)
 
 
-scan, output = sys.argv[1:]
+path, output = sys.argv[1:]
 
-with h5py.File(scan) as source, h5py.File(output, "x") as target:
-    counts, degrees = source["exchange/data"], source["exchange/theta"][()]
-    flat = np.median(source["exchange/data_white"], axis=0).astype("float32")
-    dark = np.median(source["exchange/data_dark"], axis=0).astype("float32")
-    n_angles, n_z, n_x = counts.shape
-    corrected = target.create_dataset("attenuation", counts.shape, "float32")
+scan = open_scan(path)
+model = fit_detector(scan)  # it holds the flat-field, so the stage takes raw counts
+stage = RingsStage("auto", layout="projections", defects_from=model)
+_, n_z, n_x = scan.shape
+
+with h5py.File(output, "x") as target:
+    corrected = target.create_dataset("attenuation", scan.shape, "float32")
     corrected.attrs["axes"] = "theta:y:x"
-
-    stage = RingsStage("auto", layout="projections", angles=degrees, data_kind="attenuation")
     for read, kept in stage.chunks(n_z, ROWS_PER_CHUNK):
-        with np.errstate(divide="ignore", invalid="ignore"):
-            radios = -np.log((counts[:, read] - dark[read]) / (flat - dark)[read])
-        corrected[:, read.start + kept.start : read.start + kept.stop] = stage(radios)[:, kept]
+        chunk = scan.read(read.start, read.stop).astype("float32")
+        transmission = stage(chunk, first_row=read.start)[:, kept]
+        corrected[:, read.start + kept.start : read.start + kept.stop] = -np.log(transmission)
 
-    # The method looks for the axis of rotation on its way. It is NaN if it found none.
-    axis = np.median(np.nan_to_num(stage.plan(radios.shape).axis, nan=n_x / 2))
-    middle = back_project(corrected[:, n_z // 2], degrees, axis)
+    # The fit looks for the axis of rotation on its way. It is NaN if it found none.
+    axis = np.nan_to_num(model.maps["axis"][n_z // 2], nan=n_x / 2)
+    middle = back_project(corrected[:, n_z // 2], scan.angles, axis)
 
 low, high = np.percentile(middle, [0.5, 99.5])
 imsave(Path(output).with_suffix(".png"), middle, cmap="gray", vmin=low, vmax=high)

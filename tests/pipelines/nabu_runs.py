@@ -19,13 +19,13 @@ def as_counts(attenuation, angles):
     return scans.Raw(counts, flat, flat - PHOTONS, angles)
 
 
-def write_scan(folder, raw):
+def write_scan(folder, raw, sequence=None):
     """An NXtomo made by the library that ESRF makes them with."""
     import pint
     from nxtomo import NXtomo
 
     units = pint.get_application_registry()
-    frames, keys, angles = scans.in_sequence(raw)
+    frames, keys, angles = sequence or scans.in_sequence(raw)
     scan = NXtomo()
     scan.energy = 20 * units.keV
     scan.sample.rotation_angle = angles * units.degree

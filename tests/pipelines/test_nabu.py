@@ -116,6 +116,18 @@ def test_auto_gives_the_same_however_nabu_cuts_the_scan(
     assert distance(ours, RAW.attenuation.swapaxes(0, 1)[part]) > 1e-2
 
 
+def test_flats_in_the_middle_and_return_frames_do_not_shift_the_projections(tmp_path, monkeypatch):
+    parts = [RAW.darks, RAW.flats, RAW.projections[:60], RAW.flats]
+    parts += [RAW.projections[60:], RAW.projections[60::-60]]
+    keys = np.repeat([2, 1, 0, 1, 0, -1], list(map(len, parts)))
+    angles = np.zeros(len(keys))
+    angles[keys == 0], angles[keys == -1] = RAW.angles, (90, 0)
+    scan = write_scan(tmp_path, None, (np.concatenate(parts), keys, angles))
+    with use_in_nabu():
+        ours, _ = sinograms_of(settings(scan, tmp_path / "out", "auto"), monkeypatch)
+    assert distance(ours, -np.log(open_corrected(scan)[...]).swapaxes(0, 1)) < 1e-5
+
+
 def test_nabu_bins_the_corrected_frames(run, corrected):
     with use_in_nabu():
         ours, _ = run("auto", sections={"dataset": {"binning": 2, "binning_z": 2}})

@@ -17,7 +17,7 @@ from ...errors import OptionError
 from ...io.opening import open_scan
 from ...io.scan import Scan
 from .. import table
-from ..files.normalization import choose_normalization
+from ..flatfield.normalization import choose_normalization
 from ..stage import RingsStage
 from ..stand_in import CorrectedDataset
 from . import config as nabu_config

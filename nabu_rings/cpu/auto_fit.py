@@ -6,13 +6,14 @@ They allocate their own results, which then start on a vector's boundary and cos
 from typing import Any
 
 import numpy as np
-from numba import float32, int32, int64
+from numba import float32, int32, int64, types
 
 from .jit import compiled, dense, helper, reads
 from .simd import load, maximum, minimum, multiply_add, splat, store
 
-LANES, WIDE = 16, 32
-CHUNK = 64  # samples of a band whose bins stay in the cache together
+LANES, WIDE, FOUR_BINS = 16, 32, 64
+CHUNK = 48  # samples of a band whose bins stay in the cache together
+SORTED = 128  # columns that are sorted together
 ZERO, ONE = np.float32(0), np.float32(1)
 MIN_DIVISOR = np.float32(1e-30)  # keeps a solved system from dividing by zero
 SPARSE = dense(int32, 1), dense(int32, 1), dense(float32, 1)
@@ -90,36 +91,77 @@ def multiply_z(
 
 
 @helper
-def _fit_line(work: np.ndarray, floor_factor: float, has_regressor: bool) -> Any:
-    """Fit a weighted line to the bins of one vector. Return its mean, its slope and the spread.
+def _split_rows(matrix: np.ndarray, span: Any, z: int, bins: np.ndarray, out: np.ndarray) -> None:
+    """Write one vector of ``bins @ matrix`` to `out` (x, bin * lane), where the bins adjoin."""
+    n_x, left = bins.shape[1], matrix.shape[1] - z
+    for first in range(0, n_x, CHUNK):
+        for n in range(len(bins)):
+            for a in range(first, min(first + CHUNK, n_x), 4):
+                b, c, d = min(a + 1, n_x - 1), min(a + 2, n_x - 1), min(a + 3, n_x - 1)
+                p = q = r = s = splat(ZERO, LANES)
+                for k in range(np.uint64(span[0]), np.uint64(span[1])):
+                    row = load(matrix, (k, z), LANES, left)
+                    p = multiply_add(bins[np.uint64(n), np.uint64(a), k], row, p)
+                    q = multiply_add(bins[np.uint64(n), np.uint64(b), k], row, q)
+                    r = multiply_add(bins[np.uint64(n), np.uint64(c), k], row, r)
+                    s = multiply_add(bins[np.uint64(n), np.uint64(d), k], row, s)
+                store(out, (a, n * LANES), p, LANES)
+                store(out, (b, n * LANES), q, LANES)
+                store(out, (c, n * LANES), r, LANES)
+                store(out, (d, n * LANES), s, LANES)
 
-    `work` (3, bin, lane) has the values, their energy and the regressor. The values are replaced
-    by their weighted residuals.
+
+@helper
+def _filter_bins(
+    matrix: Any, x: int, lines: np.ndarray, first: int, out: np.ndarray, at: int
+) -> None:
+    """Write row `x` of a sparse matrix times `lines`, which start at `first`, to ``out[at]``."""
+    starts, columns, weights = matrix
+    for k in range(0, out.shape[1] - LANES, FOUR_BINS):
+        total = splat(ZERO, FOUR_BINS)
+        for i in range(np.uint64(starts[x]), np.uint64(starts[x + 1])):
+            values = load(lines, (columns[i] - first, k), FOUR_BINS, FOUR_BINS)
+            total = multiply_add(weights[i], values, total)
+        store(out, (at, k), total, FOUR_BINS)
+
+
+@helper
+def _fit_line(
+    values: np.ndarray,
+    x: int,
+    work: np.ndarray,
+    n_bins: int,
+    floor_factor: float,
+    has_regressor: bool,
+) -> Any:
+    """Fit a weighted line to ``values[x]``. Return its mean, its slope and the spread.
+
+    `work` (3, bin * lane) gets the weighted residuals, and has the energy and the regressor.
     """
-    n_bins, one, tiny = work.shape[1], splat(ONE, LANES), splat(MIN_DIVISOR, LANES)
+    one, tiny = splat(ONE, LANES), splat(MIN_DIVISOR, LANES)
     floor = total = mean = centre = spread = slope = splat(ZERO, LANES)
     for b in range(n_bins):
-        floor += one / load(work, (1, b, 0), LANES, LANES)
+        floor += one / (load(work, (1, b * LANES), LANES, LANES) + tiny)
     floor = splat(np.float32(floor_factor * n_bins), LANES) / floor
     for b in range(n_bins):
-        weight = floor / (load(work, (1, b, 0), LANES, LANES) + floor)
-        store(work, (1, b, 0), weight, LANES)
+        weight = floor / (load(work, (1, b * LANES), LANES, LANES) + floor)
+        store(work, (1, b * LANES), weight, LANES)
         total += weight
-        mean += weight * load(work, (0, b, 0), LANES, LANES)
-        centre += weight * load(work, (2, b, 0), LANES, LANES)
+        mean += weight * load(values, (x, b * LANES), LANES, LANES)
+        centre += weight * load(work, (2, b * LANES), LANES, LANES)
     scale = one / total
     mean, centre = mean * scale, centre * scale
     for b in range(n_bins if has_regressor else 0):
-        offset = load(work, (2, b, 0), LANES, LANES) - centre
-        weight = load(work, (1, b, 0), LANES, LANES) * scale * offset
+        offset = load(work, (2, b * LANES), LANES, LANES) - centre
+        weight = load(work, (1, b * LANES), LANES, LANES) * offset
         spread += weight * offset
-        slope += weight * (load(work, (0, b, 0), LANES, LANES) - mean)
-    spread += multiply_add(np.float32(1e-6), centre * centre, tiny)
-    slope /= spread
+        slope += weight * (load(values, (x, b * LANES), LANES, LANES) - mean)
+    spread = spread * scale + multiply_add(np.float32(1e-6), centre * centre, tiny)
+    slope *= scale / spread
     for b in range(n_bins):
-        line = mean + slope * (load(work, (2, b, 0), LANES, LANES) - centre)
-        weight = load(work, (1, b, 0), LANES, LANES) * scale
-        store(work, (0, b, 0), weight * (load(work, (0, b, 0), LANES, LANES) - line), LANES)
+        line = mean + slope * (load(work, (2, b * LANES), LANES, LANES) - centre)
+        rest = load(values, (x, b * LANES), LANES, LANES) - line
+        store(work, (0, b * LANES), load(work, (1, b * LANES), LANES, LANES) * scale * rest, LANES)
     return mean, slope, spread
 
 
@@ -131,8 +173,8 @@ def _store_harmonics(
     n_kept, left, power = len(out) - 4, out.shape[2] - z, splat(ZERO, LANES)
     for k in range(0, len(cosines), 4):  # four sums hide each other's latency
         p = q = r = s = splat(ZERO, LANES)
-        for b in range(work.shape[1]):
-            rest = load(work, (0, b, 0), LANES, LANES)
+        for b in range(cosines.shape[1]):
+            rest = load(work, (0, b * LANES), LANES, LANES)
             p, q = multiply_add(cosines[k, b], rest, p), multiply_add(cosines[k + 1, b], rest, q)
             r = multiply_add(cosines[k + 2, b], rest, r)
             s = multiply_add(cosines[k + 3, b], rest, s)
@@ -144,19 +186,49 @@ def _store_harmonics(
     store(out, (3, x, z), power, left)
 
 
+@helper
+def _regress_chunk(
+    matrices: Any, scratch: Any, floor_factor: float, cosines: np.ndarray, out: Any, at: Any
+) -> None:
+    (split, blur, sample), (bins, regressor, values, changes, work) = matrices, scratch
+    (start, z), n_bins = at, cosines.shape[1]
+    stop, left = min(start + CHUNK, out.shape[1]), out.shape[2] - z
+    low, high = blur[1][blur[0][start]], blur[1][blur[0][stop] - 1] + 1
+    for x in range(high - low):
+        _filter_bins(split, low + x, bins, 0, values, x)
+        for b in range(n_bins):
+            before, after = max(b - 1, 0), min(b + 1, n_bins - 1)
+            change = load(values, (x, after * LANES), LANES, LANES)
+            change -= load(values, (x, before * LANES), LANES, LANES)
+            if after - before == 1:  # the ends have a neighbour on one side only
+                change += change
+            store(changes, (x, b * LANES), change * change, LANES)
+    for x in range(start, stop):
+        _filter_bins(blur, x, changes, low, work, 1)
+        if len(regressor):
+            _filter_bins(sample, x, regressor, 0, work, 2)
+        line = _fit_line(values, x - low, work, n_bins, floor_factor, len(regressor) > 0)
+        for k in range(3):
+            store(out, (k, x, z), line[k], left)
+        _store_harmonics(work, cosines, out, x, z)
+
+
+TABLES = types.Tuple((*SPARSE, dense(float32, 3), dense(int32, 3)))
+
+
 @compiled(
-    *SPARSE * 3, dense(float32, 3), dense(float32, 3), float32, dense(float32, 2), dense(float32, 3)
+    TABLES,
+    types.Tuple(SPARSE),
+    TABLES,
+    *[dense(float32, 3)] * 2,
+    float32,
+    dense(float32, 2),
+    dense(float32, 3),
 )
 def regress(
-    split_starts: np.ndarray,
-    split_columns: np.ndarray,
-    split_weights: np.ndarray,
-    blur_starts: np.ndarray,
-    blur_columns: np.ndarray,
-    blur_weights: np.ndarray,
-    sample_starts: np.ndarray,
-    sample_columns: np.ndarray,
-    sample_weights: np.ndarray,
+    split: Any,
+    blur: Any,
+    sample: Any,
     bins: np.ndarray,
     regressor: np.ndarray,
     floor_factor: float,
@@ -164,39 +236,17 @@ def regress(
     out: np.ndarray,
 ) -> None:
     """See `Operations.regress`, for one tile. The bands of all bins never leave the cache."""
-    split = split_starts, split_columns, split_weights
-    sample = sample_starts, sample_columns, sample_weights
-    n_bins, size, last = len(bins), out.shape[1], len(bins) - 1
-    reach = np.diff(blur_starts).max()
-    values = np.empty((CHUNK + 2 * reach, n_bins, LANES), np.float32)
-    changes, work = np.empty_like(values), np.zeros((3, n_bins, LANES), np.float32)
-    for start in range(0, size, CHUNK):
-        stop = min(start + CHUNK, size)
-        low, high = blur_columns[blur_starts[start]], blur_columns[blur_starts[stop] - 1] + 1
-        for z in range(0, bins.shape[2], LANES):
-            for b in range(n_bins):
-                for x in range(low, high):
-                    store(values, (x - low, b, 0), _row_times(split, x, bins, b, z), LANES)
-            for x in range(high - low):
-                for b in range(n_bins):
-                    change = load(values, (x, min(b + 1, last), 0), LANES, LANES)
-                    change -= load(values, (x, max(b - 1, 0), 0), LANES, LANES)
-                    if b == 0 or b == last:  # these have a neighbour on one side only
-                        change += change
-                    store(changes, (x, b, 0), change * change, LANES)
-            for x in range(start, stop):
-                for b in range(n_bins):
-                    energy = splat(MIN_DIVISOR, LANES)
-                    for i in range(np.uint64(blur_starts[x]), np.uint64(blur_starts[x + 1])):
-                        change = load(changes, (blur_columns[i] - low, b, 0), LANES, LANES)
-                        energy = multiply_add(blur_weights[i], change, energy)
-                    store(work, (0, b, 0), load(values, (x - low, b, 0), LANES, LANES), LANES)
-                    store(work, (1, b, 0), energy, LANES)
-                    if len(regressor):
-                        store(work, (2, b, 0), _row_times(sample, x, regressor, b, z), LANES)
-                for k, found in enumerate(_fit_line(work, floor_factor, len(regressor) > 0)):
-                    store(out, (k, x, z), found, bins.shape[2] - z)
-                _store_harmonics(work, cosines, out, x, z)
+    width = -(-len(bins) // 4) * FOUR_BINS + LANES  # an odd number of cache lines
+    rows = np.zeros((bins.shape[1], width), np.float32)
+    lights = np.zeros((regressor.shape[1] * (len(regressor) > 0), width), np.float32)
+    values = np.zeros((CHUNK + 2 * np.diff(blur[0]).max(), width), np.float32)
+    scratch = rows, lights, values, np.zeros_like(values), np.zeros((3, width), np.float32)
+    matrices = split[:3], blur, sample[:3]
+    for z in range(0, out.shape[2], LANES):
+        _split_rows(split[3][0], split[4][0, z // LANES], z, bins, rows)
+        _split_rows(sample[3][0], sample[4][0, z // LANES], z, regressor, lights)
+        for start in range(0, out.shape[1], CHUNK):
+            _regress_chunk(matrices, scratch, floor_factor, cosines, out, (start, z))
 
 
 @helper
@@ -259,16 +309,17 @@ def select_rank(stack: np.ndarray, rank: int) -> np.ndarray:
                         pairs.append((i, i + gap))
             gap //= 2
         run *= 2
-    out, work = np.empty((n_z, n_x), np.float32), np.empty((count, WIDE), np.float32)
-    network = np.array(pairs)
+    out, work = np.empty((n_z, n_x), np.float32), np.zeros((count, SORTED + LANES), np.float32)
     for z in range(n_z):
-        for x in range(0, n_x, WIDE):
+        for first in range(0, n_x, SORTED):
+            width = min(SORTED, n_x - first)
             for k in range(count):
-                store(work, (k, 0), load(stack, (z, k, x), WIDE, n_x - x), WIDE)
-            for k in range(len(network)):
-                i, j = network[k, 0], network[k, 1]
-                a, b = load(work, (i, 0), WIDE, WIDE), load(work, (j, 0), WIDE, WIDE)
-                store(work, (i, 0), minimum(a, b), WIDE)
-                store(work, (j, 0), maximum(a, b), WIDE)
-            store(out, (z, x), load(work, (rank, 0), WIDE, WIDE), n_x - x)
+                for x in range(0, width, LANES):
+                    store(work, (k, x), load(stack, (z, k, first + x), LANES, width - x), LANES)
+            for i, j in pairs:
+                for x in range(0, SORTED, WIDE):
+                    a, b = load(work, (i, x), WIDE, WIDE), load(work, (j, x), WIDE, WIDE)
+                    store(work, (i, x), minimum(a, b), WIDE)
+                    store(work, (j, x), maximum(a, b), WIDE)
+            out[z, first : first + width] = work[rank, :width]
     return out

@@ -187,16 +187,17 @@ class CudaOperations(Operations):
 
     def regress(
         self,
-        matrices: Sequence[SparseRows],
+        split: Any,
+        blur: SparseRows,
+        sample: Any,
         bins: Array,
         regressor: Array,
         floor_factor: float,
         cosines: Array,
         n_kept: int,
     ) -> Array:
-        split, blur, sample = matrices
-        values = self.multiply_x(split, bins)
-        lights = NULL if regressor is None else self.multiply_x(sample, regressor)
+        values = split(bins)
+        lights = NULL if regressor is None else sample(regressor)
         out = empty(*bins.shape[:2], 4 + n_kept, *values.shape[3:])
         given = *blur, values, lights, float(floor_factor), cosines, len(cosines), n_kept, out
         _each_value("regress", out.size // out.shape[2], *values.shape[2:], *given)

@@ -116,6 +116,18 @@ class Bands:
             maps
         )
 
+    def joined(self, bands: Array) -> Array:
+        """Sum the bands for each pixel. That nearly undoes `split`."""
+
+        def make() -> Filter:
+            along = [
+                sum(o.from_band(j, np.arange(o.n)) for j in range(o.count))
+                for o in (self.x, self.z)
+            ]
+            return Filter(self.ops, along[:1], along[1:])
+
+        return self.once("joined", make)(bands)
+
     def coarser(self, bands: Array, octaves: int) -> Array:
         """Read for each band the one that is `octaves` coarser along x, or else the last."""
 

@@ -134,7 +134,7 @@ class AutoDeringer(Deringer):
         if not loaded.start <= rows.start <= rows.stop <= loaded.stop:
             raise InputError(f"the rows to measure, {rows}, are not among those given, {loaded}")
         if (sampling := self.sampling) is None:
-            shapes = (0, self.n_x), (self.n_x,), (2,), (N_SIGNATURE,)
+            shapes = (0, self.n_x), (self.n_x,), (0,), (N_SIGNATURE,)
             return Part(rows, *(np.zeros((len(rows), *shape), np.float32) for shape in shapes))
         with self.backend.activate(sinos):
             sinos = self.backend.view(sinos, "the input")
@@ -230,7 +230,7 @@ class AutoDeringer(Deringer):
 
     def summary_bytes(self, n_z: int) -> int:
         """Return the size of the measurement of `n_z` rows."""
-        n_sums = 0 if self.sampling is None else len(self.sampling.sum_times)
+        n_sums = 0 if self.sampling is None else self.sampling.n_sums
         return 4 * n_z * self.n_x * (n_sums + 8)
 
     @property
@@ -262,7 +262,6 @@ class AutoDeringer(Deringer):
     def for_rows(self, start: int, stop: int) -> "AutoDeringer":
         _ = self.sampling  # made once, for all the copies
         part = copy.copy(self)
-        part.n_z, part.sinos_shape = stop - start, (stop - start, self.n_angles, self.n_x)
         protected, bad = (m[start:stop] if m.ndim > 1 else m for m in self._settings[3:])
         part._settings = self._settings._replace(protected=protected, bad_pixels=bad)
         part.n_z, part.sinos_shape = stop - start, (stop - start, self.n_angles, self.n_x)

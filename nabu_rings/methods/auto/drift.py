@@ -7,22 +7,26 @@ The problem: find the amplitudes u, one for each pixel and harmonic, that minimi
 The sample has such harmonics too. The higher ones, which hold no drift, measure that variance.
 """
 
+from functools import cache
+
 import numpy as np
 
 from ..backend import Array
 from .bands import TINY, Bands
-from .filters import Filter
+from .filters import Filter, sparse_rows
 from .measurement import regress
+from .operations import ON_HOST
+from .sampling import cosines
 from .shapes import Shapes
 from .static import Mirror, centred_power
 
 N_HARMONICS, N_LEAK_HARMONICS = 12, 8
 N_KNOTS = 25  # between which the drift is a straight line
 STEP = 2.0**-14  # in attenuation, of the drift's 16-bit values
-X_BANDS = 3  # drifts are narrow; wider bands are too full of sample to show them
+X_BANDS = 2  # drifts are narrow; wider bands are too full of sample to show them
 LEAK_MARGIN = 1.5  # the sample is stronger in the first harmonics than in those that measure it
 LEVEL_OCTAVES = 5  # of columns, over which the usual drift is measured
-ROUNDS, STEPS = 2, 2  # of reweighting, and of the solver in each
+ROUNDS, STEPS = 2, 3  # of reweighting, and of the solver in each
 NOISE_SIZE = 2.0  # times its noise, which a pixel's first estimate must pass to count
 LEVEL_MARGIN = 1.2  # times the leak: only power beyond this counts towards the usual drift
 SPARSITY = 3.0  # a pixel keeps its own variance only well above the usual level
@@ -33,9 +37,9 @@ WIDE_MARGIN, WIDE_SHARE = 2.0, 0.3
 
 
 def drifting_stripes(pixel: Shapes, mirror: Mirror, bins: Array, strength: float) -> Array:
-    """Estimate the drift (tile, 1, knot, x, z) from the bins in time of one scan."""
+    """Estimate the amplitudes (tile, 1, harmonic, x, z) from the bins in time of one scan."""
     bands, gain, n_bins = pixel.bands, pixel.band_gains[0], bins.shape[2]
-    count = min(N_HARMONICS, 3 * n_bins // 8)
+    count = count_harmonics(n_bins)
     found = regress(bands, bins, count, min(count + N_LEAK_HARMONICS, n_bins - 1) // 4 * 4)
     data, leak = found.harmonics, bands.local_mean(found.power) + TINY
     usual = bands.level(data, LEVEL_MARGIN * leak[:, :, None], (0, 0), LEVEL_OCTAVES)
@@ -74,28 +78,39 @@ def drifting_stripes(pixel: Shapes, mirror: Mirror, bins: Array, strength: float
             rest = rhs[:, :, k] - normal(start) if is_later else rhs[:, :, k].copy()
             amplitudes[:, :, k] = pixel.solve(normal, rest, prior, diagonal, start, STEPS)
         size = _weighted_power(amplitudes, decay)
-    flat = amplitudes.reshape(len(bins), 1, count, -1)
-    knots = bands.once(("knots", count), lambda: Filter(bands.ops, [_at_knots(count)]))(flat)
-    return (
-        knots.clip(-32767, 32767)
-        .round()
-        .astype(np.int16)
-        .reshape(*rhs.shape[:2], -1, *rhs.shape[3:])
+    return amplitudes
+
+
+def count_harmonics(n_bins: int) -> int:
+    """Return how many harmonics of drift can be told from the sample with this many bins."""
+    return min(N_HARMONICS, 3 * n_bins // 8)
+
+
+def harmonics_at(times: np.ndarray, count: int) -> np.ndarray:
+    """Return the first harmonics (time, harmonic), as the nearest lines between the knots."""
+    return _hats(times) @ _at_knots(count)
+
+
+def to_knots(amplitudes: np.ndarray) -> np.ndarray:
+    """Return the drift (z, knot, x) of `Defects` from `amplitudes` (z, harmonic, x)."""
+    knots = ON_HOST.multiply_x(
+        sparse_rows(ON_HOST, _at_knots(amplitudes.shape[1]) / STEP), amplitudes
     )
+    return np.rint(knots.clip(-32767, 32767, out=knots), out=knots).astype(np.int16)
+
+
+def _hats(times: np.ndarray) -> np.ndarray:
+    return np.maximum(1 - abs(times[:, None] * (N_KNOTS - 1) - np.arange(N_KNOTS)), 0)
+
+
+@cache
+def _at_knots(count: int) -> np.ndarray:
+    times = (np.arange(480) + 0.5) / 480
+    return np.linalg.lstsq(_hats(times), cosines(count, len(times)).T, rcond=None)[0]
 
 
 def _weighted_power(harmonics: Array, weights: np.ndarray) -> Array:
     return sum(float(weight) * harmonics[:, :, k] ** 2 for k, weight in enumerate(weights))
-
-
-def _at_knots(count: int) -> np.ndarray:
-    """Return the matrix from harmonics to the knots of the nearest broken line, in STEPs."""
-    from scipy import sparse
-
-    times, knots = (np.arange(480) + 0.5) / 480, np.linspace(0, 1, N_KNOTS)
-    hats = np.transpose([np.interp(times, knots, unit) for unit in np.eye(N_KNOTS)])
-    waves = 2**0.5 * np.cos(np.pi * np.outer(times, np.arange(1, count + 1)))
-    return sparse.csr_matrix(np.linalg.lstsq(hats, waves, rcond=None)[0] / STEP)
 
 
 def _wide_power(bands: Bands, power: Array, leak: Array, gain: Array) -> Array:

@@ -107,15 +107,13 @@ class Filter:
             self._z_is_first = len(self._z) == 1 and self._x.shape[1] <= self._x.shape[0]
             lengths = [self._x.shape[1]] if self._z_is_first else [m.shape[0] for m in along_x]
             self._edges = ops.upload(np.cumsum([0, *lengths], dtype=np.int32))
-            self._forward_z = self._banded(self._z.swapaxes(1, 2))
+            self.along_z = self._banded(self._z.swapaxes(1, 2))
 
     def __call__(self, maps: Array) -> Array:
         if self._z_is_first:
-            return self.ops.multiply_x(self.along_x, self.along_z(maps))
-        return self.along_z(self.ops.multiply_x(self.along_x, maps))
-
-    def along_z(self, maps: Array) -> Array:
-        return maps if self._z is None else self.ops.multiply_z(*self._forward_z, maps)
+            return self.ops.multiply_x(self.along_x, self.ops.multiply_z(*self.along_z, maps))
+        maps = self.ops.multiply_x(self.along_x, maps)
+        return maps if self._z is None else self.ops.multiply_z(*self.along_z, maps)
 
     def adjoint(self, maps: Array) -> Array:
         ops = self.ops

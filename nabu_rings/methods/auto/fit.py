@@ -19,18 +19,21 @@ from .axis import CENTRE_SHARE, Axis, Probe, clip_zingers, find_axis, mirror_col
 from .defects import LIGHT, OFFSET, SLOPE, Defects, OneScan
 from .filters import Filter, blur
 from .operations import ON_HOST, Operations, ranked
-from .response import curve
+from .response import LIGHT_SHARE
 from .sampling import AngularSampling
 from .summary import CLIP, Summary
 
 # A scan whose contrast is outside these limits is not in attenuation: it is divided by a unit.
 MIN_CONTRAST, MAX_CONTRAST = 1e-2, 10.0
 CONTRAST_PER_NOISE = 4  # for a scan that shows only air
+SECTION_ROWS = 128
 PROBE_ROWS, ROWS_PER_PROBE, MAX_PROBES = 16, 32, 6
-LIGHT_SHARES = 1.0, 0.1  # of the response curves between which to choose
 # Bytes for each pixel: of the detector, and of a tile that a thread works on.
-DETECTOR_BYTES, WIDE_BYTES, TILE_BYTES = 100, 60, 1600
+DETECTOR_BYTES, WIDE_BYTES, TILE_BYTES = 110, 130, 1600
 MIN_AGREEMENT = 0.5  # of a model's stripes with a scan's. With less, they would grow
+
+
+Rows = Sequence[int] | np.ndarray
 
 
 class Settings(NamedTuple):
@@ -52,7 +55,7 @@ class _Scan:
     unit: float
     axis: Axis | None = None
 
-    def read(self, rows: range, which: Sequence[int] | None = None) -> np.ndarray:
+    def read(self, rows: Rows, which: Sequence[int] | None = None) -> np.ndarray:
         sums = self.summary.read(rows, which)
         return sums if self.unit == 1 else sums / np.float32(self.unit)
 
@@ -88,8 +91,10 @@ def fit_defects(
     with using_threads(n_threads), np.errstate(all="ignore"):
         unit = _unit(summaries[0])
         scans = [_Scan(summary, _sampling(summary), unit) for summary in summaries]
-        defects, light_share = _inspect(scans, flat, settings)
-        fit = _StripeFit(ops, scans, defects, light_share, max(settings.strength, 1), progress)
+        for other in summaries[1:]:
+            _require_same_stripes(summaries[0], other)
+        defects = _inspect(scans, flat, settings)
+        fit = _StripeFit(ops, scans, defects, max(settings.strength, 1), progress)
         if not defects.excluded.all():
             fit.fine_scales()
             fit.wide_scales()
@@ -106,7 +111,7 @@ def fit_defects(
     if len(scans) > 1:
         return defects
     own = one_scan(summaries[0], defects, settings)
-    if fit.drift is not None and fit.drift.any():
+    if fit.drift is not None:
         own = own._replace(drift=fit.drift, drift_step=drift.STEP * unit)
     return replace(defects, scan=own)
 
@@ -115,7 +120,8 @@ def one_scan(summary: Summary, defects: Defects, settings: Settings) -> OneScan:
     """Return what belongs to a scan and needs no fit."""
     sampling = _sampling(summary)
     own = OneScan(sampling.times, sampling.order, summary.signature)
-    if settings.zingers or (settings.zingers is None and zingers.has_zingers(summary.spikes)):
+    spikes = np.concatenate(summary.spikes)
+    if settings.zingers or (settings.zingers is None and zingers.has_zingers(spikes)):
         noise = np.where(defects.excluded, np.float32(np.inf), summary.noise)
         own = own._replace(zinger_noise=noise)
     return own
@@ -123,32 +129,56 @@ def one_scan(summary: Summary, defects: Defects, settings: Settings) -> OneScan:
 
 def require_same_detector(defects: Defects, summary: Summary) -> None:
     """Raise `OptionError` if the `defects` would add more stripes to a scan than they remove."""
-    (n_z, n_x), sampling = summary.shape, _sampling(summary)
+    n_z, n_x = summary.shape
     if defects.shape != summary.shape:
         raise OptionError(
             f"the defects are those of a detector of {defects.shape[0]} rows and"
             f" {defects.shape[1]} columns, but the data has {n_z} and {n_x}"
         )
-    rows = np.arange(0, n_z, -(-n_z // 64))
-    bins = summary.read(list(rows), range(sampling.n_bins))
-    seen, leak = (each(np.diff(bins, 2), axis=1) for each in (np.mean, np.var))
-    times = np.zeros(sampling.n_bins, np.float32)
-    taken = ON_HOST.subtract_terms(bins, times, defects.terms[rows])
-    model = np.diff(taken / sampling.n_bins, 2)
+    rows, bins = _some_bins(summary)
+    seen, leak = _finest_stripes(bins)
+    taken = ON_HOST.subtract_terms(bins, np.zeros(bins.shape[1], np.float32), defects.terms[rows])
     unusable = (defects.excluded | defects.repairs.mask(defects.shape))[rows]
     is_used = ~(unusable[:, :-2] | unusable[:, 1:-1] | unusable[:, 2:])
-    if not is_used.any():
-        return
-    seen, leak, model = (each[is_used].astype(float) for each in (seen, leak, model))
-    weight = 1 / (leak / sampling.n_bins + seen**2 + model**2 + 4 * np.median(seen**2) + 1e-20)
-    power, gains = weight @ model**2, weight * model * (seen - MIN_AGREEMENT * model)
-    if gains.sum() < -5 * np.sqrt(gains @ gains) and power > 0.02 * (weight @ seen**2):
-        share = max(weight @ (model * seen) / power, 0)
+    if _disagree(seen[is_used], np.diff(taken / bins.shape[1], 2)[is_used], leak[is_used]):
         raise OptionError(
-            f"the scan shows only {share:.0%} of the stripes in the defects that were given, so"
-            " they would add rings: they are from another detector, another crop of it, or a time"
-            " when it had other faults"
+            "the scan does not have the stripes of the defects that were given, so they would add"
+            " rings: they are from another detector, another crop of it, or a time when it had"
+            " other faults"
         )
+
+
+def _require_same_stripes(first: Summary, other: Summary) -> None:
+    """Raise `InputError` if each of two scans has plain stripes, and the other lacks them."""
+    (a, a_leak), (b, b_leak) = (_finest_stripes(_some_bins(each)[1]) for each in (first, other))
+    # Each scan has stripes of its own too, from its flats, so a small share is enough.
+    is_plain = (a * a > 9 * a_leak) & (b * b > 9 * b_leak)
+    given = a[is_plain], b[is_plain], 0 * a[is_plain]
+    if is_plain.mean() > 0.05 and _disagree(*given, MIN_AGREEMENT / 2):
+        raise InputError("the scans have different stripes, so they are not from one detector")
+
+
+def _some_bins(summary: Summary) -> tuple[np.ndarray, np.ndarray]:
+    rows = np.arange(0, summary.shape[0], -(-summary.shape[0] // 64))
+    return rows, summary.read(rows, range(_sampling(summary).n_bins))
+
+
+def _finest_stripes(bins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean of the second differences along x, and its variance."""
+    fine = np.diff(bins, 2)
+    return fine.mean(axis=1, dtype=float), fine.var(axis=1, dtype=float) / bins.shape[1]
+
+
+def _disagree(
+    seen: np.ndarray, model: np.ndarray, leak: np.ndarray, share: float = MIN_AGREEMENT
+) -> bool:
+    """Return whether the stripes `seen` surely hold less than a `share` of a notable `model`."""
+    if not seen.size:
+        return False
+    weight = 1 / (leak + seen**2 + model**2 + 4 * np.median(seen**2) + 1e-20)
+    gains = weight * model * (seen - share * model)
+    is_notable = np.sum(weight * model**2) > 0.02 * np.sum(weight * seen**2)
+    return bool(is_notable and gains.sum() < -5 * np.sqrt(np.sum(gains**2)))
 
 
 def _sampling(summary: Summary) -> AngularSampling:
@@ -173,13 +203,8 @@ def _unit(summary: Summary) -> float:
     return 1.0 if MIN_CONTRAST <= contrast <= MAX_CONTRAST or contrast == 0 else float(contrast)
 
 
-def _inspect(
-    scans: Sequence[_Scan], flat: np.ndarray | None, settings: Settings
-) -> tuple[Defects, float]:
-    """Find all that the model of the stripes cannot describe, and each scan's axis.
-
-    Return that as defects, and the detector's response curve.
-    """
+def _inspect(scans: Sequence[_Scan], flat: np.ndarray | None, settings: Settings) -> Defects:
+    """Find all that the model of the stripes cannot describe, and each scan's axis."""
     first, (n_z, n_x) = scans[0], scans[0].summary.shape
     masks = settings.protected, settings.bad_pixels
     found = [pixels.find_faults(scan.bins, scan.noise, *masks) for scan in scans]
@@ -192,7 +217,7 @@ def _inspect(
     defects = Defects.none(n_z, n_x)
     defects.excluded[:] = faults.excluded | faults.gaps & ~holes
     if not probes:
-        return defects, 0
+        return defects
 
     covariance = sum(
         repair.neighbour_covariance(np.diff(p.sums[:, first.sampling.singles], axis=1), ~p.used)
@@ -203,8 +228,35 @@ def _inspect(
     repairs = pixels.plan_repairs(first.bins, first.noise, faults, masks[1], covariance, terms)
     if flat is not None and is_attenuation:
         flats.add_flat_terms(defects.terms, flat, probes, first.sampling.n_bins)
-    share = _light_share(probes, first.sampling.n_bins) if is_attenuation else 0
-    return replace(defects, repairs=repairs), share
+    _add_jumps(defects.terms[:, OFFSET], scans, faults)
+    return replace(defects, repairs=repairs)
+
+
+def _add_jumps(offsets: np.ndarray, scans: Sequence[_Scan], faults: pixels.Faults) -> None:
+    """Add runs of faulty columns and steps between modules. They must last for a whole section."""
+    n_z, n_x = offsets.shape
+    sections = np.array_split(np.arange(n_z), -(-n_z // SECTION_ROWS))
+
+    def find(scan: _Scan, rows: np.ndarray) -> np.ndarray:
+        hidden, n_bins = faults.any(rows), scan.sampling.n_bins
+        if hidden.all():
+            return np.zeros(n_x, np.float32)
+        pairing = scan.axis and scan.axis.pairing
+        sums = scan.read(rows, [*range(n_bins), *(pairing.seam[:2] if pairing else [])])
+        dark_regions.continue_image(sums, hidden)
+        image, used = mirror_columns(scan.axis, rows.mean(), n_x), ~hidden.all(axis=0)
+        return steps.find_jumps(
+            sums[:, :n_bins], sums[:, n_bins:] if pairing else None, used, image
+        )
+
+    def shared(rows: np.ndarray) -> np.ndarray:
+        return np.median([find(scan, rows[:: -(-len(rows) // 32)]) for scan in scans], axis=0)
+
+    found, middles = parallel_map(shared, sections), [rows.mean() for rows in sections]
+    for jumps, unit in zip(found, np.eye(len(found)), strict=True):
+        if jumps.any():
+            share = np.interp(np.arange(n_z), middles, unit).astype(np.float32)
+            offsets[share > 0] += np.outer(share[share > 0], jumps)
 
 
 def _shared(found: Sequence[pixels.Faults]) -> pixels.Faults:
@@ -247,29 +299,11 @@ def _may_be_centred(gaps: np.ndarray, axis: Axis | None) -> np.ndarray:
     return columns & np.isin(run, run[is_centred])
 
 
-def _light_share(probes: Sequence[Probe], n_bins: int) -> float:
-    """Choose the response curve that best explains how the finest stripes change with the angle."""
-    bins = np.concatenate([probe.sums[::4, :n_bins] for probe in probes])
-    smooth = (bins[..., :-2] + bins[..., 2:]) / 2
-    fine = bins[..., 1:-1] - smooth
-    fine -= fine.mean(axis=1, keepdims=True)
-    smooth -= fine / -2
-    total, scores = (fine**2).sum(axis=1) + 1e-20, []
-    for share in LIGHT_SHARES:
-        values = curve(smooth, share)
-        values -= values.mean(axis=1, keepdims=True)
-        explained = (values * fine).sum(axis=1) ** 2 / ((values**2).sum(axis=1) + 1e-20)
-        scores.append(-np.log(np.maximum(1 - explained / total, 1e-3)))
-    better = (scores[1] - scores[0]).ravel()
-    return LIGHT_SHARES[int(better.sum() > 2 * np.sqrt(better @ better))]
-
-
 class _Prepared(NamedTuple):
-    """A tile's `sums` (scan, sum, x, z) without the `steps` (x,), and its columns' `images`."""
+    """A tile's `sums` (scan, sum, x, z), and its columns' `images`."""
 
     index: int  # type: ignore[assignment]
     sums: np.ndarray
-    steps: np.ndarray
     images: np.ndarray
 
 
@@ -281,22 +315,23 @@ class _StripeFit:
         ops: Operations,
         scans: Sequence[_Scan],
         known: Defects,
-        light_share: float,
         strength: float,
         progress: Callable[[int, int], object] | None,
     ) -> None:
         self.ops, self.scans, self.known, self.progress = ops, scans, known, progress
-        (n_z, n_x), sampling = known.shape, scans[0].sampling
+        n_z, sampling = known.shape[0], scans[0].sampling
         self.rows = tiles.tile_rows(n_z)
         self.weights = tiles.blend_weights(self.rows)
         n_bins = sampling.n_bins
         # Drift belongs to one scan, so several scans are fitted without it.
         self.n_sums = sampling.n_all_bins if len(scans) == 1 else n_bins
         by_time = slice(self.n_sums - n_bins, self.n_sums) if len(scans) == 1 else None
-        times = sampling.sum_times[self._sums_of(scans[0])]
-        self.choices = tiles.Choices(n_bins, by_time, times, light_share, strength)
+        harmonics = drift.harmonics_at(sampling.times, drift.count_harmonics(n_bins))
+        harmonics = sampling.sums_of(harmonics)[self._sums_of(scans[0])]
+        light_share = LIGHT_SHARE * (scans[0].unit == 1)
+        self.choices = tiles.Choices(n_bins, by_time, harmonics, light_share, strength)
         self.terms, self.kept = np.zeros_like(known.terms), np.zeros(known.shape, np.float32)
-        self.drift = None if by_time is None else np.zeros((n_z, drift.N_KNOTS, n_x), np.int16)
+        self.drift: np.ndarray | None = None
         self._lock, self._n_done = threading.Lock(), 0
 
     def fine_scales(self) -> None:
@@ -353,25 +388,19 @@ class _StripeFit:
         return [*range(self.n_sums), *(pairing.seam if pairing else [0] * 4)]
 
     def _prepare(self, index: int) -> _Prepared:
-        """Read a tile, and deal with the known defects and with steps between columns."""
+        """Read a tile, and take out the known defects."""
         rows, n_x = self.rows[index], self.known.shape[1]
         known = self.known.for_rows(rows.start, rows.stop)
         out = np.zeros((len(self.scans), self.n_sums + 4, n_x, len(rows)), np.float32)
         images = np.array([mirror_columns(s.axis, float(np.mean(rows)), n_x) for s in self.scans])
-        found = np.zeros((len(self.scans), n_x), np.float32)
         for i, scan in enumerate([] if known.excluded.all() else self.scans):
             sums = scan.read(rows, self._sums_of(scan))
             subtract_at(ON_HOST, known, sums, np.zeros(sums.shape[1], np.float32))
             if known.excluded.any():
                 dark_regions.continue_image(sums, known.excluded)
-            sides = sums[:, -4:-2] if scan.axis and scan.axis.pairing else None
-            used = ~known.excluded.all(axis=0)
-            found[i] = steps.find_jumps(sums[:, : self.choices.n_bins], sides, used, images[i])
             for plane, given in zip(out[i], sums.swapaxes(0, 1), strict=True):
                 plane[:] = given.T
-        if (offsets := np.median(found, axis=0)).any():
-            out -= offsets[:, None]
-        return _Prepared(index, out, offsets, images)
+        return _Prepared(index, out, images)
 
     def _fit(self, batch: list[_Prepared]) -> list[tiles.TileFit]:
         ops = self.ops
@@ -384,15 +413,15 @@ class _StripeFit:
         """Add a tile's share to the terms. Return its shares of `wide.Binned`, with their rows."""
         rows, weight, (n_z, n_x) = self.rows[tile.index], self.weights[tile.index], self.known.shape
         z = slice(rows.start, rows.stop)
-        fitted.terms[OFFSET] += tile.steps[:, None]
         terms, kept = (fitted.terms * weight).transpose(2, 0, 1), (fitted.kept * weight).T
-        if self.drift is not None:
-            knots = np.ascontiguousarray(fitted.drift.transpose(2, 0, 1))
-            knots[weight < 1] = np.rint(knots[weight < 1] * weight[weight < 1, None, None])
+        if has_drift := fitted.drift is not None and fitted.drift.any():
+            knots = drift.to_knots((fitted.drift * weight).transpose(2, 0, 1))
         with self._lock:  # at most two tiles add to a row, so their order does not matter
             self.terms[z] += terms
             self.kept[z] += kept
-            if self.drift is not None:
+            if has_drift:
+                if self.drift is None:
+                    self.drift = np.zeros((n_z, drift.N_KNOTS, n_x), np.int16)
                 self.drift[z] += knots
         self._count_step()
 
@@ -402,7 +431,7 @@ class _StripeFit:
             matrix = tiles.binning(n_z, step)[:, z].toarray() * weight
             reached = np.flatnonzero(matrix.any(axis=1))
             matrix = matrix[reached[0] : reached[-1] + 1]
-            return reached[0], Filter(ON_HOST, [blur(maps.shape[-2], 0)], [matrix]).along_z(maps)
+            return reached[0], Filter(ON_HOST, [blur(maps.shape[-2], 0)], [matrix])(maps)
 
         slack = np.array([CLIP * scan.summary.noise[z] / scan.unit for scan in self.scans])[:, None]
         views = clip_zingers(fitted.views.swapaxes(2, 3), slack).swapaxes(2, 3)

@@ -15,7 +15,7 @@ from .filters import Filter, sparse_rows
 from .sampling import cosines
 
 ENERGY_FLOOR_FACTOR = 3.0  # a bin counts half once it changes this many times more than is usual
-ENERGY_REACH = 2  # octaves over which that change is averaged
+ENERGY_REACH = 1  # octaves over which that change is averaged
 LEAK_HARMONICS = 8  # the slowest ones, whose power stands for the sample's in the mean
 
 # A feature that moves by less than its width has nearly all its power in the mean, and the rest in
@@ -53,31 +53,45 @@ def regress(
     blur = bands.once(
         "energy", lambda: sparse_rows(ops, bands.x.blur_bands(lambda j: j + ENERGY_REACH))
     )
-    maps, sample = None, blur
-    if regressor is not None:
-        maps, sample = regressor.to_bands.along_z(regressor.maps), regressor.to_bands.along_x
-    matrices = bands.split.along_x, blur, sample
-    found = ops.regress(
-        matrices, bands.split.along_z(bins), maps, ENERGY_FLOOR_FACTOR, basis, n_kept
-    )
+    maps, sample = regressor or (None, bands.split)
+    found = ops.regress(bands.split, blur, sample, bins, maps, ENERGY_FLOOR_FACTOR, basis, n_kept)
     mean, slope, variance, power = (found[:, :, i] for i in range(4))
     return Regression(mean, slope, variance, power / (count - n_kept), found[:, :, 4:])
 
 
+class Measured(NamedTuple):
+    """The regression of each band, and the variances that sample and noise add to it.
+
+    `leak` is that of the mean, and `line_leak` is what remains of it once the line is taken out.
+    `change` is the power of the slowest changes with the angle, over that of the faster ones.
+    """
+
+    line: Regression
+    leak: Array
+    line_leak: Array
+    change: Array
+
+
 def measure(
     bands: Bands, bins: Array, first_slow_band: int, regressor: Regressor | None = None
-) -> tuple[Regression, Array]:
-    """Return each band's regression, and the variance that sample and noise add to its mean.
-
-    In the bands before `first_slow_band`, what changes slowly is a drifting stripe.
-    """
+) -> Measured:
+    """Measure the bands. In those before `first_slow_band`, a slow change is a drifting stripe."""
     count = min(LEAK_HARMONICS, bins.shape[2] // 8 * 4)
-    found = regress(bands, bins, SLOW_HARMONICS, count, regressor)
-    slow = bands.local_mean((found.harmonics**2).sum(axis=2) / SLOW_HARMONICS) + TINY
-    fast = bands.local_mean(found.power) + TINY
-    steepness = np.minimum(slow / (MIN_STEEPNESS * fast), MAX_STEEPNESS)
-    leak = fast + (slow - fast) * (SLOW_HARMONICS / count)
-    return found, leak * np.maximum(steepness * bands.from_octave(first_slow_band), 1)
+    line = regress(bands, bins, SLOW_HARMONICS, count, regressor)
+    fast = bands.local_mean(line.power) + TINY
+
+    def leak_with(slow: Array) -> Array:
+        slow = bands.local_mean(slow)
+        steepness = np.minimum(slow / (MIN_STEEPNESS * fast), MAX_STEEPNESS)
+        leak = fast + (slow - fast) * (SLOW_HARMONICS / count)
+        return leak * np.maximum(steepness * bands.from_octave(first_slow_band), 1)
+
+    slow = (line.harmonics**2).sum(axis=2) / SLOW_HARMONICS
+    leak = line_leak = leak_with(slow)
+    if regressor is not None:
+        slow += line.slope**2 * line.regressor_variance / SLOW_HARMONICS
+        leak = leak_with(slow)
+    return Measured(line, leak, line_leak, slow / fast)
 
 
 def pooled(values: Array) -> Array:

@@ -103,7 +103,7 @@ class Operations:
         """Return the row, the index in `frames` and the column of each spike, as (spike, 3).
 
         `frames` (i, 3) has frames between their two neighbours. A spike is below the same pixel in
-        both by its `margins` (z, x), and below the three nearest by half that, and by their range.
+        both by its `margins` (z, x), and below the three nearest by half that and half their range.
         With a `sign` of -1, it is above.
         """
 
@@ -138,7 +138,9 @@ class Operations:
 
     def regress(
         self,
-        matrices: Sequence[SparseRows],
+        split: Any,
+        blur: SparseRows,
+        sample: Any,
         bins: Array,
         regressor: Array,
         floor_factor: float,
@@ -147,19 +149,19 @@ class Operations:
     ) -> Array:
         """Fit a weighted line through the bins (tile, scan, bin, x, z) of each band along x.
 
-        The `matrices` split the bins into bands, blur the squared change from bin to bin into an
-        energy, and read the `regressor` at the bands. The weights sum to one, and go as
-        1 / (energy + `floor_factor` * its harmonic mean). Along axis 2, the result has the mean,
-        the slope (0 with no regressor) and the regressor's variance. Of the harmonics
+        The filters `split` and `sample` take the bins and the `regressor` to the bands. There,
+        `blur` makes an energy of the squared change from bin to bin. The weights sum to one, and
+        go as 1 / (energy + `floor_factor` * its harmonic mean). Along axis 2, the result has the
+        mean, the slope (0 with no regressor) and the regressor's variance. Of the harmonics
         ``cosines @ (weights * residual)``, it then has the sum of squares of all but the first
         `n_kept`, and those. The number of `cosines` is a multiple of four.
         """
-        size = len(matrices[0].starts) - 1
-        out = np.empty((*bins.shape[:2], 4 + n_kept, size, bins.shape[-1]), np.float32)
-        tables = [table for matrix in matrices for table in matrix]
+        size = len(split.along_x.starts) - 1, split.along_z[0].shape[2]
+        out = np.empty((*bins.shape[:2], 4 + n_kept, *size), np.float32)
+        first, last = ((*each.along_x, *each.along_z[:2]) for each in (split, sample))
         for at in np.ndindex(bins.shape[:2]):
-            lights = bins[at][:0] if regressor is None else regressor[at]
-            auto_fit.regress(*tables, bins[at], lights, floor_factor, cosines, out[at])
+            maps = bins[at], bins[at][:0] if regressor is None else regressor[at]
+            auto_fit.regress(first, tuple(blur), last, *maps, floor_factor, cosines, out[at])
         return out
 
     def cg_step(self, vectors: Sequence[Array], error: Array) -> Array:

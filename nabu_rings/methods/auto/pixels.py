@@ -23,7 +23,8 @@ TINY = 1e-12
 THIN_QUANTILE = 0.25  # of the bins
 NOISE_WINDOW = 15  # columns whose median noise a pixel is compared with
 NOISE_SPREADS = 7.5  # times the row's median deviation: five standard deviations
-MIN_NOISE_RATIO = 0.4  # as a logarithm. Noise within a factor 1.5 of its neighbours' is sound
+MIN_NOISE_RATIO = 0.4  # as a logarithm. Noise down to 2 / 3 of its neighbours' is sound
+LOUD_SHARE = 0.5  # louder counts for less: a prediction has errors too, and a sample adds to noise
 ERRATIC_QUANTILE = 0.85  # of the bins: an erratic pixel is off for a good part of the scan
 FLUCTUATION_OVER_NEIGHBOURS = 4  # an edge of the sample makes its neighbours fluctuate too
 FLUCTUATION_OVER_NOISE = 1.5
@@ -51,9 +52,9 @@ class Faults(NamedTuple):
     bad: np.ndarray
     motion: np.ndarray
 
-    def any(self, rows: range) -> np.ndarray:
+    def any(self, rows: Any) -> np.ndarray:
         """Return the mask of all that is not sound in some rows."""
-        return np.any([mask[rows.start : rows.stop] for mask in self[:5]], axis=0)
+        return np.any([mask[rows] for mask in self[:5]], axis=0)
 
 
 def in_strips(work: Callable[[slice], Any], n_z: int) -> list[Any]:
@@ -148,8 +149,9 @@ def _find_bad_pixels(
         unusual[is_near & (unusual < 0)] = 0
     # A sharp edge that shakes makes noise. Near the axis it stays in one column for the whole scan.
     shake = MAX_SHAKE * abs(np.subtract(*_beside(level, (-1, 1)))) / 2
-    unusual = np.where(noise < shake, -np.minimum(unusual, 0), abs(unusual))
-    excess = unusual / np.maximum(NOISE_SPREADS * ranked(unusual, 0.5)[:, None], MIN_NOISE_RATIO)
+    unusual = np.where(noise < shake, np.minimum(unusual, 0), unusual)
+    usual = np.maximum(NOISE_SPREADS * ranked(abs(unusual), 0.5)[:, None], MIN_NOISE_RATIO)
+    excess = np.maximum(-unusual, LOUD_SHARE * unusual) / usual
     limit = np.maximum(
         FLUCTUATION_OVER_NEIGHBOURS * np.max(_beside(fluctuation, (-3, -2, 2, 3)), axis=0),
         FLUCTUATION_OVER_NOISE * noise + shake + MIN_FLUCTUATION,

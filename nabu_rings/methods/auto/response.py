@@ -2,8 +2,8 @@
 
 Stray light and a wrong dark level b give an error of about ``-b * exp(p)``. A photon counter's
 pixels, and a scintillator under a hardened beam, give one that is nearer to a straight line in p.
-So one curve between these two is chosen for the detector, and each band's bins are regressed on
-it. The slopes are fitted by the shapes of the static stripes. Such an error also shifts the
+So each band's bins are regressed on a curve between these two.
+The slopes are fitted by the shapes of the static stripes. Such an error also shifts the
 pixel's mean. So a slope is believed only where the static fit has found a stripe of a matching
 size, which keeps the sample out of this term.
 """
@@ -14,17 +14,18 @@ from ...cpu.auto_passes import MAX_LIGHT_EXPONENT
 from ..backend import Array
 from .bands import TINY
 from .filters import Filter, blur, regular_grid, resample
-from .measurement import Regression, Regressor, combined
+from .measurement import Measured, Regressor, combined
 from .shapes import Shapes
 from .static import StaticFit
 
+LIGHT_SHARE = 0.35  # of the curve of single pixels. That of wide defects is all light
 ROUNDS, STEPS = 2, 4
 LEAK_MARGIN = 1.7
 SPARSITY = 3.0
 LEVEL_OCTAVES = 7
 # The variance of the error, as a share of that of the static stripes: for pixels, and other shapes.
 PIXEL_SHARE, WIDE_SHARE = 1.5, 0.7
-MIN_SIGNIFICANCE = 2.0  # standard errors, which the relation of slopes to offsets must pass
+MIN_SIGNIFICANCE = 3.0  # standard errors, which the relation of slopes to offsets must pass
 MIN_LINEAR = 0.3  # bounds the step from the slope to b
 MIN_CURVE = 0.3  # as if even the air had this attenuation
 
@@ -59,18 +60,22 @@ class Response:
         self.usual = enlarge(values.mean(axis=(1, 2))[:, None])
         self.square = enlarge((values * values).mean(axis=(1, 2))[:, None]) + MIN_CURVE**2
 
-    def fit(self, static: StaticFit, found: Regression, leak: Array) -> tuple[Array, Array]:
-        """Return the slope and the light of `Defects`, as maps (tile, 1, x, z)."""
-        bands, shapes = static.bands, static.shapes
-        bias = bands.local_mean(found.slope)  # a smooth slope is the sample's, as the curve is
-        slope, leak = combined(
-            found.slope, (LEAK_MARGIN / static.strength) * leak / found.regressor_variance + bias**2
-        )
+    def look(self, static: StaticFit, found: Measured) -> Array:
+        """Take in the slopes. Return whether each tile's offsets predict them, (tile, 1, 1, 1)."""
+        bands, line = static.bands, found.line
+        bias = bands.local_mean(line.slope)  # a smooth slope is the sample's, as the curve is
+        leak = (LEAK_MARGIN / static.strength) * found.line_leak / line.regressor_variance
+        self._slope, self._leak = combined(line.slope, leak + bias**2)
+        self._expected = self._from_offsets(static, self._slope, bands.weights / self._leak)
+        return (self._expected != 0).any(axis=(2, 3), keepdims=True)
+
+    def fit(self, static: StaticFit) -> tuple[Array, Array]:
+        """Return the slope and the light of `Defects`, as maps (tile, 1, x, z), after `look`."""
+        bands, shapes, leak, expected = static.bands, static.shapes, self._leak, self._expected
         inverse = bands.is_detail / leak
         weight, pixels = bands.weights * inverse, np.s_[:, :, shapes.slices[0]]
         diagonal = shapes.precision(inverse) / (shapes.energy * shapes.area)
-        expected = self._from_offsets(static, slope, weight)
-        slope = slope - bands.split(expected)
+        slope = self._slope - bands.split(expected)
         rhs = shapes.look(bands.split.adjoint(weight * slope))
 
         def normal(coefficients: Array) -> Array:
@@ -101,7 +106,7 @@ class Response:
         bands, pixels = static.bands, np.s_[:, :, static.shapes.slices[0]]
         offsets, share = static.coefficients[pixels], self.usual / static.prior[pixels]
         predictor = bands.split(offsets * share)
-        weighted = weight * predictor * (1 - bands.from_octave(2))
+        weighted = weight * predictor * (bands.is_detail - bands.is_detail * bands.from_octave(2))
         covariance, power = (
             (weighted * each).sum(axis=(2, 3), keepdims=True) for each in (slopes, predictor)
         )

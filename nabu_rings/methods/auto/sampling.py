@@ -53,8 +53,8 @@ class AngularSampling:
         The summary starts with `n_bins` bins in angle order. Bins in time follow if they differ.
     order
         The frames that are not blank, in angle order.
-    times, sum_times
-        The time of each frame and of each sum, from 0 to 1. It is NaN for a blank frame.
+    times
+        The time of each frame, from 0 to 1. It is NaN for a blank frame.
     sums, noise_sums
         The summary, and the frames that measure the noise, for `Operations.sum_frames`.
     """
@@ -84,9 +84,12 @@ class AngularSampling:
         few = [part[:NOISE_FRAMES] for part in bins[: self.n_bins]]
         groups = [_mean(np.concatenate(few[i::NOISE_GROUPS])) for i in range(NOISE_GROUPS)]
         self.noise_sums = self._as_rows(groups, n_clipped=NOISE_GROUPS)
+        self.n_sums = len(self._sums)
+
+    def sums_of(self, values: np.ndarray) -> np.ndarray:
+        """Return the summary (sum, k) of `values` (frame, k), with no clipping."""
         starts, frames, weights = self.sums
-        mean_times = np.add.reduceat(weights * self.times[frames[:, 1]], starts[:-1])
-        self.sum_times = mean_times.clip(0, 1)
+        return np.add.reduceat(weights[:, None] * values[frames[:, 1]], starts[:-1])
 
     def _as_rows(self, sums: list[Weights], n_clipped: int) -> SparseRows:
         """Convert the sums. Only the first `n_clipped` clip each frame to its neighbours."""

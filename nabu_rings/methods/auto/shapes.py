@@ -16,11 +16,10 @@ from .filters import WHOLE_COLUMN, Filter, blur, grid, resample, sections
 
 Shape = tuple[int, int]  # octaves of blur along (x, z)
 PIXEL, COLUMN = (0, 0), (0, WHOLE_COLUMN)
-SHAPE_STEP = 1  # a shape has a coefficient every 2**-SHAPE_STEP of its half-width
 
 
 class Shapes:
-    """The given shapes, on the tiles of `bands`.
+    """The given shapes, on the maps of `bands`, with ``2**density`` coefficients in a half-width.
 
     Attributes
     ----------
@@ -32,9 +31,9 @@ class Shapes:
         The energy of each shape in each band, as (shape, x band, z band) and as (shape, x, z).
     """
 
-    def __init__(self, bands: Bands, shapes: Sequence[Shape]) -> None:
+    def __init__(self, bands: Bands, shapes: Sequence[Shape], density: int) -> None:
         ops, n_x, n_z = bands.ops, bands.n_x, bands.n_z
-        grids = [grid(n_x, 2 ** max(0, j - SHAPE_STEP)) for j, _ in shapes]
+        grids = [grid(n_x, 2 ** max(0, j - density)) for j, _ in shapes]
         lengths = [len(at) for at in grids]
         self.slices, self.index = sections(lengths), np.repeat(range(len(shapes)), lengths)[:, None]
         self.bands, self.octaves = bands, np.array(shapes)
@@ -58,7 +57,7 @@ class Shapes:
         self._precision = Filter(
             ops,
             [
-                blur(len(at), min(j, SHAPE_STEP)) @ weighted_sum(bands.x, gain, at)
+                blur(len(at), min(j, density)) @ weighted_sum(bands.x, gain, at)
                 for (j, _), gain, at in zip(shapes, x_gain, grids, strict=True)
             ],
             [

@@ -61,7 +61,10 @@ class Scale:
     no_seam_share: float = 0.7
     seam_error: float = 0.4
     unusual: float = 2.0
-    level_gain: float = 1.0
+    power: float = 1.0
+    centred_growth: float = 1.0
+    hint: float = 1.0
+    floor: float = 1e-2
 
 
 class Mirror(NamedTuple):
@@ -128,13 +131,19 @@ class StaticFit:
         self.is_blob = bands.constant(is_blob)
         self.step = bands.constant(scale.step_growth ** (is_blob * (size - size[is_blob].min())))
         self.blob_scale = bands.constant(is_blob * scale.blob_scale * scale.blob_growth**size)
+        margin = scale.centred_margin * scale.centred_growth ** bands.x.band[:, None]
+        self.centred_margin = bands.constant(margin / strength)
         self.coefficients: Array = None
+        self.hint: Array = 0.0
 
     def refine(self, mean: Array, leak: Array, seam: Seam | None, rounds: int) -> None:
         """Fit the bands' `mean`, whose variance is `leak`, and the `seam`."""
         bands, shapes, scale = self.bands, self.shapes, self.scale
-        usual, pixel_power, usual_power = self._usual_levels(*combined(mean, leak))
-        leak = (scale.leak_margin / self.strength) * leak + scale.min_leak * pixel_power
+        usual, powers = self._usual_levels(*combined(mean, leak))
+        pixel_power, usual_power = powers[1], sum(powers[1:], powers[0])
+        leak = (scale.leak_margin / self.strength) * leak + scale.min_leak * sum(
+            powers[2:3], pixel_power
+        )
         best = pooled(bands.is_detail / leak)  # the low-pass rest is the sample
         blob_share, seam_inverse = scale.no_seam_share, 0
         if seam is not None:
@@ -146,7 +155,7 @@ class StaticFit:
             blob_share += (1 - blob_share) * np.minimum(from_seam / 0.4, 1)
         unexplained = bands.power(mean)
         short_power = self._in_tall_band(np.maximum(unexplained - usual_power - leak, 0))
-        self.kept = most = self._sample_power(unexplained - leak, short_power)
+        self.kept = most = self._sample_power(unexplained - leak - pixel_power, short_power)
 
         def precision_amid(interference: Array) -> Array:
             return shapes.precision(best / (1 + best * interference)) + TINY
@@ -158,7 +167,7 @@ class StaticFit:
                 # A stripe that the seam has split between the two sides must not pass for sample.
                 self.kept = self._sample_power(bands.power(misfit) - leak, short_power)
                 np.minimum(self.kept, most, out=self.kept)
-            inverse = bands.is_detail / (leak + (scale.centred_margin / self.strength) * self.kept)
+            inverse = bands.is_detail / (leak + self.centred_margin * self.kept)
             precision = shapes.precision(pooled(inverse) + seam_inverse) + TINY
             if model is None:
                 # Too narrow a prior would find only a stripe's edges, and later rounds keep that.
@@ -174,9 +183,9 @@ class StaticFit:
                     pixel_power + scale.interference * bands.power(bands.split(blobs), 1)
                 )
                 narrow = self.coefficients**2 / (scale.sparsity * shapes.energy)
-                wide = (
-                    self.blob_scale * shapes.sample(self._one_sided(blobs)) / np.sqrt(amid_others)
-                )
+                size = shapes.sample(self._one_sided(blobs) + scale.hint * self.hint)
+                significance = size * np.sqrt(amid_others) * self.blob_scale
+                wide = (significance**scale.power + scale.floor * self.is_blob) / amid_others
             self.prior = usual + (1 - self.is_blob) * narrow + blob_share * wide + TINY
             # Several shapes can explain the same stripe. One with a small prior gets small steps,
             # or it would first take a share that the solver needs many steps to give back.
@@ -221,25 +230,23 @@ class StaticFit:
             normal, shapes.look(pull), self.prior * shapes.area, diagonal, self.coefficients, steps
         )
 
-    def _usual_levels(self, mean: Array, leak: Array) -> tuple[Array, Array, Array]:
-        """Return the variance that all coefficients of a shape have, and its power in the bands.
+    def _usual_levels(self, mean: Array, leak: Array) -> tuple[Array, list[Array]]:
+        """Return the variance that all coefficients of a shape have, and the powers in the bands.
 
-        The power is given for the first shape, and for all shapes with the `leak`.
+        Those are the `leak`, and then the power of each of the first shapes.
         """
         bands, shapes, rest = self.bands, self.shapes, self.bands.z.count - 1
         variance = bands.ops.xp.zeros((len(mean), 1, len(shapes.index), 1), np.float32)
-        power = pixel_power = leak
+        powers = [leak]
         for shape, ((x_band, z_band), margin, octaves) in enumerate(self.scale.levels):
             if shape and z_band >= rest:
                 break  # in the band that all rows have in common, blobs cannot be told from sample
             band, part = (x_band, min(z_band, rest)), shapes.slices[shape]
-            level = bands.level(mean, margin * power, band, octaves) / float(
-                shapes.gains[shape][band]
-            )
-            variance[:, :, part] = self.scale.level_gain * shapes.sample(level)[:, :, part]
-            own = bands.sample(level) * shapes.band_gains[shape]
-            power, pixel_power = power + own, pixel_power if shape else own
-        return variance, pixel_power, power
+            level = bands.level(mean, margin * sum(powers[1:], leak), band, octaves)
+            level /= float(shapes.gains[shape][band])
+            variance[:, :, part] = shapes.sample(level)[:, :, part]
+            powers.append(bands.sample(level) * shapes.band_gains[shape])
+        return variance, powers
 
     def _one_sided(self, blobs: Array) -> Array:
         """Return the size of the `blobs`, less a share of what their mirror image has too."""

@@ -8,7 +8,7 @@ tells. A step that the seam confirms is removed whole. Without a seam, it become
 import numpy as np
 
 from .axis import pool_rows
-from .operations import ranked
+from .operations import ranked, ranked_plane
 from .pixels import local_median
 
 WIDTHS = (1, 2, 4)  # of the windows on each side of the jump
@@ -73,24 +73,25 @@ def find_steps(
     x = np.arange(bins.shape[2])
     lines = bins.mean(axis=0)
     by_bin, by_rows = _Jumps(lines), _Jumps(pool_rows(bins.mean(axis=1)))
-    jumps = ranked(by_bin(x, 2).T, 0.5)
+    jumps = ranked_plane(by_bin(x, 2).astype(np.float32)[None], 0.5)[0]
     size = abs(jumps)
     whole, slopes = {}, np.zeros(len(x))
-    for at in np.argsort(-size)[: 4 + len(x) // 64]:
+    # Only the largest jumps, which stand out among those nearby, are looked at one by one.
+    places = np.argsort(-size)[: 4 + len(x) // 64]
+    places = places[(places >= REACH) & (places <= len(x) - REACH)]
+    nearby = np.pad(size, NEARBY, "reflect")[places[:, None] + np.arange(2 * NEARBY)]
+    least = np.maximum(MIN_SIGNIFICANCE * 1.48 * ranked(nearby, 0.5), MIN_STEP)
+    least = np.maximum(least, nearby[:, NEARBY - REACH : NEARBY + REACH].max(axis=1))
+    for at in places[size[places] >= least]:
         jump, near = jumps[at], slice(at - REACH, at + REACH)
-        threshold = MIN_SIGNIFICANCE * 1.48 * np.median(size[max(at - NEARBY, 0) : at + NEARBY])
-        if not REACH <= at <= len(x) - REACH or size[at] < max(
-            threshold, MIN_STEP, size[near].max()
-        ):
-            continue
-        by_width = np.array([np.median(by_bin(at, width)) for width in WIDTHS])
+        by_width = ranked(np.array([by_bin(at, width) for width in WIDTHS]), 0.5)
         if not _agree(by_width, jump):
             continue
-        is_steady = np.quantile(by_bin(at, 2) / jump, 0.2) > MIN_BIN_SHARE
+        is_steady = ranked(by_bin(at, 2) / jump, 0.2) > MIN_BIN_SHARE
         nearby = x[max(at - NEARBY, 0) : at + NEARBY]
         row_change = np.ptp(by_rows(nearby, 2), axis=0)
         is_tall = row_change[at - nearby[0]] < max(
-            MAX_ROW_CHANGE * size[at], 2 * np.median(row_change)
+            MAX_ROW_CHANGE * size[at], 2 * ranked(row_change, 0.5)
         )
         if not (is_steady and is_tall and used[near].all()):
             continue
@@ -144,7 +145,7 @@ class _Jumps:
     def __call__(self, at: np.ndarray, width: int) -> np.ndarray:
         """Return each line's jump from ``at - 1`` to `at`, from windows of `width` columns."""
         far_left, left, middle, right, far_right = (
-            self._sums[:, at + REACH + k * width] for k in range(-2, 3)
+            self._sums.take(at + REACH + k * width, axis=1) for k in range(-2, 3)
         )
         inner, outer = right - 2 * middle + left, (far_right - right) - (left - far_left)
         return (1.5 * inner - 0.5 * outer) / width

@@ -18,7 +18,7 @@ from ...threads import parallel_map
 from ..backend import Array
 from .operations import Operations
 from .sampling import AngularSampling
-from .zingers import count_spikes
+from .zingers import sample_spikes
 
 CLIP = 2  # a value counts as at most this many times its pixel's noise beyond its two neighbours
 NOISE_PER_SIGMA = 1.66  # for white noise
@@ -29,7 +29,7 @@ class Part(NamedTuple):
     """The measurement of some `rows` of a scan.
 
     `sums` is (z, sum, x). `noise` (z, x) is the squared mean root of the second differences.
-    `spikes` (z, 2) counts the bright and the dark ones in some frames.
+    `spikes` lists the bright and the dark ones in some frames.
     """
 
     rows: range
@@ -46,7 +46,7 @@ def measure(ops: Operations, sampling: AngularSampling, sinos: Array, rows: rang
     with np.errstate(all="ignore"):
         noise = ((groups.sum(axis=1) - groups.max(axis=1)) / (groups.shape[1] - 1)) ** 2
         sums = ops.sum_frames(sinos, sampling.sums, CLIP * noise)
-        spikes = count_spikes(ops, sinos, sampling.order, noise)
+        spikes = sample_spikes(ops, sinos, sampling.order, noise) + np.int32([rows.start, 0, 0, 0])
     signature = signature_of(ops, sinos, sampling.order)
     is_finite = all(parallel_map(lambda row: bool(abs(row[: sampling.n_bins]).max() < 1e18), sums))
     return Part(rows, sums, noise, spikes, signature, is_finite)
@@ -69,17 +69,18 @@ class Summary:
         self.sampling, (n_z, _, n_x) = deringer.sampling, deringer.sinos_shape
         self.shape = n_z, n_x
         self.noise = np.zeros(self.shape, np.float32)
-        self.spikes = np.zeros((n_z, 2), np.int64)
+        self.spikes: list[np.ndarray] = []
         self.signature = np.zeros((n_z, N_SIGNATURE), np.float32)
         self._rows: dict[int, np.ndarray | None] = {}
         self._lock = threading.Lock()
         self._file = None if folder is None else tempfile.TemporaryFile(dir=Path(folder))  # noqa: SIM115
-        self._row_shape = (0 if self.sampling is None else len(self.sampling.sum_times), n_x)
+        self._row_shape = (0 if self.sampling is None else self.sampling.n_sums, n_x)
 
     def add(self, part: Part) -> None:
         """Take in the measurement of some rows."""
         rows = slice(part.rows.start, part.rows.stop)
-        self.noise[rows], self.spikes[rows], self.signature[rows] = part[2:5]
+        self.noise[rows], self.signature[rows] = part.noise, part.signature
+        self.spikes.append(part.spikes)
         with self._lock:
             if self._file is not None:
                 self._file.seek(part.rows.start * part.sums[:1].nbytes)
@@ -91,7 +92,7 @@ class Summary:
         if missing := self.shape[0] - len(self._rows):
             raise InputError(f"{missing} of the detector's {self.shape[0]} rows were not measured")
 
-    def read(self, rows: Sequence[int], which: Sequence[int] | None = None) -> np.ndarray:
+    def read(self, rows: Any, which: Sequence[int] | None = None) -> np.ndarray:
         """Return a copy of the sums of some rows, (z, sum, x): those in `which`, or else all."""
         which = range(self._row_shape[0]) if which is None else which
         out = np.empty((len(rows), len(which), self.shape[1]), np.float32)

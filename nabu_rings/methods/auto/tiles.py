@@ -14,34 +14,42 @@ from ..backend import Array
 from . import drift
 from .bands import Bands
 from .defects import LIGHT, OFFSET, SLOPE
-from .filters import Filter, blur_keeping_slopes, regular_grid
+from .filters import Filter, blur_keeping_slopes, regular_grid, sparse_rows
 from .measurement import measure
-from .operations import NO_DRIFT, Operations
+from .operations import Operations
 from .response import Response
 from .shapes import COLUMN, PIXEL, Shapes
 from .static import Scale, StaticFit, mirror_of
 
-MAX_HEIGHT, OVERLAP = 40, 8
+HEIGHTS, OVERLAP = (24, 32), 4  # whole vectors of rows, and few enough to stay in the cache
 BINNING = 2  # octaves, along x and z, from the detector to the binned one
-N_BANDS, DENSE, HAS_REST = 4, 0, False
+N_BANDS = 4
+# Slow changes over faster ones, which show a change of the stripes: on average, and in one pixel.
+USUAL_CHANGE, RARE_CHANGE = 1.55, 150.0
 FINE = Scale(
     shapes=(PIXEL, COLUMN, (1, 1), (2, 2), (3, 3)),
     n_narrow=2,
     levels=(((0, 0), 1.0, 5), ((0, -1), 1.0, 7), ((1, 1), 2.0, 7), ((2, 2), 2.0, 8)),
     first_slow_band=2,
-    rounds=(2, 3),
+    rounds=(3, 2),
     steps=5,
     blob_scale=1 / 32,
+    min_leak=0.02,
+    centred_margin=0.8,
+    floor=1e-3,
 )
 
 
 class Choices(NamedTuple):
-    """What holds for all tiles. The first `n_bins` sums are by angle, and drift is fitted to the
-    sums `by_time`, if there are any."""
+    """What holds for all tiles.
+
+    The first `n_bins` sums are by angle. Drift is fitted to the sums `by_time`, if there are any,
+    and `harmonics` (sum, harmonic) tells how it shows in each sum.
+    """
 
     n_bins: int
     by_time: slice | None
-    times: np.ndarray
+    harmonics: np.ndarray
     light_share: float
     strength: float
 
@@ -52,7 +60,7 @@ class TileFit(NamedTuple):
     Attributes
     ----------
     terms, drift
-        (3, x, z) and (knot, x, z), as in `Defects`.
+        (3, x, z) as in `Defects`, and the amplitudes (harmonic, x, z).
     kept
         (x, z): the size of the static structure that was taken for the sample.
     narrowed
@@ -73,12 +81,13 @@ class TileFit(NamedTuple):
 
 def tile_rows(n_z: int) -> list[range]:
     """Cut the rows into tiles of one height, which overlap by at least OVERLAP."""
-    count = -(-(n_z - OVERLAP) // (MAX_HEIGHT - OVERLAP))
-    if n_z < 4 * OVERLAP:
+    if n_z < HEIGHTS[-1]:
         return [range(n_z)]
-    count += count % 2  # so that two threads both have work
-    height = -(-(n_z + (count - 1) * OVERLAP) // (count * 8)) * 8
-    return [range(z, z + height) for z in np.arange(count) * (n_z - height) // (count - 1)]
+    # An even number keeps two threads busy. Of the heights, that with the least overlap is taken.
+    counts = {height: 2 * -(-(n_z - OVERLAP) // (2 * (height - OVERLAP))) for height in HEIGHTS}
+    height = min((h for h in HEIGHTS if h <= n_z), key=lambda h: counts[h] * (h + OVERLAP / 2))
+    starts = np.arange(counts[height]) * (n_z - height) // (counts[height] - 1)
+    return [range(z, z + height) for z in starts.tolist()]
 
 
 def blend_weights(tiles: list[range]) -> list[np.ndarray]:
@@ -90,20 +99,15 @@ def blend_weights(tiles: list[range]) -> list[np.ndarray]:
     return [(ramp / total[rows.start : rows.stop]).astype(np.float32) for rows in tiles]
 
 
-def subtract_maps(
-    ops: Operations, sums: Array, times: np.ndarray, terms: Array, knots: Array = None
-) -> Array:
-    """Subtract `terms` and drift (tile, i, x, z) from `sums` (tile, scan, sum, x, z), in place.
+def subtract_maps(ops: Operations, sums: Array, terms: Array) -> Array:
+    """Subtract `terms` (tile, 3, x, z) from `sums` (tile, scan, sum, x, z), in place.
 
     Return the mean of what was taken, (tile, 1, x, z).
     """
-    n_tiles, n_scans, n_sums, *plane = sums.shape
-    flat = n_tiles, -1, plane[0] * plane[1]
-    knots = NO_DRIFT if knots is None else knots.reshape(flat)
-    taken = ops.subtract_terms(
-        sums.reshape(flat), np.tile(times, n_scans), terms.reshape(flat), knots, drift.STEP
-    )
-    return taken.reshape(n_tiles, 1, *plane) / (n_scans * n_sums)
+    n_tiles, n_scans, n_sums, n_x, n_z = sums.shape
+    flat, times = (n_tiles, -1, n_x * n_z), np.zeros(n_scans * n_sums, np.float32)
+    taken = ops.subtract_terms(sums.reshape(flat), times, terms.reshape(flat))
+    return taken.reshape(n_tiles, 1, n_x, n_z) / len(times)
 
 
 class TileModel:
@@ -111,14 +115,9 @@ class TileModel:
 
     def __init__(self, ops: Operations, n_x: int, n_z: int) -> None:
         n_bands = min(N_BANDS, max(round(np.log2(n_x)) - 4, 3))
-        self.ops, self.bands = ops, Bands(ops, n_x, n_z, n_bands, HAS_REST, DENSE)
-        self.shapes = Shapes(self.bands, FINE.shapes)
-        self.pixel = Shapes(Bands(ops, n_x, n_z, drift.X_BANDS, False, DENSE), [PIXEL])
+        self.ops, self.bands = ops, Bands(ops, n_x, n_z, n_bands, False, int(n_z <= 16))
+        self.shapes = Shapes(self.bands, FINE.shapes, 1)
         self.narrow = Filter(ops, [binning(n_x, 2**BINNING)])
-        x, z = self.bands.x, self.bands.z
-        along_x = sum(x.from_band(j, np.arange(n_x)) for j in range(3))
-        along_z = sum(z.from_band(i, np.arange(n_z)) for i in range(z.count))
-        self.power_in_pixels = Filter(ops, [along_x], [along_z])
 
     def fit(self, sums: Array, images: np.ndarray, choices: Choices) -> TileFit:
         """Fit `sums` (tile, scan, sum, x, z), of which the last four are the seam's.
@@ -128,30 +127,62 @@ class TileModel:
         ops, bands, bins = self.ops, self.bands, sums[:, :, : choices.n_bins]
         static = StaticFit(FINE, self.shapes, mirror_of(bands, images), choices.strength)
         response = Response(self.shapes, bins, choices.light_share, BINNING)
-        found, leak = measure(bands, bins, FINE.first_slow_band, response.regressor)
-        static.refine(found.mean, leak, None, FINE.rounds[0])
+        found = measure(bands, bins, FINE.first_slow_band, response.regressor)
+        mean, leak = found.line.mean, found.leak
+        static.refine(mean, found.line_leak, None, FINE.rounds[0])
 
         terms = ops.xp.zeros((len(sums), 3, *sums.shape[3:]), np.float32)
-        terms[:, SLOPE, None], terms[:, LIGHT, None] = response.fit(static, found, leak)
-        # The static fit goes on from where it was, so the mean of this error is left in for it.
-        mean_error, knots = subtract_maps(ops, sums, choices.times, terms), None
-        if choices.by_time is not None:
-            mirror = mirror_of(self.pixel.bands, images)
-            by_time = sums[:, :, choices.by_time]
-            knots = drift.drifting_stripes(self.pixel, mirror, by_time, choices.strength)[:, 0]
-            subtract_maps(ops, sums, choices.times, np.zeros_like(terms), knots)
-
-        found, leak = measure(bands, bins, FINE.first_slow_band)
-        static.refine(found.mean + bands.split(mean_error), leak, None, FINE.rounds[1])
+        mean_error, amplitudes = 0.0, None
+        # The terms that change during a scan take half of the time, so a tile must show them.
+        changes = response.look(static, found) | self._shows_change(found.change, choices)
+        del found
+        if changes.any():
+            terms[:, SLOPE, None], terms[:, LIGHT, None] = response.fit(static)
+            terms *= changes
+            # The static fit goes on from where it was, so the mean of this error is left in for it.
+            mean_error = subtract_maps(ops, sums, terms)
+            if choices.by_time is not None:
+                amplitudes = changes * self._drift(sums[:, :, choices.by_time], images, choices)
+                lines = amplitudes.reshape(*amplitudes.shape[:2], -1)
+                sums -= ops.multiply_x(sparse_rows(ops, choices.harmonics), lines).reshape(
+                    sums.shape
+                )
+            found = measure(bands, bins, FINE.first_slow_band)
+            mean, leak = (
+                found.line.mean + bands.split(mean_error),
+                np.where(changes, found.leak, leak),
+            )
+            del found
+        del response
+        static.refine(mean, leak, None, FINE.rounds[1])
         terms[:, OFFSET, None] = offsets = static.offsets - mean_error
         return TileFit(
             terms,
-            knots,
-            np.sqrt(self.power_in_pixels(static.kept[:, 0])),
+            amplitudes,
+            np.sqrt(bands.joined(static.kept[:, 0] * (1 - bands.from_octave(3)))),
             self.narrow(sums)[:, :, : choices.n_bins] - self.narrow(offsets)[:, :, None],
             self.narrow(static.blobs)[:, 0],
             sums[:, :, -4:] - offsets[:, :, None],
         )
+
+    def _shows_change(self, change: Array, choices: Choices) -> Array:
+        """Return whether the finest stripes of each tile change with the angle, or may in time."""
+        finest = change[:, :, self.bands.x.slices[0]]
+        pixels = np.minimum(finest[..., self.bands.z.slices[0]], 5).mean(axis=(1, 2, 3))
+        shows = (pixels > USUAL_CHANGE) | (finest.max(axis=(1, 2, 3)) > RARE_CHANGE)
+        has_own_bins = choices.by_time is not None and choices.by_time.start > 0
+        return (shows | has_own_bins).reshape(-1, 1, 1, 1)
+
+    def _drift(self, bins: Array, images: np.ndarray, choices: Choices) -> Array:
+        ops, (n_x, n_z) = self.ops, bins.shape[-2:]
+        pixel = self.bands.once(
+            "drift",
+            lambda: Shapes(
+                Bands(ops, n_x, n_z, drift.X_BANDS + (n_z < 4), False, int(n_z <= 16)), [PIXEL], 0
+            ),
+        )
+        mirror = mirror_of(pixel.bands, images)
+        return drift.drifting_stripes(pixel, mirror, bins, choices.strength)[:, 0]
 
 
 @lru_cache(maxsize=16)

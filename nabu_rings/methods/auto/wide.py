@@ -32,12 +32,20 @@ WIDE = Scale(
     levels=(((0, 0), 1.0, 6),),
     first_slow_band=0,
     rounds=(2, 4),
-    steps=8,
-    blob_scale=1 / 8,
+    steps=12,
+    blob_scale=0.1875,
+    power=1.5,
+    first_variance=2.0,
+    floor=1e-3,
+    centred_margin=0.15,
+    hint=1.0,
+    no_seam_share=0.5,
 )
 DENSE = 1
+HANDOVER = 1, 1
+WIDEST = 1
 ALIGNMENTS = 3
-SHIFT = 0.1  # pixels by which the two sides of a seam may stay misaligned
+SHIFT = 0.03  # pixels by which the two sides of a seam may stay misaligned
 # A share of the seam's own power. A strong defect is not the same at all angles. And with too much
 # trust in the seam, the solver would leave a part of it on the other side of the axis.
 OWN_ERROR = 0.003
@@ -67,7 +75,14 @@ class _Mirrored(NamedTuple):
 def _shapes(ops: Operations, n_x: int, n_z: int) -> Shapes:
     n_details = max(round(np.log2(n_x)) - 4, 1)  # the widest is about a tenth of the detector
     bands = Bands(ops, n_x, n_z, n_details, True, DENSE)
-    return Shapes(bands, [*WIDE.shapes, *(blob for blob in BLOBS if blob[0] <= n_details)])
+    return Shapes(
+        bands,
+        [
+            *WIDE.shapes,
+            *(blob for blob in BLOBS if blob[0] <= max(n_details - WIDEST * (n_z == 1), 1)),
+        ],
+        2,
+    )
 
 
 def fit_wide(
@@ -92,19 +107,23 @@ def fit_wide(
     seams = _Seams(bands, scans)
     sums = ops.upload(np.concatenate([binned.bins, [scan.sides for scan in scans]], axis=1)[None])
     bins, sides = sums[:, :, :n_bins], sums[:, :, n_bins:].copy()
-    base = ops.upload(binned.blobs[None, None])
+    base = hint = ops.upload(binned.blobs[None, None])
+    base = Filter(ops, [blur(bands.n_x, HANDOVER[0])], [blur(bands.n_z, HANDOVER[1])])(base)
 
+    static.hint = abs(hint)
     response = Response(shapes, bins, light_share, 0)
-    found, leak = measure(bands, bins, WIDE.first_slow_band, response.regressor)
+    found = measure(bands, bins, WIDE.first_slow_band, response.regressor)
     seam = seams.measure(base + 0 * sides)
-    static.refine(found.mean + bands.split(base), leak, seam, WIDE.rounds[0])
+    static.refine(found.line.mean + bands.split(base), found.line_leak, seam, WIDE.rounds[0])
 
     terms = ops.xp.zeros((1, 3, *base.shape[2:]), np.float32)
-    terms[:, SLOPE, None], terms[:, LIGHT, None] = response.fit(static, found, leak)
-    base = base + subtract_maps(ops, sums, np.zeros(n_bins + 2, np.float32), terms)
-    found, leak = measure(bands, bins, WIDE.first_slow_band)
+    response.look(static, found)
+    terms[:, SLOPE, None], terms[:, LIGHT, None] = response.fit(static)
+    del response, found, seam
+    base = base + subtract_maps(ops, sums, terms)
+    found = measure(bands, bins, WIDE.first_slow_band)
     seam = seams.measure(base[:, :, None] + sums[:, :, n_bins:] - sides)
-    static.refine(found.mean + bands.split(base), leak, seam, WIDE.rounds[1])
+    static.refine(found.line.mean + bands.split(base), found.leak, seam, WIDE.rounds[1])
     terms[:, OFFSET, None] = static.offsets - base
     return ops.download(terms[0]), [scan.axis for scan in scans]
 

@@ -12,25 +12,29 @@ from .sampling import between_neighbours
 
 COUNTED_FRAMES = 48
 # In units of a pixel's noise: a spike that is counted, one that is removed, and its halo.
-COUNTED, REMOVED, HALO = 4.0, 2.0, 1.0
-BRIGHT_PER_DARK, MIN_COUNT = 4, 8
+COUNTED, REMOVED, HALO = 4.0, 2.4, 0.8
+BRIGHT_PER_DARK, MIN_COUNT = 1.5, 8
+TALL = 256  # rows
 MAX_AT_ONCE = 2**15  # spikes whose surroundings are held together
 
 
-def count_spikes(ops: Operations, sinos: Array, order: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """Count the bright and the dark spikes in some frames of each row, (z, 2)."""
+def sample_spikes(
+    ops: Operations, sinos: Array, order: np.ndarray, noise: np.ndarray
+) -> np.ndarray:
+    """Return the row, the frame, the column and the sign of each spike in some frames."""
     frames = between_neighbours(order)
     # Runs of frames share their neighbours, which are then read once.
     runs = np.arange(len(frames)) // (COUNTED_FRAMES // 4)
     frames = frames[runs % -(-len(frames) // COUNTED_FRAMES) == 0]
-    found = (ops.find_spikes(sinos, frames, COUNTED * noise, sign) for sign in (1, -1))
-    return np.transpose([np.bincount(each[:, 0], minlength=len(sinos)) for each in found])
+    found = {sign: ops.find_spikes(sinos, frames, COUNTED * noise, sign) for sign in (1, -1)}
+    return np.concatenate([np.insert(at, 3, sign, axis=1) for sign, at in found.items()])
 
 
 def has_zingers(spikes: np.ndarray) -> bool:
-    """Decide for a scan, from the counts of its rows."""
-    bright, dark = spikes.sum(axis=0)
-    return bool(bright >= BRIGHT_PER_DARK * dark + MIN_COUNT)
+    """Decide for a scan, from its `sample_spikes`. A tall one is the sample's, and counts once."""
+    signs = np.unique(spikes // (TALL, 1, 1, 1), axis=0)[:, 3]
+    bright, dark = np.sum(signs > 0), np.sum(signs < 0)
+    return bool(bright - BRIGHT_PER_DARK * dark > 4 * np.sqrt(dark) + MIN_COUNT)
 
 
 def remove_zingers(

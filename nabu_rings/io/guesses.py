@@ -174,7 +174,7 @@ def refuse_a_scan_as(
 
 def could_be_a_scan(name: Name, n_files: int, n_projections: int) -> bool:
     """Return whether a series that is named as flats or darks is as long as another scan."""
-    if name.is_sure:
+    if name.is_sure and not name.others:
         is_as_long = 0.9 * n_projections <= n_files <= 1.1 * n_projections
         return is_as_long and n_files >= MANY_FLATS and not name.when
     is_same = n_files >= MIN_SCAN_FILES and abs(n_files - n_projections) <= 1

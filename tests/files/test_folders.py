@@ -124,6 +124,8 @@ def test_two_scans_on_the_same_counter_are_not_merged(tmp_path, names):
         ("dark_chocolate_{}", "dark_chocolate_flat_{}", "dark_chocolate_dark_{}"),
         ("ref_sample_{}", "flats/ref_sample_{}", "darks/ref_sample_{}"),
         ("white_oak/img_{}", "flat_{}", "dark_{}"),
+        ("bone/{}", "bone_flat_{}", "bone_dark_{}"),
+        ("tomo/bone_{}", "bone_flat_{}", "bone_dark/{}"),
         ("bone_tomo_{}", "bone_flat_{}", "bone_dark_{}"),
         ("{}", "OB_sample_{}", "DC_sample_{}"),
         ("proj_{}", "flatimages/{}", "darkframes/{}"),
@@ -400,3 +402,10 @@ def test_slices_in_another_format_are_named(tmp_path, name):
     for path in (tmp_path, tmp_path / name.format(0)):
         with pytest.raises(InputError, match="nabu-rings slices"):
             open_scan(path)
+
+
+def test_a_long_series_with_a_name_of_its_own_is_another_scan(tmp_path):
+    write(write(tmp_path, numbered("bone_{}.tif", 40)), numbered("flat_panel_{}.tif", 30), OTHER)
+    with pytest.raises(InputError, match="several series"):
+        open_scan(tmp_path)
+    assert open_scan(tmp_path / "bone_*.tif").flats == []

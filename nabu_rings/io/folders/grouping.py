@@ -193,6 +193,7 @@ class ImageFolders(Listings):
                 described[series.files[0]] = replace(known, descriptions=(*known.descriptions, own))
         taken = {file for series in described.values() for file in series.files}
         free = without_references([s for s in all_series if taken.isdisjoint(s.files)])
+        free = [series for series in free if not references.serves_a_folder_below(self, series)]
         scans = [series for series in described.values() if series.descriptions[0] in own_settings]
         if scans or any(series.files[0] in taken for series in all_series):
             return scans + [series for series in free if series.is_long]  # and not its previews

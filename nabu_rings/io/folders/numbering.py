@@ -51,7 +51,7 @@ class Numbering:
         """Split the files where a counter jumps far further than it has counted."""
         steps = np.diff(self.numbers)
         is_counter = self.kind == "counter" and np.median(steps) == 1
-        jumps = np.flatnonzero(steps > MAX_JUMP * len(self.files)) + 1 if is_counter else []
+        jumps = np.flatnonzero(is_counter & (steps > MAX_JUMP * len(self.files))) + 1
         return [self.files[start:stop] for start, stop in pairwise([0, *jumps, len(self.files)])]
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -70,10 +71,11 @@ def _offers_in(folders: Listings, place: Path, scan: FileSeries, is_home: bool) 
     Their names may say more than their role and the sample only if no other scan is there.
     """
     sample, all_series = scan.tokens + tokens_between(place, scan.folder), folders.series_in(place)
-    n_scans = sum(s.is_long and not s.is_slices and not s.name.role for s in all_series)
-    if place != scan.folder and n_scans:
+    long = [series for series in all_series if series.is_long and not series.is_slices]
+    if place != scan.folder and any(not series.name.role for series in long):
         return  # the folder above is a scan of its own
-    is_alone, own = is_home and n_scans <= 1 and len(scan.files) > 1, set(scan.files)
+    is_alone = is_home and len(scan.files) > 1 and len(without_references(long)) <= 1
+    own = set(scan.files)
     for series in all_series:
         if series.name.role and not series.is_copy and own.isdisjoint(series.files):
             for part in _by_sample(series, sample):
@@ -168,6 +170,18 @@ def without_references(all_series: list[FileSeries]) -> list[FileSeries]:
         return any(doubts) or (has_flats and is_longest and not series.name.is_sure)
 
     return list(filter(is_scan, all_series))
+
+
+def serves_a_folder_below(folders: Listings, series: FileSeries) -> bool:
+    """Return whether a series such as bone_flat is for the scan in a folder such as bone/."""
+    role = series.name.role or ""
+    for child in folders.subfolders(series.folder) if role else []:
+        for scan in without_references(folders.series_in(child)):
+            with suppress(InputError):
+                offers = find_references(folders, scan, role) if scan.is_long else []
+                if any(offer.series.files[0] in series.files for offer in offers):
+                    return True
+    return False
 
 
 def holds_references(folders: Listings, folder: Path) -> bool:

@@ -1,12 +1,14 @@
 """Reading Data Exchange files (APS, TOMCAT, ALS, LNLS)."""
 
 import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import h5py
 import numpy as np
 
+from ...errors import InputError
 from .. import guesses
 from ..frames import Frames, check_size, runs
 from ..reader import Wanted
@@ -83,14 +85,11 @@ def read(file: h5py.File, path: str, wanted: Wanted) -> Scan:
     locations, notes = _frame_locations(file), list(scan.notes)
     if np.count_nonzero(locations == path) == scan.shape[0]:
         scan = replace(scan, timeline=_timeline(file, locations, path))
-    scan = replace(
-        scan,
-        angles=_angles(file, scan, notes) if wanted.angles else None,
-        flats=scan.flats or _references(file, scan, "flat", locations, notes, warnings),
-        darks=scan.darks or _references(file, scan, "dark", locations, notes, warnings),
-        notes=notes,
-        warnings=warnings,
-    )
+    for role, kind in [("flats", "flat"), ("darks", "dark")]:
+        if getattr(wanted, role) and not getattr(scan, role):
+            scan = scan.changed(**{role: _references(file, scan, kind, locations, notes, warnings)})
+    angles = _angles(file, scan, notes) if wanted.angles else None
+    scan = replace(scan, angles=angles, notes=notes, warnings=warnings)
     return with_geometry(_with_currents(file, _with_exposures(file, scan)), file)
 
 
@@ -115,7 +114,7 @@ def read_references(file: h5py.File, role: str, scan: Scan) -> list[Series]:
 
 def _split_by_image_type(file: h5py.File, scan: Scan) -> Scan:
     types, frames = metadata.numbers(file, IMAGE_TYPES), scan.projections
-    is_by_frame = scan.layout == "projections" and np.shape(types) == (len(frames),)
+    is_by_frame = scan.layout == "projections" and types is not None and len(types) == len(frames)
     if types is None or not is_by_frame or PROJECTION not in types:
         return scan
     scan = scan.select(types == PROJECTION)
@@ -213,9 +212,9 @@ def _places_by_angle(file: h5py.File, scan: Scan, kind: str, count: int) -> np.n
     if theta is None or own is None or len(theta) != scan.shape[0] or count % len(own):
         return None
     own = np.repeat(own, count // len(own))  # there can be one angle for each series
-    sizes = [factor(metadata.units(file[path]), DEGREES) for path in (theta_path, own_path)]
-    if sizes[0] and sizes[1]:
-        theta, own = theta * sizes[0], own * sizes[1]
+    with suppress(InputError):  # the angles are judged elsewhere
+        if size := factor(metadata.units(file[own_path]), DEGREES):
+            theta, own = metadata.angles_at(file, theta_path, []), own * size
     direction = np.sign(theta[-1] - theta[0])
     theta, own = theta * direction, own * direction
     if not direction or not np.all(np.diff(theta) >= 0) or not np.all(np.diff(own) > -0.01):

@@ -39,7 +39,7 @@ def decode(plane: Plane, lines: slice) -> np.ndarray:
     image = np.zeros((lines.stop - lines.start, plane.shape[1]), plane.stored.newbyteorder("="))
     with _naming_damage(plane.path), tifffile.TiffFile(plane.path) as tiff:
         tiff.filehandle.seek(int(plane.address))
-        page = tifffile.TiffPage(tiff, plane.number)
+        page: Any = tifffile.TiffPage(tiff, plane.number)
         height, n_across = page.chunks[0], math.ceil(plane.shape[1] / page.chunks[1])
         for i in range(lines.start // height * n_across, -(-lines.stop // height) * n_across):
             tiff.filehandle.seek(page.dataoffsets[i])

@@ -22,7 +22,6 @@ from .filters import (
     octaves,
     radii,
     sharpen,
-    steady,
 )
 
 # Each group of harmonics has one gain. The last only measures the leak.
@@ -38,7 +37,7 @@ EDGE_DOUBT = 0.05  # the share of the edges' power that may have stayed, or been
 CENTRE_RADIUS, CENTRE_DOUBT = 12, 0.1  # in samples, and the share of the sample's power there
 WALL_DOUBT = 2.0  # times a wall's power
 MOVING_DOUBT = 4.0  # times the power of a wall in the wider bands
-MOVING_LEVEL = 8.0  # times the usual rings: near such a wall, more is left alone
+MOVING_LEVEL = 10.0  # times the usual rings: near such a wall, more is left alone
 RIM = 12  # pixels at the end of the field of view
 
 
@@ -71,24 +70,18 @@ def find_rings(xp: Any, summary: Summary, basis: Array, fade_shares: list[Array]
     covers = [interpolate(xp, summary.cover), summary.cover]
     while len(covers) < n_octaves:
         covers.append(halve(covers[-1]))
-    bands = octaves(xp, xp.cumsum(summary.fine, axis=2), FINE_OCTAVES)
-    # A step has power in every wide band, far around it. So steps are cut out first.
-    on_step = walls.find_steps(xp, summary.wide[:, 0], summary.cover)
-    wide = along_z(xp, summary.wide)
-    steps = xp.cumsum(on_step * wide[-1, :, 0], axis=1)
-    wide[-1] *= 1 - on_step[:, None]
-    wide = _level_ends(xp, xp.cumsum(wide, axis=3), summary.cover > 0)
+    wide = _level_ends(xp, xp.cumsum(summary.wide, axis=2), summary.cover > 0)
     for _ in range(1, FINE_OCTAVES):
-        steps, wide = halve(steps), halve(wide)
-    steps, wide = (octaves(xp, values, n_octaves - FINE_OCTAVES) for values in (steps, wide))
-    parts = [along_z(xp, band) for band in bands] + wide
-    bands = [steady(xp, band[:, : walls.N_ROUND]) for band in bands] + [each[-1] for each in wide]
+        wide = halve(wide)
+    bands = octaves(xp, xp.cumsum(summary.fine, axis=2), FINE_OCTAVES)
+    bands += octaves(xp, wide, n_octaves - FINE_OCTAVES)
 
+    parts = [along_z(xp, band) for band in bands]
     powers = [_powers(xp, each) for each in parts]
     leaks = [_leaks(xp, each, octave) for octave, each in enumerate(powers)]
     means = [(power[-1, :, 0], leak[-1, :, 0]) for power, leak in zip(powers, leaks, strict=True)]
     usual = walls.usual_rings(xp, means, covers, walls.is_dense(xp, summary.wide[:, 0], covers[1]))
-    found, near = walls.find_walls(xp, bands, steps, covers[0], usual, summary.contrast)
+    found, near = walls.find_walls(xp, bands, covers[0], usual, summary.contrast)
 
     rings = None
     for octave in reversed(range(n_octaves)):

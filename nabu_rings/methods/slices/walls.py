@@ -17,10 +17,6 @@ FALL = 0.5  # of sharp rings' power, from each octave to the next
 SHARES = 0.3, 0.85  # quantiles of the squared slopes
 SPARSE = 55.0  # their ratio. Rings give 11 to 27, and concentric layers over 85
 
-STEP_LEVEL = 1000.0  # times the lower of those quantiles
-STEP_WIDENING = 8.0
-STEP_DOUBT = 0.02  # the share of a step's power that may be left when it is cut out
-
 LEVEL, LEVEL_PER_OCTAVE = 10.0, 0.7  # times the usual power. Fine rings vary most in strength
 NEAR_LEVEL = 4.0  # the same, where the next wider band has a wall
 CARRIED = 0.5  # the share of that wall's power that is then expected
@@ -28,6 +24,7 @@ FAINT = 0.03  # of the contrast: what is fine and this faint is no wall
 N_ROUND = 7  # harmonics that hold a wall which is a few pixels off the centre
 SHIFTED_OCTAVES, SHIFTED_GAIN = 4, 3.0  # in these, such a wall is elsewhere on the other side
 ARC_SHARE = 0.2  # of the power in harmonics 1 and 2 of the next wider band
+EDGE_SHARE = 0.05  # of the power of the edges there
 WHOLE = 0.8  # a shorter share of a half circle cannot show that an edge is not round
 CROPPED_LEVEL = 0.5  # of the level, there
 
@@ -60,22 +57,12 @@ def usual_rings(
     return found
 
 
-def find_steps(xp: Any, slopes: Array, cover: Array) -> Array:
-    """Return, from 0 to 1, where a mean profile has a step far too steep for rings."""
-    power = steady(xp, slopes) ** 2
-    opposite = xp.where(cover[:, ::-1] < WHOLE, power, SHIFTED_GAIN * blur(power[:, ::-1], 2, 4))
-    level = STEP_LEVEL * _usual(xp, power, cover, 1, SHARES[0])
-    size = xp.minimum(xp.minimum(power, opposite) / (level + TINY), 10) ** 4
-    return xp.minimum(STEP_WIDENING * blur(size / (1 + size), 1, 2), 1)
-
-
 def find_walls(
-    xp: Any, bands: list[Array], steps: list[Array], cover: Array, usual: list[Array], scale: Array
+    xp: Any, bands: list[Array], cover: Array, usual: list[Array], contrast: Array
 ) -> tuple[list[Array], list[Array]]:
-    """Return the power of the walls in each band ``(n_z, harmonic, n)``, which is smooth in z.
+    """Return the power of the walls in each band ``(n_z, harmonic, n)``, whose last row is edges.
 
     Also return that of the walls near each place, which wider bands show too.
-    `steps` are what was cut out of the mean in each wide band, and `scale` is the contrast.
     """
     is_short = (cover > 0) & (cover < WHOLE)
     cropped = [(is_short | is_short[:, ::-1]).astype(np.float32)]
@@ -85,29 +72,27 @@ def find_walls(
     near: list[Array] = []
     wider = arcs = reach = 0 * usual[-1]
     for octave in reversed(range(len(bands))):
-        squares = bands[octave][:, :N_ROUND] ** 2
-        power, level = blur(squares.sum(axis=1), 1, 2), LEVEL * LEVEL_PER_OCTAVE**octave
-        if octave < FINE_OCTAVES:
-            level, step, left = level * usual[octave] + (FAINT * scale) ** 2, 0, 0
-        else:
-            cut, mean = steps[octave - FINE_OCTAVES], bands[octave][:, 0]
-            level, step = level * usual[octave], blur(cut**2, 1, 2)
-            # A cut through half of a strong ring makes a step where there was none.
-            left = STEP_DOUBT * step + xp.maximum(blur(mean**2 - (mean + cut) ** 2, 1, 2), 0)
-        opposite = (power + step)[:, ::-1]
+        squares = steady(xp, bands[octave][:, :N_ROUND]) ** 2
+        power = blur(squares.sum(axis=1), 1, 2)
+        # On the other side, the same wall may have passed for an edge.
+        opposite = (power + EDGE_SHARE * blur(bands[octave][:, -1] ** 2, 1, 2))[:, ::-1]
         if octave < SHIFTED_OCTAVES:
             opposite = SHIFTED_GAIN * blur(opposite, 2, 4)
         is_cropped = blur(cropped[octave], 1, 2) > 0.02
+        level = LEVEL * LEVEL_PER_OCTAVE**octave * usual[octave]
+        if octave < FINE_OCTAVES:
+            level += (FAINT * contrast) ** 2
         power = xp.where(is_cropped, power, xp.minimum(power, opposite))
         found = xp.maximum(power - xp.where(is_cropped, CROPPED_LEVEL * level, level), 0)
-        found = xp.maximum(found, xp.minimum(CARRIED * wider, power - NEAR_LEVEL * usual[octave]))
+        found = xp.maximum(found, xp.minimum(wider, power - NEAR_LEVEL * usual[octave]))
         # A wall far off the centre follows a circle for part of the way. It varies with the angle
         # as drifting rings do, but is as strong in the wider band.
-        walls.insert(0, found + left + ARC_SHARE * xp.maximum(arcs - usual[octave], 0))
+        walls.insert(0, found + ARC_SHARE * xp.maximum(arcs - usual[octave], 0))
         near.insert(0, xp.maximum(blur(found, 1, axis=0), reach))
-        reach = double(xp, near[0] + step) * (CARRIED if octave <= SHIFTED_OCTAVES else 0)
-        wider = double(xp, found + step * (octave == FINE_OCTAVES))
-        arcs = double(xp, blur(squares[:, 1:3].mean(axis=1), 1))
+        if octave:
+            wider = CARRIED * double(xp, found)
+            reach = CARRIED * (octave <= FINE_OCTAVES) * double(xp, near[0])
+            arcs = double(xp, blur(squares[:, 1:3].mean(axis=1), 1))
     return walls, near
 
 

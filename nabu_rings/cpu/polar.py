@@ -14,9 +14,8 @@ from .jit import compiled, helper
 
 STEP = 0.5  # pixels between samples: rings are as fine as the pixels, at every offset from them
 ARC_STEP = 2.0  # pixels between the points that are averaged along an arc
-MAX_POINTS = 8  # on one arc. More would cost time and gain little
+MAX_POINTS = 6  # on one arc. More would cost time and gain little
 RUN = 128  # samples of a diameter that are taken together
-BLOCK = 512  # samples of each diameter that fit the cache together
 DITHER = 0.98  # levels. Under 1, so that a pixel without a ring keeps its value
 
 # atan(t) / pi for t from 0 to 1, as t (A + B t^2 + C t^4), to 0.04 degrees.
@@ -83,8 +82,8 @@ def sample_diameters(
         for angle in range(n_angles):
             totals[:] = 0
             for k in range(n_points):
-                direction = seam + width * (angle + (k + 0.5) / n_points)
-                cos, sin = np.float32(math.cos(direction)), np.float32(math.sin(direction))
+                direction = np.float32(seam + width * (angle + (k + 0.5) / n_points))
+                cos, sin = np.cos(direction), np.sin(direction)
                 if _is_past(y, sin, run, n_y) or _is_past(x, cos, run, n_x):
                     totals[:] = nan
                     break
@@ -155,38 +154,16 @@ def subtract_diameters(
             pairs[2 * i], pairs[2 * i + 1] = values[p], values[p + one]
         for i in range(len(line)):
             found[i] = line[i] - _between(pairs[2 * i], pairs[2 * i + 1], outward[i])
-        if len(dither):
-            shares = dither[n_y + first :]
-            for i in range(len(line)):
-                share = dither[row] + shares[i]
-                found[i] = np.rint(found[i] + np.float32(DITHER) * (share - np.floor(share) - half))
+        shares = dither[n_y + first :]
+        for i in range(len(line) if len(dither) else 0):
+            share = dither[row] + shares[i]
+            found[i] = np.rint(found[i] + np.float32(DITHER) * (share - np.floor(share) - half))
+        result = out[row, first:stop]
         for i in range(len(line)):
             is_free = (low < line[i]) & (line[i] < high)
-            found[i] = min(max(found[i], low), high) if is_free else line[i]
+            result[i] = min(max(found[i], low), high) if is_free else line[i]
         _copy(image[row, :first], out[row])
-        _copy(found[: len(line)], out[row, first:])
         _copy(image[row, stop:], out[row, stop:])
-
-
-@compiled(IMAGE, IMAGE)
-def multiply(matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Return ``matrix @ rows``. BLAS would start threads, and its sums vary with the shape."""
-    n_rows, n_samples = rows.shape
-    result = np.zeros((len(matrix), n_samples), np.float32)
-    for start in range(0, n_samples, BLOCK):
-        for i in range(len(matrix)):
-            total = result[i, start : start + BLOCK]
-            for k in range(0, n_rows - 3, 4):  # four at a time spare most of the stores
-                p, q, r, s = matrix[i, k], matrix[i, k + 1], matrix[i, k + 2], matrix[i, k + 3]
-                a, b = rows[k, start:], rows[k + 1, start:]
-                c, d = rows[k + 2, start:], rows[k + 3, start:]
-                for j in range(len(total)):
-                    total[j] += (p * a[j] + q * b[j]) + (r * c[j] + s * d[j])
-            for k in range(n_rows - n_rows % 4, n_rows):
-                p, a = matrix[i, k], rows[k, start:]
-                for j in range(len(total)):
-                    total[j] += p * a[j]
-    return result
 
 
 @compiled(IMAGE, types.Array(int64, 1, "C"))

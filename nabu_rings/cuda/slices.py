@@ -8,7 +8,7 @@ from ..cpu import polar
 from ..methods.backend import Array
 from ..methods.slices import Axis, SliceDeringer
 from .backend import batch_bytes
-from .on_cuda import OnCuda
+from .batched import CudaBatched
 from .runtime import NULL, blocks, cp, launch
 
 THREADS = 128
@@ -18,10 +18,11 @@ MACROS = {
 }
 
 
-class CudaSliceDeringer(OnCuda, SliceDeringer):
+class CudaSliceDeringer(CudaBatched, SliceDeringer):
     """`SliceDeringer` on a GPU. It also takes ``cuda_options``, by keyword."""
 
     self_check_options = ({"axis": Axis((20.3, 17.6), (20.31, 17.61), 2, seam=0.7)},)
+    scratch_bytes = SliceDeringer.scratch_bytes
 
     def _batch_sizes(self, n_z: int) -> tuple[int, int]:
         batch, chunk = (batch_bytes(n_z, each) // each for each in self._bytes_per_slice())
@@ -49,9 +50,6 @@ class CudaSliceDeringer(OnCuda, SliceDeringer):
         settings = rings, *rings.shape[1:], bounds, dither if dither.size else NULL
         counts = images[0].size, 1, len(images)
         _launch("subtract_diameters", counts, *self._placed(images, limits, at), *settings, out)
-
-    def _multiply(self, matrix: Array, planes: Array) -> Array:
-        return cp.ascontiguousarray(matrix @ planes)
 
     def _placed(self, images: Array, limits: Array, at: np.ndarray) -> tuple[object, ...]:
         return images, *images.shape[1:], limits, cp.asarray(at, np.float32), self.axis.seam

@@ -11,6 +11,8 @@ from benchmarks.quality import hybrids
 from benchmarks.slices.volumes import reconstruct
 from nabu_rings import remove_rings, remove_rings_from_slices
 
+from . import volumes
+
 pytestmark = pytest.mark.filterwarnings("ignore::nabu_rings.NoRingsWarning")
 
 RADIUS = np.hypot(*(np.indices((512, 512)) - np.reshape([231.3, 278.6], (2, 1, 1))))
@@ -47,6 +49,24 @@ def test_concentric_layers_are_not_taken_for_soft_rings(blur):
     truth, rings = with_soft_rings(0.01, 0.005, 0)
     truth += ndimage.gaussian_filter(0.5 * (RADIUS % 22 < 9) * (RADIUS < 200), blur)
     assert share_left(truth, rings, RADIUS < 250) < 1.1
+
+
+@pytest.mark.parametrize(
+    "radii",
+    [range(30, 36), range(30, 48, 3), [50, 50, 50, -9, -9, -9]],
+    ids=["cone", "blunt", "top"],
+)
+def test_a_wall_that_changes_along_z_stays(radii):
+    truth = volumes.sample(6, np.array([volumes.disc(80.5, 80, radius) for radius in radii]))
+    rings = volumes.rings() / 2
+    assert volumes.gain(remove_rings_from_slices(truth + rings), truth, rings) > 1
+
+
+@pytest.mark.parametrize("off", [2, 7, 12])
+def test_a_wall_well_off_the_centre_stays(off):
+    truth = volumes.sample(1, 2 * volumes.disc(80 + off, 80, 62) - volumes.disc(80 + off, 80, 54))
+    rings = volumes.rings(start=0)[:1]
+    assert volumes.gain(remove_rings_from_slices(truth + rings), truth, rings) > 3
 
 
 @pytest.mark.parametrize("off", [0, 0.7, 3])

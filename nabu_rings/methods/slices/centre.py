@@ -26,7 +26,7 @@ REACH = 8  # pixels from a starting point
 MAX_STEPS = 5
 BINNINGS = (1, 2, 4)  # soft rings are fine ones in a binned slice
 MIN_SIZE = 16  # smaller slices come back unchanged
-FINENESS = 3  # shifts that are tried, for each sample
+FINENESS = 2  # shifts that are tried, for each sample
 MIN_POWER = 0.01  # of the detail. Less is what rounding leaves of a blurred slice
 MIN_SIGNIFICANCE = 7.0  # standard deviations. Chance gives up to 5
 SURE_CORRELATION = 0.1  # more than the few edges of a cylinder can give
@@ -221,10 +221,10 @@ def _line_through(matches: dict[int, _Match], n_z: int) -> Axis:
     heights, points = np.array(list(matches)), np.array([each.centre for each in matches.values()])
     ends = np.tile(max(matches.values(), key=lambda match: match.significance).centre, (2, 1))
     if len(points) > 2:
-        from scipy import stats  # slow to import, and `correct` uses this module too
-
-        fits = np.array([stats.siegelslopes(values, heights)[:2] for values in points.T])
-        agrees = np.hypot(*(points - np.outer(heights, fits[:, 0]) - fits[:, 1]).T) < AGREEMENT
+        first, second = np.triu_indices(len(points), 1)
+        slopes = (points[second] - points[first]) / (heights[second] - heights[first])[:, None]
+        offsets = points - np.outer(heights, np.median(slopes, axis=0))
+        agrees = np.hypot(*(offsets - np.median(offsets, axis=0)).T) < AGREEMENT
         if agrees.sum() > 2:
             slope, offset = np.polyfit(heights[agrees], points[agrees], 1)
             ends = offset + np.outer([0, n_z - 1], slope)

@@ -3,17 +3,20 @@
 import copy
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from scipy import fft
 
 from ...cpu import polar
+from ...cpu.rows import Segments, dense
 from ...errors import OptionError
 from ...threads import get_num_threads, parallel_map
 from .. import options
 from ..backend import Array
-from ..base import Deringer, Outcome
+from ..base import Outcome
+from ..batched import BatchedDeringer
 from . import edges, seam
 from .centre import MIN_SIZE, Axis
 from .filters import FINE_OCTAVES, MARGIN, quantile
@@ -21,13 +24,14 @@ from .shrinkage import N_FINE, N_WIDE, Summary, find_rings
 
 N_DIAMETERS = 64
 N_DRAWN = 128  # diameters of the rings that are subtracted
+N_SHAPES = 2 * len(seam.FADE_ANGLES) + N_WIDE  # along the angle, of which those are made
 N_PIXELS = 4096  # at least, that stand for the values of a slice
 RARE = 0.01  # the share of them that is left out of its contrast, at each end
 MAX_STRENGTH = 2
-CHUNK = 24  # slices whose rings are found together. It has no bearing on the values
+CHUNK = 16  # slices whose rings are found together. It has no bearing on the values
 
 
-class SliceDeringer(Deringer):
+class SliceDeringer(BatchedDeringer):
     """Estimate the rings in slices ``(n_z, n_y, n_x)``, and subtract them.
 
     To the base class and to the runs on files, a slice is a sinogram and z is the detector row.
@@ -43,7 +47,7 @@ class SliceDeringer(Deringer):
     """
 
     takes_slices, margin = True, MARGIN
-    tables = ("analysis", "synthesis", "fade_shares")
+    tables = ("analyses", "synthesis", "basis", "fade_shares")
 
     def __init__(
         self,
@@ -65,10 +69,7 @@ class SliceDeringer(Deringer):
         radius = np.hypot(*np.maximum(ends, np.subtract(shape, 1) - ends).max(axis=0))
         n_octaves = max(round(math.log2(max(shape))) - 2, FINE_OCTAVES)
         self.n_samples = 2 * 2**n_octaves * math.ceil((radius + 2) / polar.STEP / 2**n_octaves) + 1
-        self.analysis = _harmonics(N_DIAMETERS, N_FINE)
-        basis = _harmonics(N_DRAWN, N_WIDE) * math.sqrt(N_DRAWN / N_DIAMETERS)
-        shapes = np.vstack([seam.fade_shapes(N_DRAWN), basis])
-        self.synthesis = np.ascontiguousarray(self.strength * shapes.T, np.float32)
+        *self.analyses, self.synthesis, self.basis = _matrices(self.strength)
         self.fade_shares = [seam.fade_shares((self.n_samples >> n) | 1) for n in range(n_octaves)]
 
     def rows_needed(self, start: int, stop: int, n_z: int) -> tuple[int, int]:
@@ -101,12 +102,12 @@ class SliceDeringer(Deringer):
             return Outcome()
         shapes = (N_FINE + 1, self.n_samples), (N_WIDE + 1, n_wide), (n_wide,), (1,)
         summary = Summary(*(xp.empty((n_z, *shape), np.float32) for shape in shapes))
-        rings = xp.empty((n_z, self.synthesis.shape[1], self.n_samples), np.float32)
+        rings = xp.empty((n_z, N_SHAPES, self.n_samples), np.float32)
 
         def find(z: slice) -> None:
             first, last = self.rows_needed(z.start, z.stop, n_z)
             near = Summary(*(values[first:last] for values in summary))
-            found = find_rings(xp, near, self.analysis, self.fade_shares)
+            found = find_rings(xp, near, self.basis, self.fade_shares)
             found = found[z.start - first : z.stop - first]
             # Values near the limit of float32 overflow. Such slices are left as they are.
             rings[z] = xp.where(xp.isfinite(found), found, np.float32(0))
@@ -124,8 +125,8 @@ class SliceDeringer(Deringer):
         diameters = xp.empty((len(images), N_DIAMETERS, self.n_samples), np.float32)
         self._sample_diameters(images, limits, self._centres(z), diameters)
         *measured, summary.cover[z] = edges.measure(xp, diameters)
-        for (slopes, removed), rows in zip(measured, (summary.fine, summary.wide), strict=True):
-            rows[z, :-1] = self._multiply(self.analysis[: rows.shape[1] - 1], slopes)
+        for rows, matrix, (slopes, removed) in zip(summary, self.analyses, measured, strict=False):
+            rows[z] = self._sum_rows(matrix, slopes)  # which adds an empty row
             rows[z, -1] = removed * math.sqrt(N_DIAMETERS)
         values = _some_pixels(images)
         low, high = (quantile(xp, values, xp.isfinite(values), at) for at in (RARE, 1 - RARE))
@@ -140,7 +141,7 @@ class SliceDeringer(Deringer):
         dither = np.empty((len(images), rounds * (self.n_angles + self.n_x)), np.float32)
         for number, shares in enumerate(dither, self.first_slice + z.start):
             np.random.default_rng(number).random(dtype=np.float32, out=shares)
-        limits, diameters = self._find_unmasked(images), self._multiply(self.synthesis, rings)
+        limits, diameters = self._find_unmasked(images), self._sum_rows(self.synthesis, rings)
         settings = diameters, _saturation(xp, images), xp.asarray(dither)
         self._subtract_diameters(images, limits, self._centres(z), *settings, result)
         if not is_direct:
@@ -187,12 +188,14 @@ class SliceDeringer(Deringer):
     def _subtract_diameters(self, images: Array, limits: Array, at: Array, *rest: Array) -> None:
         polar.subtract_diameters(images[0], limits, *at[0], self.axis.seam, *(a[0] for a in rest))
 
-    def _multiply(self, matrix: Array, planes: Array) -> Array:
-        return polar.multiply(matrix, planes[0])[None]
 
-
-def _harmonics(n_angles: int, count: int) -> np.ndarray:
-    return fft.dct(np.eye(n_angles, dtype=np.float32), norm="ortho", axis=0)[:count]
+@lru_cache(maxsize=4)
+def _matrices(strength: float) -> tuple[Segments, Segments, Segments, np.ndarray]:
+    """Return those to the harmonics of fine and of wide rings, that back, and the harmonics."""
+    basis, drawn = (fft.dct(np.eye(n), norm="ortho", axis=0) for n in (N_DIAMETERS, N_DRAWN))
+    drawn = drawn[:N_WIDE] * math.sqrt(N_DRAWN / N_DIAMETERS)
+    back = strength * np.vstack([seam.fade_shapes(N_DRAWN), drawn]).T
+    return dense(basis[:N_FINE]), dense(basis[:N_WIDE]), dense(back), basis.astype(np.float32)
 
 
 def _some_pixels(images: Array) -> Array:

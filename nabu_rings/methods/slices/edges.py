@@ -14,7 +14,7 @@ ROUNDS = 3
 # A slope counts half if its squared deviation is this many times the usual one.
 STRICT = 2.0  # for wide rings, which the faintest edge would drown
 GENTLE = 8.0  # for fine rings, which may vary with the angle
-CAP = 6.0
+CAP = 6.0  # times the usual deviation at radii near by
 MIN_COVER = 0.02
 
 
@@ -23,16 +23,16 @@ def measure(xp: Any, diameters: Array) -> tuple[tuple[Array, Array], tuple[Array
 
     The second has every other sample. Also return the share of the angles that is in view.
     """
-    fine, wide = _slopes(xp, diameters), _slopes(xp, diameters[..., ::2])
+    fine, wide = _slopes(xp, diameters), _slopes(xp, diameters[..., ::2].copy())
     # An area of one value is masked or saturated, and says nothing about the rings.
     known = weights = (wide != 0).astype(np.float32)
     smooth = blur(wide, 1)
     for _ in range(ROUNDS):
         deviations = blur(xp.square(smooth - _mean(smooth, weights)), 1)
         deviations /= STRICT * _capped(xp, _mean(deviations, weights)) + TINY
-        squares = xp.square(xp.minimum(deviations, 1e4))
-        weights = known / (1 + squares * squares)
-    gentle, cover = known / (1 + squares * (STRICT / GENTLE) ** 2), known.mean(axis=1)
+        squares = xp.square(deviations)  # an overflow gives a weight of 0
+        weights = known / (xp.square(squares) + 1)
+    gentle, cover = known / (squares * (STRICT / GENTLE) ** 2 + 1), known.mean(axis=1)
     for_fine = _without_edges(xp, fine, _twice(xp, gentle), _twice(xp, cover))
     return for_fine, _without_edges(xp, wide, weights, cover), cover
 
@@ -70,6 +70,6 @@ def _mean(values: Array, weights: Array) -> Array:
 
 
 def _capped(xp: Any, usual: Array) -> Array:
-    """Limit the usual deviation by that at radii near by, since a long edge raises it."""
+    """Limit the usual deviation, which an edge that follows a circle raises."""
     seen = xp.where(usual > 0, usual, usual.max(axis=2, keepdims=True))
     return xp.minimum(usual, CAP * xp.exp(blur(xp.log(seen + TINY), 2, 4, 8, 16)))

@@ -15,6 +15,8 @@ MARGIN = sum(Z_SPACINGS) + 1  # the slices on each side that bear on one
 
 def blur(values: Array, *spacings: int, axis: int = -1) -> Array:
     """Apply [1, 2, 1] / 4 once for each spacing of its taps, with mirrored ends."""
+    if axis == 0 and len(values) == 1:
+        return values
     if axis == -1 and isinstance(values, np.ndarray):
         lines = np.ascontiguousarray(values, np.float32).reshape(-1, values.shape[-1])
         return blur_lines(lines, np.array(spacings, np.int64)).reshape(values.shape)
@@ -75,7 +77,7 @@ def steady(xp: Any, values: Array) -> Array:
         values = xp.concatenate([values[2:3], values, values[-3:-2]])
         low, high = xp.minimum(values[:-2], values[2:]), xp.maximum(values[:-2], values[2:])
         values = xp.minimum(xp.maximum(values[1:-1], low), high)
-    return blur(values, 1, axis=0) if len(values) > 1 else values
+    return blur(values, 1, axis=0)
 
 
 def sharpen(values: Array) -> Array:
@@ -99,8 +101,8 @@ def radii(xp: Any, values: Array) -> Array:
 
 
 def quantile(xp: Any, values: Array, is_used: Array, share: float) -> Array:
-    """Return the quantile of the used values of each line of a 2-D array, as a column."""
-    ordered = xp.sort(xp.where(is_used, values, np.float32(np.inf)), axis=1)
-    place = (share * is_used.sum(axis=1, keepdims=True)).astype(np.int64)
-    found = xp.take_along_axis(ordered, place, axis=1)
+    """Return the quantile of the used values of each line, or 0 if it has none, as a column."""
+    ordered = xp.sort(xp.where(is_used, values, np.float32(np.inf)), axis=-1)
+    place = (share * is_used.sum(axis=-1, keepdims=True)).astype(np.int64)
+    found = xp.take_along_axis(ordered, xp.broadcast_to(place, (*values.shape[:-1], 1)), axis=-1)
     return xp.where(xp.isfinite(found), found, np.float32(0))

@@ -3,6 +3,7 @@
 A half ring does not stop dead. It fades over an angle of about sqrt(its width / its radius).
 """
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ def fade_shapes(n_angles: int) -> np.ndarray:
     return np.vstack([shapes, shapes[:, ::-1]])
 
 
+@lru_cache(maxsize=32)
 def fade_shares(n_samples: int) -> np.ndarray:
     """Return the share of each of `FADE_ANGLES` at each sample of a band."""
     angle = FADE / np.sqrt(abs(np.arange(n_samples) - n_samples // 2) + 0.5)
@@ -30,6 +32,8 @@ def fade_shares(n_samples: int) -> np.ndarray:
 
 def fades(xp: Any, harmonics: Array, basis: Array, shares: Array) -> Array:
     """Return the amounts of `fade_shapes` that close the step in a band ``(n_z, harmonic, n)``."""
-    first, last = ((harmonics * basis[: harmonics.shape[1], [at]]).sum(axis=1) for at in (0, -1))
+    first, last = (
+        (harmonics * basis[: harmonics.shape[1], at, None]).sum(axis=1) for at in (0, -1)
+    )
     half_step = 0.5 * (first - last[:, ::-1])[:, None] * shares
     return xp.concatenate([-half_step, half_step[..., ::-1]], axis=1)

@@ -47,7 +47,7 @@ def usual_rings(
     """
     found: list[Array] = []
     for octave, (pair, cover) in enumerate(zip(powers, covers, strict=True)):
-        power, leak = (_usual(xp, values, cover, octave, USUAL_SHARE) for values in pair)
+        power, leak = _usual(xp, xp.stack(pair), cover, octave, USUAL_SHARE)
         own = USUAL_GAIN * xp.maximum(power - LEAK * leak, 0)
         if found:
             finer = found[-1][:, ::2]

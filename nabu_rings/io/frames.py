@@ -196,6 +196,14 @@ def check_size(shape: tuple[int, int, int], path: object) -> None:
             raise InputError(f"{path} has {size} {what}, past the limit of {limit}")
 
 
+def leave_holes(present: list[tuple[int, ...]]) -> bool:
+    """Return whether chunks at just these places leave a part of some images empty.
+
+    Whole images may be missing, and so may the same part of all, as between a detector's modules.
+    """
+    return len(present) < len({place[0] for place in present}) * len({p[1:] for p in present})
+
+
 def slab_in(buffer: np.ndarray, shape: tuple[int, ...], layout: str) -> np.ndarray:
     """View the start of a 1-D buffer as ``(n_frames, n_rows, n_x)``, stored in `layout`."""
     n_frames, n_rows, n_x = shape

@@ -91,6 +91,8 @@ def open_scan(
         scan = guesses.with_layout(scan)
     for frames in scan.all_frames:
         check_size(frames.shape, scan.path)
+    if getattr(scan.projections.images, "has_holes", False):
+        raise InputError(f"{scan.path} is damaged: some of its frames lack chunks that others have")
     scan = replace(scan, flats=_fitted(scan, "flats"), darks=_fitted(scan, "darks"))
     guesses.refuse_unmarked(scan, [role for role in ROLES if _may_be_unmarked(scan, role, given)])
     if flats is None:

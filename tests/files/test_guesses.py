@@ -1,6 +1,6 @@
-"""Stacks that do not state their layout, and values that are packed."""
+"""Stacks that do not state their layout, and values that are packed or absent."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import h5py
 import numpy as np
@@ -116,3 +116,19 @@ def test_numbered_stacks_are_joined_only_if_one_goes_on_from_the_other(tmp_path)
     with pytest.raises(InputError, match=r"separate scans.*--layout projections"):
         open_scan(tmp_path)
     assert open_scan(tmp_path, layout="projections").angles[-1] == 177
+
+
+@pytest.mark.parametrize("kind", ["h5", "zarr"])
+def test_chunks_may_be_absent_for_whole_frames_or_in_all_of_them(tmp_path, raw, kind):
+    def write(name, *parts):
+        path, storage = tmp_path / f"{name}.{kind}", {"dtype": "u2", "chunks": (8, 1, 64)}
+        with h5py.File(path, "w") if kind == "h5" else nullcontext() as file:
+            create = file.create_dataset if file else pytest.importorskip("zarr", "3").create_array
+            array = create("data" if file else path, shape=raw.projections.shape, **storage)
+            for part in parts:
+                array[part] = raw.projections[part]
+        return path
+
+    assert "never written" in open_scan(write("gap", np.s_[:40, :2], np.s_[:40, 3:])).warnings[0]
+    with pytest.raises(InputError, match="lack chunks that others have"):
+        open_scan(write("hole", np.s_[:, :2], np.s_[8:, 2:]))

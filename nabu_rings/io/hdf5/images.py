@@ -18,7 +18,7 @@ import hdf5plugin  # noqa: F401  (registers the compression filters)
 import numpy as np
 
 from ...errors import InputError, one_line
-from ..frames import Packing
+from ..frames import Packing, leave_holes
 from ..stacks import Stack
 from . import chunks
 
@@ -89,6 +89,7 @@ class HdfImages:
     axes: tuple[int, int, int] = (0, 1, 2)
     stack: Stack | None = None
     packing: Packing | None = None
+    has_holes: bool = False
 
     def read(self, images: range, lines: range, out: np.ndarray) -> None:
         self._read_stored(images, lines, out)
@@ -154,7 +155,7 @@ def images_at(
     packing = Packing.of(dataset.attrs)
     dtype = np.dtype(np.float32) if packing else dataset.dtype
     storage = chunk, tuple(dict.fromkeys(found.files)), found.is_tiled, axes, stack, packing
-    return HdfImages(Path(file.filename), path, shape, dtype, *storage)
+    return HdfImages(Path(file.filename), path, shape, dtype, *storage, found.has_holes)
 
 
 def check_sources(dataset: h5py.Dataset) -> None:
@@ -299,6 +300,7 @@ class _Storage:
     warnings: list[str]
     chunk: tuple[int, ...] | None = None  # the largest compressed one
     is_tiled: bool = False
+    has_holes: bool = False
     checked: dict[tuple[str, str, str], tuple[int, ...]] = field(default_factory=dict)
 
 
@@ -318,6 +320,9 @@ def _check_storage(dataset: h5py.Dataset, found: _Storage, depth: int) -> None:
         grid = zip(dataset.shape, dataset.chunks, strict=True)
         n_chunks = math.prod(-(-length // chunk) for length, chunk in grid)
         if n_absent := n_chunks - dataset.id.get_num_chunks():
+            present: list[tuple[int, ...]] = []
+            dataset.id.chunk_iter(lambda chunk: present.append(chunk.chunk_offset))
+            found.has_holes |= dataset.ndim <= 3 and leave_holes(present)
             found.warnings.append(
                 f"{n_absent} of the {n_chunks} chunks of {where} were never written,"
                 f" and read as {dataset.fillvalue}"

@@ -13,7 +13,7 @@ import numpy as np
 
 from ...errors import BackendError, InputError, RingsError, one_line
 from ..extras import require
-from ..frames import Packing
+from ..frames import Packing, leave_holes
 from ..stacks import Stack
 
 SUFFIXES = (".zarr",)
@@ -80,13 +80,14 @@ def file_shape(array: Any) -> tuple[int, ...]:
     return tuple(array.shards or array.chunks)
 
 
-def chunk_files(folder: Path, array: Any, stack: Stack) -> list[Path]:
-    """List the files that would hold `stack`. One that is absent reads as the fill value."""
+def chunk_files(folder: Path, array: Any, stack: Stack) -> dict[tuple[int, ...], Path]:
+    """List by place the files that would hold `stack`. An absent one reads as the fill value."""
     grid = [
         range(math.ceil(length / size)) if at is None else [at // size]
         for at, length, size in zip(stack.index, array.shape, file_shape(array), strict=True)
     ]
-    return [folder / array.metadata.encode_chunk_key(place) for place in itertools.product(*grid)]
+    key = array.metadata.encode_chunk_key
+    return {stack.of_axes(place): folder / key(place) for place in itertools.product(*grid)}
 
 
 @dataclass(frozen=True)
@@ -99,21 +100,24 @@ class ZarrImages:
     compressed_chunk_shape: tuple[int, int]
     files: tuple[Path, ...]
     packing: Packing | None = None
+    has_holes: bool = False
 
     @classmethod
     def of(cls, folder: Path, array: Any, stack: Stack, warnings: list[str]) -> "ZarrImages":
         wanted = chunk_files(folder, array, stack)
-        present = [path for path in wanted if path.is_file()]
+        present = {place: path for place, path in wanted.items() if path.is_file()}
         if n_absent := len(wanted) - len(present):
             warnings.append(
                 f"{n_absent} of the {len(wanted)} chunks of {folder} were never written,"
                 f" and read as {array.fill_value or 0}"
             )
         depth, height, _ = map(min, stack.of_axes(array.chunks), stack.shape)
-        files = metadata_file(folder) or folder, *present
+        files = metadata_file(folder) or folder, *present.values()
         packing = Packing.of(array.attrs)
         dtype = np.dtype(np.float32 if packing else array.dtype)
-        return cls(folder, stack, dtype, (depth, height), files, packing)
+        # Zarr leaves out a chunk of zeros, which attenuation can be and counts cannot.
+        has_holes = dtype.kind != "f" and leave_holes([*present])
+        return cls(folder, stack, dtype, (depth, height), files, packing, has_holes)
 
     @property
     def shape(self) -> tuple[int, int, int]:

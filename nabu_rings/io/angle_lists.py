@@ -41,6 +41,7 @@ class Table(NamedTuple):
 def read_angle_list(path: Path, column: str | None, scan: Scan, notes: list[str]) -> np.ndarray:
     """Read the angles of `scan` from a text file, in degrees. `column` names a table's column."""
     text = read_text(path).replace("\N{MINUS SIGN}", "-")
+    text = text.replace("\N{REPLACEMENT CHARACTER}", "°")  # as Excel saves it, which is not UTF-8
     if max(map(text.count, "\n\r,;\t")) > 2 * MAX_ANGLES:
         raise InputError(f"{path} is too long for a list of angles")
     lines = [line for line in enumerate(text.splitlines(), 1) if re.search(r"\w", line[1])]

@@ -70,6 +70,7 @@ def with_references(
             guesses.refuse_a_scan_as(
                 role, said, name, len(frames), n_lines if as_rows else n_images
             )
+            guesses.refuse_turning(role, said, frames, name)
             at = (scan.after if said.when > 0 else scan.before)(len(frames))
             found.append(Series(frames, at if said.when or len(singles) > 1 else None))
             scan = scan.noting(f"the {role} are taken from {name}")

@@ -241,6 +241,16 @@ def with_layout(scan: Scan) -> Scan:
     return scan.stored_as(layout).noting(note)
 
 
+def refuse_sinograms_as_frames(scan: Scan) -> None:
+    """Raise an `InputError` if numbered files, which are usually projections, show otherwise."""
+    images = scan.projections.images
+    if min(images.shape[:2]) >= FEWEST_ANGLES and _stripes_cross_images(images) is False:
+        raise InputError(
+            f"the images of {scan.path} have stripes as sinograms do: give"
+            f" {flag('layout', 'sinograms')}, or else {flag('layout', 'projections')}"
+        )
+
+
 def _stripes_cross_images(images: Images) -> bool | None:
     """Tell if the detector's own pattern is the same in all images, or in all lines of each.
 
@@ -401,22 +411,35 @@ MIN_FRAMES, N_PROBES = 12, 9
 DARK_SHARE = 0.4
 # A flat gets this share more than the projections, beyond their own spread.
 FLAT_EXCESS = 0.03
+# All frames are looked at, unless that means decompressing more than this.
+MAX_DECODED_PIXELS = 2**25
+# A sample that turns changes the shape of a row by this share.
+MIN_TURNED = 0.05
 MIN_FLATS, MAX_FLATS = 4, 1000
 # A jump is at least this share of the level, and this many times the other steps.
 MIN_JUMP, MIN_JUMP_RATIO = 0.005, 5
 
 
+def _lines(frames: Frames, row: int) -> np.ndarray:
+    return np.nan_to_num(frames.read(range(row, row + 1))[:, 0], posinf=0, neginf=0)
+
+
 def _levels(frames: Frames, row: int) -> np.ndarray:
     """Return the mean of one row of each frame."""
-    lines = np.nan_to_num(frames.read(range(row, row + 1))[:, 0], posinf=0, neginf=0)
-    return lines.mean(axis=1, dtype=np.float64)
+    parts = (frames[start : start + 256] for start in range(0, len(frames), 256))
+    return np.concatenate([_lines(part, row).mean(axis=1, dtype=float) for part in parts])
+
+
+def _some_rows(frames: Frames) -> list[int]:
+    """Return three rows, since the sample may miss any one."""
+    return sorted({frames.shape[1] * quarters // 4 for quarters in (1, 2, 3)})
 
 
 def refuse_unmarked(scan: Scan, roles: list[str]) -> None:
-    """Raise an `InputError` if the scan starts or ends with frames that look like `roles`."""
+    """Raise an `InputError` if some of the projections look like `roles`."""
     if not roles or scan.layout != "projections" or scan.shape[0] < MIN_FRAMES:
         return
-    rows = sorted({scan.shape[1] * quarters // 4 for quarters in (1, 2, 3)})  # one may be all air
+    rows = _some_rows(scan.projections)
     if flags := max((_flags_that_split(scan.projections, row, roles) for row in rows), key=len):
         nones = " ".join(sorted({f"{text.split()[0]} none" for text in flags}))
         raise InputError(
@@ -437,7 +460,10 @@ def _flags_that_split(frames: Frames, row: int, roles: list[str]) -> list[str]:
         is_flat = levels > high * (1 + FLAT_EXCESS) + 3 * (high - low)
         return np.select([is_dark & ("darks" in roles), is_flat & ("flats" in roles)], [1, 2], 0)
 
-    if low <= 0 or not roles_at(np.array([first, last])).any():
+    at_an_end = roles_at(np.array([first, last])).any()
+    band = frames.compressed_chunk_shape
+    is_slow = band and n_frames * band[0] * band[1] * frames.shape[2] > MAX_DECODED_PIXELS
+    if low <= 0 or (is_slow and not at_an_end):
         return []
     levels = _levels(frames, row)
     found, steps, flags = roles_at(levels), np.abs(np.diff(levels)), []
@@ -445,19 +471,37 @@ def _flags_that_split(frames: Frames, row: int, roles: list[str]) -> list[str]:
     least = max(FLAT_EXCESS * high, MIN_JUMP_RATIO * np.median(steps))
     is_jump = np.r_[True, steps > least, True]
     for run in runs(found, step=0):
-        if found[run.start] and is_jump[run.start] and is_jump[run.stop]:
+        # In the middle alone, dark frames are a loss of the beam, and a bright one is a flash.
+        counts = at_an_end or (found[run.start] == 2 and run.stop - run.start > 1)
+        if counts and found[run.start] and is_jump[run.start] and is_jump[run.stop]:
             start, stop = frames.indices[run.start], frames.indices[run.stop - 1] + 1
             flags.append(f"--{('darks', 'flats')[found[run.start] - 1]} {start}:{stop}")
     return flags
+
+
+def refuse_turning(role: str, name: Name, frames: Frames, where: object) -> None:
+    """Raise an `InputError` if frames with a loose name for `role` show a sample that turns."""
+    if name.is_sure or len(frames) < MIN_SCAN_FILES:
+        return
+    for row in _some_rows(frames):
+        lines = _lines(frames[np.array([0, 1, len(frames) // 2, len(frames) - 1])], row)
+        parts = np.array_split(lines, min(16, lines.shape[1]), axis=1)
+        coarse = np.transpose([part.mean(axis=1, dtype=float) for part in parts])
+        shapes = coarse / np.abs(coarse).mean(axis=1, keepdims=True).clip(1e-30)
+        near, *far = np.std(shapes[1:] - shapes[0], axis=1)
+        if max(far) > max(MIN_TURNED, 3 * near):
+            raise InputError(
+                f"{where} is named as {role}, but seems to show a sample that turns: name the"
+                f" {role} with {flag(role)}, or give {flag(role, 'none')}"
+            )
 
 
 def refuse_separate_stacks(scan: Scan, n_first: int) -> None:
     """Raise an `InputError` if a scan in several files does not go on after the first file."""
     if scan.layout != "projections" or not MIN_SCAN_FILES <= n_first < scan.shape[0] - 1:
         return
-    row = scan.shape[1] // 2
-    lines = scan.projections[n_first - 2 : n_first + 2].read(range(row, row + 1))[:, 0]
-    before, across, after = np.nanmean(np.diff(lines.astype(float), axis=0) ** 2, axis=1)
+    lines = _lines(scan.projections[n_first - 2 : n_first + 2], scan.shape[1] // 2)
+    before, across, after = np.mean(np.diff(lines.astype(float), axis=0) ** 2, axis=1)
     if across > MIN_JUMP_RATIO * max(before, after):
         raise InputError(
             f"the stacks of {scan.path} seem to be separate scans: name one, or use batch. If they"

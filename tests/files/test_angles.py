@@ -77,6 +77,10 @@ def test_doubtful_lists_are_refused(angles_from, text, cause):
         angles_from(text)
 
 
+def test_a_degree_sign_as_excel_saves_it(angles_from):
+    np.testing.assert_allclose(angles_from(table("n;Angle (°)", "{i};{a}"), "cp1252"), ANGLES)
+
+
 def test_utf_16_is_refused_by_name(angles_from):
     with pytest.raises(InputError, match="not UTF-8"):
         angles_from("0\n45\n90\n135\n", "utf-16")

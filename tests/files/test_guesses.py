@@ -132,3 +132,31 @@ def test_chunks_may_be_absent_for_whole_frames_or_in_all_of_them(tmp_path, raw, 
     assert "never written" in open_scan(write("gap", np.s_[:40, :2], np.s_[:40, 3:])).warnings[0]
     with pytest.raises(InputError, match="lack chunks that others have"):
         open_scan(write("hole", np.s_[:, :2], np.s_[8:, 2:]))
+
+
+def counts(*arguments):
+    return (20000 * np.exp(-projections(*arguments))).astype("u2")
+
+
+def test_only_flats_are_refused_in_the_middle_of_a_scan():
+    for level, n_frames in [(100, 5), (20000, 1)]:  # a loss of the beam, and a flash
+        frames = np.insert(counts(90, 3, 0), [45] * n_frames, level, axis=0)
+        assert open_scan(frames).shape == frames.shape
+    with pytest.raises(InputError, match=r"give --flats 45:50$"):
+        open_scan(np.insert(counts(90, 3, 0), [45] * 5, 20000, axis=0), angles="0:180")
+
+
+def test_a_folder_of_sinograms_is_not_taken_for_projections(tmp_path):
+    values = counts(120, 40, 0)
+    assert open_scan(scans.write_tiffs(tmp_path / "a", values, "img_{}.tif")).shape == values.shape
+    with pytest.raises(InputError, match="--layout sinograms"):
+        open_scan(scans.write_tiffs(tmp_path / "b", values.swapaxes(0, 1), "img_{}.tif"))
+
+
+def test_a_short_scan_is_not_taken_for_flats(tmp_path):
+    wet = scans.write_tiffs(tmp_path / "wet", counts(90, 3, 0))
+    scans.write_tiffs(tmp_path / "ref", counts(20, 3, 1))
+    with pytest.raises(InputError, match=r"ref/.* a sample that turns"):
+        open_scan(wet)
+    scans.write_tiffs(tmp_path / "ref", np.random.default_rng(0).poisson(50, (20, 3, 96)))
+    assert len(open_scan(wet).flats[0].frames) == 20

@@ -71,6 +71,7 @@ def test_real_side_files(data_dir, tmp_path, kind):
     assert used == (others if kind == "tescan" else [])
     folders = formats.image_folders()
     assert [s.path for f in folders.walk(folder) for s in folders.scans_in(f).scans] == [folder]
+    assert open_scan(scan.projections.images.files[0].parent).pixel_size == scan.pixel_size
     if kind in ("ge", "tescan"):  # each has a second file that says the same
         next(folder.glob("*.pcp" if kind == "ge" else "Acq*")).unlink()
         again = open_scan(folder / f"{frames[0].partition('{')[0]}[0-9]*.tif")

@@ -93,6 +93,8 @@ class ImageFolders(Listings):
             found = [s for own in self.readers for s in series_of(matches(path, own.suffixes), own)]
             return self._choose(found if len(found) == 1 else without_references(found), path)
         found = self.candidates_in(path)
+        with suppress(InputError):  # its settings may be in the folder above
+            found = found or [s for s in self.candidates_in(path.parent) if s.folder == path]
         if not any(series.is_long or series.descriptions for series in found):
             below = (folder for folder in self.walk(path)[1:] if not holds_references(self, folder))
             found = found + [series for folder in below for series in self.candidates_in(folder)]

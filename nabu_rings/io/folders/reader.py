@@ -74,12 +74,18 @@ class FolderReader(Reader):
             offers = [o for o in offers if _serves(o.series, scan)]
             if offers:
                 scan = scan.changed(**{role: self._in_time(offers, numbering, scan)})
+                for own in getattr(scan, role):
+                    first = own.frames.images.files[0]
+                    guesses.refuse_turning(role, offers[0].decisive, own.frames, first)
                 scan = scan.noting(f"the {role} are files like {_label(offers[0].series, whole)}")
                 used += [file for offer in offers for file in offer.series.files]
         if scan.timeline.numbers is not None and scan.shape[0] == len(numbering.files):
             scan = _with_gaps(scan, numbering, used)
         if len(numbering.files) == len(whole.files) and not path.is_file():
             scan = scan.changed(angle_list=folders.angle_list(whole, used))
+        is_known = wanted.layout or whole.descriptions or scan.flats or record.has_own_file(path)
+        if scan.layout == "projections" and not is_known:
+            guesses.refuse_sinograms_as_frames(scan)
         if not path.is_file():
             scan = _noting_unused(scan, folders, whole, {*used, *whole.files}, wanted)
         return self.with_metadata(scan, wanted)

@@ -147,6 +147,9 @@ def _with_record(scan: Scan, layout: str | None) -> Scan:
         return scan
     scan = scan.stored_as(scan.layout if layout else made.layout)
     fits = scan.angles is None and made.angles is not None and len(made.angles) == scan.shape[0]
+    if made.n_missing is not None and len(made.n_missing) == scan.shape[0]:
+        scan = scan.changed(n_missing=made.n_missing)
+    scan = scan.changed(n_planned=int(made.items.get("n_planned", scan.timeline.n_planned)))
     is_scaled = made.data_kind == "counts" and not scan.flats and scan.dtype.kind == "u"
     return scan.noting(f"its rings were already removed once, with {made.method}").changed(
         data_kind=made.data_kind or scan.data_kind,

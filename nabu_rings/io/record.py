@@ -22,6 +22,7 @@ GROUP = "nabu_rings"
 FILE_NAME = "nabu_rings.h5"
 FORMAT_VERSION = 1
 MODEL_FORMAT = "nabu_rings detector model"
+TIMELINE = ("currents", "exposures", "n_missing", "n_planned")
 QUANTITIES = {"pixel_size": "m", "energy": "keV", "distance": "m", "source_distance": "m"}
 
 
@@ -39,6 +40,7 @@ class Record:
     data_kind: str | None
     air_level: float | None
     angles: np.ndarray | None
+    n_missing: np.ndarray | None
     quantities: dict[str, float | None]
     source: dict[str, Any]
     files: list[str] | None
@@ -82,7 +84,7 @@ def read(output: Path) -> Record | None:
         group = _readable(file, path)
         single = {n: d for n, d in group.items() if isinstance(d, h5py.Dataset) and not d.ndim}
         items = {n: d.asstr()[()] if d.dtype.kind in "OS" else d[()] for n, d in single.items()}
-        angles = group["angles"][()] if "angles" in group else None
+        angles, n_missing = (group[n][()] if n in group else None for n in ("angles", "n_missing"))
     return Record(
         file=path,
         method=items.get("method", ""),
@@ -91,6 +93,7 @@ def read(output: Path) -> Record | None:
         data_kind=None if items.get("data_kind_is_doubtful") else items.get("data_kind"),
         air_level=float(items.get("air_level", 0)) or None,
         angles=angles,
+        n_missing=n_missing,
         quantities={name: float(items.get(name, 0)) or None for name in QUANTITIES},
         source=json.loads(items.get("source", "{}")),
         files=json.loads(items.get("files", "null")),
@@ -120,9 +123,10 @@ def _readable(file: h5py.File, path: Path) -> h5py.Group:
 def write(path: Path, source: object, items: dict[str, Any], maps: dict[str, np.ndarray]) -> None:
     """Add the record to the HDF5 file `path`, or make that file. An earlier record is replaced.
 
-    The angles, the geometry and the doses are taken from `source`, if it has them.
+    The angles, the geometry and the timeline are taken from `source`, if it has them.
     """
-    items = {name: getattr(source, name, None) for name in ("currents", "exposures")} | items
+    timeline = getattr(source, "timeline", None)
+    items = {name: getattr(timeline, name, None) for name in TIMELINE} | items
     with SafeFile(path, "r+" if path.exists() else "w") as file:
         if GROUP in file:
             del file[GROUP]

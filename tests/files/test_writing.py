@@ -191,3 +191,16 @@ def test_tomoscan_reads_the_cone_beam_of_an_nxtomo(scan_file, tmp_path):
     assert (read.source_sample_distance, read.sample_detector_distance) == pytest.approx(
         (-0.1, 0.3)
     )
+
+
+@pytest.mark.parametrize(("name", "angles"), [("out", None), ("out", "0:180"), ("out.h5", None)])
+def test_frames_after_a_gap_keep_their_angles(tmp_path, raw, name, angles):
+    folder, kept = scans.write_tiffs(tmp_path / "in", raw.projections), np.r_[:20, 25:48]
+    for number in range(20, 25):
+        (folder / f"proj_{number}.tif").unlink()
+    output = correct_file(folder, tmp_path / name, "mean-subtraction", angles=angles).output
+    scan = open_scan(output, angles=None if angles else "0:180")
+    np.testing.assert_allclose(scan.angles, raw.angles[kept])
+    assert output.is_file() or [
+        int(file.stem[-5:]) for file in scan.files if file.suffix == ".tif"
+    ] == list(kept)

@@ -90,9 +90,9 @@ def _make_folder(path: Path, output: Output) -> None:
 
 
 def _files(path: Path, output: Output) -> list[Path]:
-    """List the output's image files. Sinograms are numbered by their detector row."""
+    """List the output's image files. The numbers skip the rows and frames that are missing."""
     if not output.is_folder:
         return [path]
-    numbers = output.rows if output.layout == "sinograms" else range(output.shape[0])
+    numbers = output.rows if output.layout == "sinograms" else output.scan.steps.tolist()
     width = max(5, len(str(numbers[-1])))
     return [path / f"{output.layout[:-1]}_{number:0{width}}.tif" for number in numbers]

@@ -72,7 +72,8 @@ extern "C" __global__ void to_intensity(SLAB, float faint, float level) {
     for (int x = threadIdx.x; x < n_x; x += blockDim.x) {
         float transmission = intensity_of(target[x], 1.0f), given = source[x];
         if (angle >= n_used) {  // a blank frame
-            target[x] = level == 0 ? given : target[x] == target[x] ? level * transmission : 0.0f;
+            float value = target[x] == target[x] ? level * transmission : 0.0f;
+            target[x] = level == 0 || given != given ? given : value;
             continue;
         }
         bool is_live = beam[x] > 0;

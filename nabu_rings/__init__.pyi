@@ -29,6 +29,7 @@ from .pipeline.model.corrected import open_corrected as open_corrected
 from .pipeline.model.detector import DetectorModel as DetectorModel
 from .pipeline.model.fit import fit_detector as fit_detector
 from .pipeline.slices import remove_rings_from_slices as remove_rings_from_slices
+from .pipeline.stage import RingsStage as RingsStage
 from .pipeline.table import Method as Method
 from .pipeline.table import register_method as register_method
 from .report.comparison import Comparison as Comparison

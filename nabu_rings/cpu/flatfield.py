@@ -159,7 +159,8 @@ def _to_intensity(
             if angle >= n_used:  # a blank frame
                 for x in range(n_x):
                     value = _intensity(target[x], level) if target[x] == target[x] else F(0)
-                    target[x] = value if level else F(source[x])
+                    given = F(source[x])
+                    target[x] = value if (level != 0) & (given == given) else given
                 continue
             if level and not (took_log and n_filled[z]):
                 for x in range(n_x):
@@ -212,7 +213,7 @@ def round_along_angles(
 ) -> int:
     """Round rows ``start:stop`` to whole numbers from `low` to `high`. Count those clipped.
 
-    An exact zero, as in a blank frame, stays whatever `low` is.
+    An exact zero or NaN, as in a blank frame, gives 0 whatever `low` is.
 
     The input was whole numbers too, so plain rounding would undo every correction of under half a
     count. Here each pixel carries its rounding error on to the next angle, which keeps its mean.
@@ -230,7 +231,7 @@ def round_along_angles(
                 rest = carried[x] + (rest if abs(rest) > ROUND_TRIP_ERROR * abs(nearest) else F(0))
                 step = np.rint(rest)
                 carried[x] = rest - step
-                is_kept = line[x] == 0
+                is_kept = not abs(line[x]) > 0
                 line[x] = F(0) if is_kept else min(max(nearest + step, low), high) + F(0)  # not -0
                 count = np.int32(count + ((nearest < low) & ~is_kept | (nearest > high)))
             n_clipped += int(count)

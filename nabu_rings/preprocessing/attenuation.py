@@ -24,6 +24,8 @@ AIR_PERCENTILE = 99
 FAINT_SIGMAS = 4
 # A frame that gets less than this share of the usual signal was taken without a beam.
 BLANK_SHARE = 0.02
+# A frame is torn if this share more of a line than usual has no signal.
+TORN_SHARE = 0.25
 BLANK_TEST_COLUMNS = 256
 
 
@@ -69,20 +71,32 @@ def faint_level(transmission: np.ndarray) -> float:
 
 
 def blank_frames(sinograms: Iterable[np.ndarray], is_intensity: bool) -> np.ndarray:
-    """Flag the frames that hold no image in any of these rows, as after an aborted scan.
+    """Flag the frames that hold no whole image, as after an aborted scan, from a few rows.
 
-    Such a frame is constant, or was taken without a beam. Intensities have no dark level.
+    Such a frame is constant, has no beam, repeats another of a stuck camera, or lacks a large part.
+    Intensities have no dark level.
     """
-    is_blank = np.array(True)
+    is_empty, is_stuck, is_torn = np.array(True), np.array(True), np.array(False)
     for sinogram in sinograms:
         lines = sinogram[:, :: max(1, sinogram.shape[1] // BLANK_TEST_COLUMNS)].astype(np.float32)
         lines[~np.isfinite(lines)] = 0
-        levels = lines.mean(axis=1, dtype=np.float64)
-        is_empty = lines.min(axis=1) == lines.max(axis=1)
-        if is_empty.mean() > 0.5:  # then a constant can be air, in data without noise
-            is_empty &= levels <= 0
-        if is_intensity and not is_empty.all():
-            is_empty |= levels < BLANK_SHARE * np.percentile(levels[~is_empty], 75)
-        if not (is_blank := is_blank & is_empty).any():
-            break
+        is_empty = is_empty & _empty_lines(lines, is_intensity)
+        is_stuck = is_stuck & np.r_[False, np.all(lines[1:] == lines[:-1], axis=1)]
+        if is_intensity:  # no photon in 8 neighbours is seldom chance
+            starts = np.arange(0, lines.shape[1], 8)
+            lost = np.mean(np.maximum.reduceat(lines, starts, axis=1) <= 0, axis=1)
+            is_torn = is_torn | (lost > np.median(lost) + TORN_SHARE)
+    # One repeat may be meant, and data without noise may repeat throughout.
+    is_stuck = is_stuck & (np.roll(is_stuck, 1) | np.roll(is_stuck, -1)) & (is_stuck.mean() < 0.5)
+    is_blank = is_empty & ~is_empty.all() | is_stuck | is_torn
     return is_blank & ~is_blank.all()
+
+
+def _empty_lines(lines: np.ndarray, is_intensity: bool) -> np.ndarray:
+    levels = lines.mean(axis=1, dtype=np.float64)
+    is_empty = lines.min(axis=1) == lines.max(axis=1)
+    if is_empty.mean() > 0.5:  # then a constant can be air, in data without noise
+        is_empty &= levels <= 0
+    if is_intensity and not is_empty.all():
+        is_empty |= levels < BLANK_SHARE * np.percentile(levels[~is_empty], 75)
+    return is_empty

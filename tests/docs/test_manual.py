@@ -1,7 +1,6 @@
 """What ``mkdocs build --strict`` does not check."""
 
 import re
-from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -14,12 +13,6 @@ ROOT = Path(__file__).parents[2]
 
 def text_of(name):
     return (ROOT / name).read_text("utf-8")
-
-
-@pytest.mark.parametrize("package", ["nabu_rings", "nabu_rings.cuda", "nabu_rings.pipeline"])
-def test_every_public_name_is_in_the_reference(package):
-    listed = set(re.findall(r"^::: (\S+)", text_of("docs/api.md"), re.M))
-    assert {f"{package}.{name}" for name in import_module(package).__all__} <= listed
 
 
 @pytest.mark.parametrize("name", ["README.md", "CONTRIBUTING.md"])

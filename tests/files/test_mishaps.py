@@ -74,6 +74,8 @@ def test_with_no_air_in_view_the_flats_that_have_a_beam_are_chosen(tmp_path):
         (SPOILED["darks with the beam"], FLATS),
         (SPOILED["darks with the beam and the sample"], FLATS),
         (DARKS, (1, exposed(sample()[0] ** 2))),
+        (DARKS, (1, PROJECTIONS[1][:5])),
+        (DARKS, (1, PROJECTIONS[1][::6])),
     ],
 )
 def test_with_no_sound_series_the_scan_is_refused(tmp_path, darks, flats):
@@ -99,9 +101,29 @@ def test_blank_frames_stay_blank_and_change_no_other(tmp_path, method, like_inpu
     frames[48:] = 0
     expected = corrected(tmp_path, DARKS, FLATS, (0, frames[:48]), **given)[1]
     done, result = corrected(tmp_path, DARKS, FLATS, (0, frames), **given)
-    assert "12 of the 60 projections are blank (48 to 59," in " ".join(done.warnings)
+    assert "12 of the 60 projections are blank, torn or stuck (48 to 59," in " ".join(done.warnings)
     assert not result[48:].any() and done.n_filled == done.n_clipped == 0
     np.testing.assert_allclose(result[:48], expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("mishap", ["stuck", "half lost", "last rows lost", "not a number"])
+def test_damaged_frames_are_named_and_change_no_other(tmp_path, mishap):
+    frames = PROJECTIONS[1].astype("f")
+    place = {"half lost": np.s_[40:, :, 64:], "last rows lost": np.s_[40:, -1]}.get(
+        mishap, np.s_[40:]
+    )
+    frames[place] = {"stuck": frames[39], "not a number": np.nan}.get(mishap, 0)
+    expected = corrected(tmp_path, DARKS, FLATS, (0, frames[:40]))[1]
+    done, result = corrected(tmp_path, DARKS, FLATS, (0, frames))
+    assert "(40 to 59," in done.warnings[0]
+    np.testing.assert_array_equal(result[:40], expected)
+    if mishap != "stuck":
+        np.testing.assert_array_equal(result[place], frames[place])
+
+
+def test_a_scan_with_no_counts_is_refused(tmp_path):
+    with pytest.raises(InputError, match="blank"):
+        corrected(tmp_path, DARKS, FLATS, (0, 0 * PROJECTIONS[1]))
 
 
 def test_frames_without_a_beam_in_the_middle_of_a_scan(tmp_path):

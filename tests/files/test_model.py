@@ -82,7 +82,8 @@ def test_a_block_differs_only_in_mended_values_at_its_cuts(model, written):
     np.testing.assert_array_equal(part[1:-1, 6:], written[21:49, 8:])
     assert np.mean(part != written[20:50, 2:]) < 0.005
     frame = model.apply(RAW.projections[5], frames=5)
-    assert frame.shape == (N_Z, N_X) and np.mean(frame != written[5]) < 0.01
+    # Alone, a frame keeps its zingers, which are bright.
+    assert np.all(frame >= written[5]) and np.mean(frame == written[5]) > 0.9
 
 
 def test_on_the_gpu(model, written, cupy):
@@ -219,3 +220,17 @@ def test_it_shows_itself(model):
 def test_a_shape_that_is_not_the_scans_is_named(model):
     with pytest.raises(InputError, match=r"3 frames of 16 x 128.*give frames="):
         model.apply(RAW.projections[:3])
+
+
+def test_apply_refuses_what_is_not_its_scans_raw_frames(model, written):
+    for given, place in [(raw_scan(1).projections, None), (written, None), (written[3], 3)]:
+        with pytest.raises(InputError, match="not the raw frames"):
+            model.apply(given, frames=place)
+    with pytest.raises(InputError, match="floats"):
+        model.apply(RAW.projections, out=RAW.projections.copy())
+
+
+def test_a_dask_array_of_raw_frames_takes_the_model(model, written):
+    raw = da.from_array(RAW.projections, (-1, 8, -1))
+    lazy = remove_rings(raw, layout="projections", defects_from=model)
+    np.testing.assert_array_equal(lazy.compute(), written)

@@ -19,6 +19,7 @@ from ...preprocessing.data_kind import guess_data_kind, sample_indices, sample_o
 from ...threads import using_threads
 from ...validation import stack_shape
 from .. import table
+from ..raw_chunks import as_model
 from ..stage import RingsStage
 
 # A method with a margin is given blocks of at least this many times that margin.
@@ -74,7 +75,8 @@ def _describe_data(sinos: da.Array, stage: RingsStage) -> Any:
         return None
     own = table.full_options(stage.entry, {})
     kind = str(stage.options.get("data_kind") or own.get("data_kind")).lower()
-    needs_level = stage.options.get("air_level") is None
+    model = as_model(stage.options.get("defects_from"))
+    needs_level = stage.options.get("air_level") is None and not (model and model.has_flats)
     if kind != "auto" and not (kind == "counts" and needs_level):
         return None
     return delayed(_judge, pure=True)(sample_of(sinos), kind, needs_level)

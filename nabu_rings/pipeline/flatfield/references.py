@@ -42,6 +42,8 @@ def sound_timing(
 ) -> Timing:
     """Choose the flats, darks and doses of a scan whose frames `picks` have the sample `values`."""
     check = _Check(scan, sampled, values, picks, warnings)
+    if not np.any(values > 0):
+        raise InputError(f"the projections of {scan.path} are blank: they hold no counts")
     darks, flats, quantities = check.sound_darks(), check.flats, list(QUANTITIES)
     scales = None
     if flats:
@@ -167,7 +169,9 @@ class _Check:
         times = self.scan.positions[self.picks]
         nearest = [np.abs(times - position_of(s, self.scan)).argmin() for s in timing.flats]
         airs = _air(ratios, noise)[np.arange(len(beams)), nearest].clip(1e-6)
-        scales = None
+        scales, holds_sample = None, np.array([_holds_sample(r) for r in ratios - noise])
+        if holds_sample.all():
+            self._refuse("the flats of {} have the sample, or something else, in the beam")
         if airs.min() > MAX_TRANSMISSION:
             scales = np.array([_steady_air(r, i) for r, i in zip(ratios, nearest, strict=True)])
             if not np.any(is_sound := scales < MAX_SCALE):
@@ -178,12 +182,14 @@ class _Check:
         else:
             has_air = np.abs(airs - 1) < AIR_TOLERANCE
             levels = beams.mean(axis=1)
-            best = np.argmax(np.where(has_air | ~has_air.any(), levels, 0))
+            best = np.argmax(np.where((has_air | ~has_air.any()) & ~holds_sample, levels, 0))
             limit = np.log(SERIES_TOLERANCE[not has_air.any()])
             differs = [np.abs(np.log(each / each[best])) > limit for each in (airs, levels)]
             low, high = np.percentile(beams / beams[best], [3, 90], axis=1)
             has_shadow = (low < SHADOW * high) & (high < SERIES_TOLERANCE[0])
-            is_sound = ~(np.all(differs, axis=0) | has_shadow | (airs > MAX_TRANSMISSION))
+            is_sound = ~(
+                np.all(differs, axis=0) | has_shadow | holds_sample | (airs > MAX_TRANSMISSION)
+            )
         for i in np.flatnonzero(~is_sound):
             cause = "they disagree with the other flats and with the projections"
             self._leave_out(timing.flats[i], "flats", cause)
@@ -204,6 +210,17 @@ def _binned(values: np.ndarray) -> np.ndarray:
 def _air(ratios: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """Return the transmission of the brightest parts, which noise alone would lift."""
     return np.percentile(ratios - noise, 95, axis=-1)
+
+
+def _holds_sample(ratios: np.ndarray) -> bool:
+    """Return whether the projections over a flat, ``(frame, part)``, show a shadow in that flat.
+
+    Then air stays at 1 in some parts, while between them the shadow's place grows far brighter.
+    """
+    is_air = np.all(np.abs(ratios - 1) < AIR_TOLERANCE, axis=0)
+    is_bright = ratios > 1 / SHADOW
+    # A band of the beam that moves brightens whole rows, and a shadow only a part of one.
+    return bool(is_bright.mean(axis=1).max() > 0.05 and np.sum(is_air[1:] != is_air[:-1]) > 3)
 
 
 def _steady_air(ratios: np.ndarray, frame: int) -> float:

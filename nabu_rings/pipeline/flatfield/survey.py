@@ -23,7 +23,7 @@ def survey(
     def signal(z: int) -> np.ndarray:
         return frames.read(range(z, z + 1))[:, 0] - np.float32(normalization.dark_level)
 
-    rows = sample_indices(n_z, n_frames)[0]
+    rows = sorted({*sample_indices(n_z, n_frames)[0], n_z - 1})  # a cut file lacks its last rows
     is_blank = blank_frames(map(signal, rows), normalization.take_log)
     is_used, angles = ~is_blank[normalization.order], normalization.angles
     normalization = replace(
@@ -37,8 +37,9 @@ def survey(
         names = [" to ".join(pair) for pair in ends[:MAX_NAMED_RUNS]]
         names += ["..."] * (len(ends) > MAX_NAMED_RUNS)
         warnings.append(
-            f"{len(blank)} of the {n_frames} projections are blank ({', '.join(names)}, counted"
-            " from 0). They stay blank: leave them out of the reconstruction"
+            f"{len(blank)} of the {n_frames} projections are blank, torn or stuck"
+            f" ({', '.join(names)}, counted from 0). They are not corrected: leave them out of the"
+            " reconstruction"
         )
     if motion := find_motion(frames, normalization):
         count = len(motion.mixing)

@@ -13,7 +13,11 @@ from ...errors import InputError, flag
 from ...methods.auto import AutoDeringer, Defects
 from ...methods.backend import Array, CpuBackend, is_on_device
 from ...methods.flatfield import FlatField, restore_order
+from ...preprocessing.attenuation import bright_level
 from . import storing
+
+# No line of a scan's counts is darker than this share of its beam, and yet has fractions.
+FAR_DARKER = 0.002
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -112,8 +116,9 @@ class DetectorModel:
             which, own_rows = self._place(source, len(flat_field.is_blank), frames, rows)
             result = backend.new_result(raw) if out is None else out
             target = backend.view(result, "the output")
-            if target.shape != given.shape or not backend.is_writable(result):
-                raise InputError(f"the output must be writable, and of shape {given.shape}")
+            is_float = target.dtype.kind == "f"
+            if target.shape != given.shape or not (is_float and backend.is_writable(result)):
+                raise InputError(f"the output must be writable floats of shape {given.shape}")
             if source.size:
                 self._correct(backend, source, axes(target), flat_field, which, own_rows)
         return result
@@ -160,22 +165,48 @@ class DetectorModel:
         work = target if is_direct else backend.xp.empty(raw.shape, np.float32)
         part = flat_field.part(which, slice(rows.start, rows.stop))
         conversion = backend.conversion(raw, part, np.arange(len(which)), work)
-        if conversion.n_used:
+        if conversion.n_used and self.about["strength"]:
             is_used = ~flat_field.is_blank  # the defects count the frames without the blank ones
             places = (np.cumsum(is_used) - 1)[which[is_used[which]]]
             deringer = self._deringer(int(is_used.sum()), backend.name)
-            deringer.subtract(self.defects, conversion.sinos, rows, places)
+            line = backend.to_host(raw[int(conversion.order[0]), len(rows) // 2])
+            if self._is_own(backend, conversion.sinos, places, rows) and not self._is_flat_fielded(
+                line, part
+            ):
+                deringer.subtract(self.defects, conversion.sinos, rows, places)
+            elif self.has_flats or not is_used.all():
+                raise InputError(
+                    "these are not the raw frames that the model was fitted to. For another scan,"
+                    f" or for flat-fielded data, use open_corrected or {flag('defects_from')}"
+                )
+            else:  # it checks that the detector is the same, and leaves out the drift
+                deringer = self._deringer(len(places), backend.name, defects_from=self.defects)
+                deringer.for_rows(rows.start, rows.stop).apply(conversion.sinos)
         conversion.finish(self.about["air_level"])
         restore_order(work, conversion.order)
         if not is_direct:
             backend.store(work, target)
 
-    def _deringer(self, n_frames: int, backend: str) -> AutoDeringer:
+    def _is_own(self, backend: CpuBackend, sinos: Array, places: np.ndarray, rows: range) -> bool:
+        """Return whether some attenuation can be of the fitted scan. All its frames show that."""
+        scan, middle = self.defects.scan, len(rows) // 2
+        if scan is None or not np.array_equal(places, np.arange(len(scan.times))):
+            return True
+        row = backend.to_host(sinos[middle : middle + 1])
+        return self.defects.is_of(row, rows[middle : middle + 1])
+
+    def _is_flat_fielded(self, line: np.ndarray, flat_field: FlatField) -> bool:
+        """Return whether a line is fractions far below any counts of the scan."""
+        if not self.has_flats or np.array_equal(line, np.rint(line), equal_nan=True):
+            return False
+        return bright_level(line) < FAR_DARKER * bright_level(flat_field.beams[0, ::16, ::16])
+
+    def _deringer(self, n_frames: int, backend: str, **options: Any) -> AutoDeringer:
         kind = AutoDeringer
         if backend == "cuda":
             from ...cuda.auto import CudaAutoDeringer as kind
         shape = self.shape[0], n_frames, self.shape[1]
-        deringer = kind(shape, data_kind="attenuation", strength=self.about["strength"])
+        deringer = kind(shape, data_kind="attenuation", strength=self.about["strength"], **options)
         deringer.require_self_check()
         return deringer
 

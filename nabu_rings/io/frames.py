@@ -196,12 +196,13 @@ def check_size(shape: tuple[int, int, int], path: object) -> None:
             raise InputError(f"{path} has {size} {what}, past the limit of {limit}")
 
 
-def leave_holes(present: list[tuple[int, ...]]) -> bool:
+def leave_holes(present: list[tuple[Any, ...]]) -> bool:
     """Return whether chunks at just these places leave a part of some images empty.
 
     Whole images may be missing, and so may the same part of all, as between a detector's modules.
     """
-    return len(present) < len({place[0] for place in present}) * len({p[1:] for p in present})
+    images, parts = {p[:-2] or p[0] for p in present}, {p[1:][-2:] for p in present}
+    return len(present) < len(images) * len(parts)
 
 
 def slab_in(buffer: np.ndarray, shape: tuple[int, ...], layout: str) -> np.ndarray:

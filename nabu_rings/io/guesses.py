@@ -338,8 +338,7 @@ def in_degrees(angles: np.ndarray, unit: str, where: object, notes: list[str]) -
     else:
         return np.degrees(angles) if size == DEGREES["rad"] else angles * size
     raise InputError(
-        f"the angles in {where} {fault}: state their true unit there, or give others with"
-        f" {flag('angles')}"
+        f"the angles in {where} {fault}: correct that, or give degrees with {flag('angles')}"
     )
 
 
@@ -412,7 +411,7 @@ DARK_SHARE = 0.4
 # A flat gets this share more than the projections, beyond their own spread.
 FLAT_EXCESS = 0.03
 # All frames are looked at, unless that means decompressing more than this.
-MAX_DECODED_PIXELS = 2**25
+MAX_DECODED_PIXELS = 2**22
 # A sample that turns changes the shape of a row by this share.
 MIN_TURNED = 0.05
 MIN_FLATS, MAX_FLATS = 4, 1000
@@ -480,8 +479,8 @@ def _flags_that_split(frames: Frames, row: int, roles: list[str]) -> list[str]:
 
 
 def refuse_turning(role: str, name: Name, frames: Frames, where: object) -> None:
-    """Raise an `InputError` if frames with a loose name for `role` show a sample that turns."""
-    if name.is_sure or len(frames) < MIN_SCAN_FILES:
+    """Raise an `InputError` if frames that are named as `role` show a sample that turns."""
+    if (name.is_sure and role == "flats") or len(frames) < MIN_SCAN_FILES:  # a beam can move
         return
     for row in _some_rows(frames):
         lines = _lines(frames[np.array([0, 1, len(frames) // 2, len(frames) - 1])], row)

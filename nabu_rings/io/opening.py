@@ -105,7 +105,7 @@ def open_scan(
     if scan.air_level and not scan.flats and flats is None:
         scan = replace(scan, flats=[Series(Frames.constant(scan.air_level, scan.shape[1:]))])
         scan = scan.noting(f"the flats are the stated level of air, {scan.air_level:g}")
-    return scan.with_own_angles()
+    return _with_usable_angles(scan.with_own_angles())
 
 
 def open_stack(path: str | os.PathLike[str], dataset: str | None = None) -> Scan:
@@ -282,7 +282,9 @@ def _with_angles(scan: Scan, source: Source) -> Scan:
         array = np.asarray(source)
         if array.ndim != 1 or array.dtype.kind not in "fiu":
             raise InputError("angles must be a list of numbers")
-        return replace(scan, angles=array.astype(np.float64))
+        return replace(
+            scan, angles=guesses.in_degrees(array.astype(float), "degrees", "the array", [])
+        )
     (place, inside), notes = _split(source), list(scan.notes)
     if not place.is_file():
         raise InputError(f"the angle list {place} is missing (for even steps, write 0:180)")
@@ -293,6 +295,17 @@ def _with_angles(scan: Scan, source: Source) -> Scan:
     if angles is None:
         raise InputError(f"{place} has no angles: name their dataset as {place}::/path")
     return replace(scan, angles=angles, notes=notes).also_from(place)
+
+
+def _with_usable_angles(scan: Scan) -> Scan:
+    """Take angles that never change, or that lack values, as unknown. Refuse the user's."""
+    angles = scan.angles
+    if angles is None or (np.isfinite(angles).all() and (np.ptp(angles) or len(angles) == 1)):
+        return scan
+    fault = "are all the same" if np.isfinite(angles).all() else "are not all numbers"
+    if "angles" in scan.storage.overridden:
+        raise InputError(f"the angles given for {scan.path} {fault}: see {flag('angles')}")
+    return replace(scan, angles=None).noting(f"its angles {fault}, and count as unknown")
 
 
 def _with_even_angles(scan: Scan, match: re.Match[str]) -> Scan:
@@ -306,6 +319,7 @@ def _with_even_angles(scan: Scan, match: re.Match[str]) -> Scan:
             f" unclear: list each frame's angle in a file, and name that with {flag('angles')}"
         )
     angles = np.linspace(start, stop, scan.n_steps, endpoint=bool(match[3]))
+    guesses.in_degrees(angles, "degrees", f"the range {match[0]}", [])  # and not radians
     note = f"the angles are {scan.n_steps} even steps from {start:g} to {angles[-1]:g} degrees"
     hint = "" if match[3] else f" ({start:g}:{stop:g}:inclusive would end at {stop:g})"
     return replace(scan, angles=angles[scan.steps]).noting(note + hint)

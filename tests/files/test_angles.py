@@ -289,3 +289,18 @@ def test_frames_that_the_camera_dropped_leave_a_gap(tmp_path, raw):
     )
     for given in ("0:180", raw.angles):
         np.testing.assert_allclose(open_scan(path, angles=given).angles, raw.angles[kept])
+
+
+@pytest.mark.parametrize("angles", [np.zeros(48), np.r_[:40, [np.nan] * 8]])
+def test_angles_that_cannot_be_true_are_unknown(tmp_path, raw, angles):
+    raw.angles = angles
+    path = scans.write_dxchange(tmp_path / "s.h5", raw)
+    assert open_scan(path).angles is None
+    for given in (angles, "0:3.14159", np.linspace(0, np.pi, 48)):
+        with pytest.raises(InputError, match="--angles"):
+            open_scan(path, angles=given)
+
+
+def test_numbers_with_two_steps_give_angles_by_number(tmp_path):
+    folder, expected = folder_without(tmp_path, list(range(1, 24, 2)))
+    np.testing.assert_allclose(open_scan(folder, angles="0:180").angles, expected)

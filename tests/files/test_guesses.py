@@ -160,3 +160,15 @@ def test_a_short_scan_is_not_taken_for_flats(tmp_path):
         open_scan(wet)
     scans.write_tiffs(tmp_path / "ref", np.random.default_rng(0).poisson(50, (20, 3, 96)))
     assert len(open_scan(wet).flats[0].frames) == 20
+
+
+def test_a_virtual_dataset_with_a_hole_is_refused(tmp_path, raw):
+    scans.write_hdf5(tmp_path / "part.h5", data=raw.projections[:24, :2])
+    layout = h5py.VirtualLayout(raw.projections.shape, "u2")
+    for i, part in enumerate([np.s_[:24, :2], np.s_[:24, 3:], np.s_[24:, :2], np.s_[24:, 3:]]):
+        layout[part] = h5py.VirtualSource("part.h5", "data", (24, 2, 64))
+        with h5py.File(tmp_path / f"{i}.h5", "w") as file:
+            file.create_virtual_dataset("exchange/data", layout)
+    assert "mapped to no file" in open_scan(tmp_path / "3.h5").warnings[0]
+    with pytest.raises(InputError, match="lack chunks"):
+        open_scan(tmp_path / "2.h5")

@@ -110,8 +110,8 @@ def test_frames_are_filtered_in_angle_order_and_written_in_their_own(tmp_path, r
     )
 
 
-@pytest.mark.parametrize("angles", [np.zeros(48), np.linspace(0, 13.4, 48) ** 2])
-def test_zero_and_uneven_angles_are_carried_through(tmp_path, raw, angles):
+def test_uneven_angles_are_carried_through(tmp_path, raw):
+    angles = np.linspace(0, 13.4, 48) ** 2
     source = scans.write_dxchange(tmp_path / "scan.h5", replace(raw, angles=angles))
     scans.assert_close(scans.correct(source, tmp_path / "out.h5"), raw.expected())
     with h5py.File(tmp_path / "out.h5") as file:

@@ -220,5 +220,7 @@ def count_missing(projections: Numbering, references: list[Path]) -> np.ndarray:
     is_shared = projections.kind == "counter" and not np.isin(between, numbers).any()
     taken = np.union1d(numbers, between) if is_shared else numbers
     steps = np.diff(taken)
-    missing = np.floor(steps / np.quantile(steps, 0.4, method="lower") - 0.5).clip(0).astype(int)
+    # Numbers that are no multiples of one step, such as the readings of a clock, jitter.
+    usual = np.quantile(steps, 0.4, method="lower") if np.any(steps % steps.min()) else steps.min()
+    missing = np.floor(steps / usual - 0.5).clip(0).astype(int)
     return np.r_[0, np.cumsum(missing)][np.searchsorted(taken, numbers)]

@@ -322,7 +322,7 @@ def _check_storage(dataset: h5py.Dataset, found: _Storage, depth: int) -> None:
         if n_absent := n_chunks - dataset.id.get_num_chunks():
             present: list[tuple[int, ...]] = []
             dataset.id.chunk_iter(lambda chunk: present.append(chunk.chunk_offset))
-            found.has_holes |= dataset.ndim <= 3 and leave_holes(present)
+            found.has_holes |= leave_holes(present)
             found.warnings.append(
                 f"{n_absent} of the {n_chunks} chunks of {where} were never written,"
                 f" and read as {dataset.fillvalue}"
@@ -387,6 +387,8 @@ def _check_sources(dataset: h5py.Dataset, found: _Storage, depth: int) -> None:
                 f" less than {where} takes from it"
             )
     if n_mapped < dataset.size:
+        corners = [mapping.vspace.get_select_bounds()[0] for mapping in dataset.virtual_sources()]
+        found.has_holes |= leave_holes(corners)
         share = 1 - n_mapped / dataset.size
         found.warnings.append(
             f"{share:.2%} of {where} is mapped to no file, and reads as {dataset.fillvalue}"

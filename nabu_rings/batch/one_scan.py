@@ -154,7 +154,9 @@ class Work:
             result.notes.append(f"{done.n_filled} values had no logarithm, and were filled")
         if entry.report and entry.report == _report_stamps(result.output):
             report_path(result.output).unlink()  # it shows the output that has been replaced
-        entry = replace(entry, receipt=Receipt.of(job.output), report={}, error=None)
+        entry = replace(
+            entry, receipt=Receipt.of(job.output, job.step.n_blank), report={}, error=None
+        )
         entry.taken = max(map(os.path.getmtime, job.output.frames.images.files))
         self.ledger.save(replace(entry, seen=""), {"bad_pixels": bad_pixels})
         self._add_preview(entry, job, done.middle_row)

@@ -269,3 +269,12 @@ def test_its_outputs_are_guarded_like_new_ones(released, tmp_path):
     (tmp_path / "in/b/p_11.tif").unlink()
     assert statuses(method=None) == ["skipped", "failed"]
     assert statuses() == ["failed"] * 2
+
+
+def test_an_aborted_scan_does_not_replace_the_whole_one(raws, tmp_path):
+    batch()
+    whole = (tmp_path / "out/a.h5").read_bytes()
+    with h5py.File(tmp_path / "in/a.h5", "a") as file:
+        file["exchange/data"][10:] = 0
+    assert "now has only 10" in batch()["a.h5"].error
+    assert (tmp_path / "out/a.h5").read_bytes() == whole

@@ -63,6 +63,10 @@ class Processing(Step):
         return int(2 * deringer.summary_bytes(n_rows) + copy * (self.options["strength"] < 1))
 
     @property
+    def n_blank(self) -> int:
+        return len(self.frames) - len(self.normalization.order)
+
+    @property
     def all_frames(self) -> list[Frames]:
         timing = self.normalization.timing
         return [self.frames, *(series.frames for series in timing.flats + timing.darks)]

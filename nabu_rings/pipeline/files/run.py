@@ -126,7 +126,7 @@ def run_job(
             if resume and workspace.has_work():
                 workspace.reopen()
             n_resumed = int(workspace.is_written.sum())
-            step = _fill(workspace, runner, progress, tell)
+            step = _fill(workspace, runner, overwrite, progress, tell)
             workspace.check_unchanged(workspace.fingerprint, "during the run")
             counts, maps = workspace.gather()
             step = step.noting(warnings=_findings(job, step, counts, maps))
@@ -185,7 +185,13 @@ def _correction(
     )
 
 
-def _fill(workspace: Workspace, runner: Runner, progress: Progress, tell: StepLog) -> Step:
+def _fill(
+    workspace: Workspace,
+    runner: Runner,
+    overwrite: safety.Permission,
+    progress: Progress,
+    tell: StepLog,
+) -> Step:
     """Correct and write the rows that are not yet in the workspace. Return the step as it ran."""
     job, todo = workspace.job, workspace.todo()
     step, output = job.step, job.output
@@ -206,6 +212,8 @@ def _fill(workspace: Workspace, runner: Runner, progress: Progress, tell: StepLo
 
     step = made_ready(step, runner, plan, workspace.scratch, progress)
     tell(step)
+    if step.n_blank:
+        safety.check_destination(output, overwrite, step.n_blank)
     target = workspace.target(plan.limit)
     work = Pass(step, output, target.shared() if runner.is_remote else target)
     progress("correcting", n_done, len(output.rows))

@@ -50,7 +50,7 @@ class Receipt:
     has: list[str]
 
     @classmethod
-    def of(cls, output: Output) -> "Receipt":
+    def of(cls, output: Output, n_blank: int = 0) -> "Receipt":
         """Describe what is now at the place of an output, and the input that it is to hold."""
         source = output.source
         inside = f"::{source.dataset}" if source.dataset else ""
@@ -58,7 +58,7 @@ class Receipt:
         return cls(
             stamps_of([output.path, *output.beside], output.path.parent),
             [f"{file}{inside}" for file in output.frames.images.files],
-            len(output.frames),
+            len(output.frames) - n_blank,
             [output.rows.start, output.rows.stop],
             [name for name, values in found.items() if values is not None and len(values)],
         )
@@ -100,8 +100,8 @@ def check_place(
         raise InputError(f"{path} exists: give {flag('overwrite', True)} to replace it")
 
 
-def check_destination(output: Output, overwrite: Permission) -> None:
-    """Check the path of an output, and those of the files beside it."""
+def check_destination(output: Output, overwrite: Permission, n_blank: int = 0) -> None:
+    """Check the path of an output, and those beside it. `n_blank` of its frames will be blank."""
     path, source = output.path, output.source
     check_place(path, source, True, output.is_folder)
     _check_not_input(output.beside, source)
@@ -111,7 +111,7 @@ def check_destination(output: Output, overwrite: Permission) -> None:
     ):
         raise InputError(f"{path} would be read as a frame of the input: choose another folder")
     if isinstance(overwrite, Receipt) and path.exists():
-        if objection := overwrite.objection(Receipt.of(output)):
+        if objection := overwrite.objection(Receipt.of(output, n_blank)):
             raise InputError(f"{path} {objection}: give {flag('overwrite', True)} to replace it")
     else:
         _check_is_ours(output)

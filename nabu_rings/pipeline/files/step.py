@@ -81,6 +81,11 @@ class Step:
         return False
 
     @property
+    def n_blank(self) -> int:
+        """How many frames are known to hold no image."""
+        return 0
+
+    @property
     def all_frames(self) -> list[Frames]:
         """Everything that is read for a slab, with `frames` first."""
         return [self.frames]

@@ -45,20 +45,20 @@ CASES = {
 }
 
 
-def frames(n_z: int) -> Iterator[tuple[str, int, np.ndarray]]:
+def frames(n_angles: int, n_z: int, n_x: int) -> Iterator[tuple[str, int, np.ndarray]]:
     """Yield the dataset, number and counts of each frame: three rods, with stripes and noise."""
     rng = np.random.default_rng(0)
-    beam = rng.normal(COUNTS, 0.02 * COUNTS, (n_z, N_X)).astype("f")
+    beam = rng.normal(COUNTS, 0.02 * COUNTS, (n_z, n_x)).astype("f")
     drifted = beam * rng.normal(1, 0.01, beam.shape).astype("f")
-    noise, x = rng.standard_normal(beam.size + 2**20, "f"), np.linspace(-1, 1, N_X, dtype="f")
+    noise, x = rng.standard_normal(beam.size + 2**20, "f"), np.linspace(-1, 1, n_x, dtype="f")
     radii, distances, phases = np.array(RODS, "f").T[..., None]
 
     def noisy(mean: np.ndarray) -> np.ndarray:
         drawn = noise[rng.integers(2**20) :][: mean.size].reshape(mean.shape)
         return (DARK + mean + np.sqrt(DARK + mean) * drawn).astype(np.uint16)
 
-    for i in range(N_ANGLES):
-        centres = distances * np.cos(phases + np.float32(np.pi * i / N_ANGLES))
+    for i in range(n_angles):
+        centres = distances * np.cos(phases + np.float32(np.pi * i / n_angles))
         chords = np.sqrt(np.maximum(radii**2 - (x - centres) ** 2, 0))
         yield "data", i, noisy(drifted * np.exp(-chords.sum(axis=0)))
     for i in range(N_REFERENCES):
@@ -66,20 +66,20 @@ def frames(n_z: int) -> Iterator[tuple[str, int, np.ndarray]]:
         yield "data_dark", i, noisy(0 * beam)
 
 
-def make_scan(folder: Path, n_z: int, compressed: bool) -> Path:
+def make_scan(folder: Path, n_z: int, compressed: bool, n_angles=N_ANGLES, n_x=N_X) -> Path:
     """Write a DXchange scan of uint16 counts, unless it is there already."""
     from imagecodecs import deflate_encode  # h5py's own gzip takes three times as long
 
     path = folder / f"{'gzip' if compressed else 'contiguous'}_{n_z}_rows.h5"
     if path.exists():
         return path
-    storage = {"chunks": (1, n_z, N_X), "compression": "gzip"} if compressed else {}
-    counts = {"data": N_ANGLES, "data_white": N_REFERENCES, "data_dark": N_REFERENCES}
+    storage = {"chunks": (1, n_z, n_x), "compression": "gzip"} if compressed else {}
+    counts = {"data": n_angles, "data_white": N_REFERENCES, "data_dark": N_REFERENCES}
     with h5py.File(folder / "unfinished.h5", "w") as file:
-        file["exchange/theta"] = np.linspace(0, 180, N_ANGLES, endpoint=False)
+        file["exchange/theta"] = np.linspace(0, 180, n_angles, endpoint=False)
         for name, count in counts.items():
-            file.create_dataset(f"exchange/{name}", (count, n_z, N_X), "u2", **storage)
-        for name, i, frame in frames(n_z):
+            file.create_dataset(f"exchange/{name}", (count, n_z, n_x), "u2", **storage)
+        for name, i, frame in frames(n_angles, n_z, n_x):
             dataset = file["exchange"][name]
             if compressed:
                 dataset.id.write_direct_chunk((i, 0, 0), deflate_encode(frame, 4))
@@ -97,7 +97,7 @@ def read_and_write(source: str, target: str) -> dict[str, float]:
         written = output.create_dataset("data", data.shape, np.float32)
         for name in ("data_white", "data_dark"):
             scan["exchange"][name].read_direct(block)
-        for start in range(0, N_ANGLES, len(block)):
+        for start in range(0, len(data), len(block)):
             data.read_direct(block, np.s_[start : start + len(block)])
             written.write_direct(result, dest_sel=np.s_[start : start + len(block)])
     return flush(target)

@@ -14,6 +14,10 @@ class InputError(RingsError, ValueError):
     """An array or a file cannot be used as it is."""
 
 
+class IsVolumeError(InputError):
+    """What was opened as a scan holds reconstructed slices."""
+
+
 class OptionError(RingsError, ValueError):
     """An option is unknown, or has a value that it does not accept."""
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .. import validation
-from ..errors import BackendError, InputError, OptionError, flag
+from ..errors import BackendError, InputError, IsVolumeError, OptionError, flag
 from ..io.scan import Scan, Storage
 from ..io.volumes.opening import open_volume
 from ..io.volumes.volume import Volume
@@ -27,8 +27,6 @@ from ..report.words import describe_shape
 SCAN_READING = ("layout", "flats", "darks", "angles", "pixel_size", "data_kind")
 READING = ("dataset", *SCAN_READING, "shape", "dtype")
 VOLUME_DEFAULTS = {"centre": None, "strength": 1, "protect": None}
-# In the refusal of what is surely a volume, when it is opened as a scan.
-IS_VOLUME = ": use `nabu-rings slices`"
 
 
 @dataclass(eq=False)
@@ -154,10 +152,11 @@ def open_subject(
         try:
             plain = _plain_step(input, **reading)
             return Subject(input, plain.source, backend, reading, plain)
+        except IsVolumeError:
+            pass
         except InputError as error:
-            if IS_VOLUME not in str(error):
-                hint = f". To look at slices, give {flag('slices', True)}"
-                raise InputError(f"{error}{hint * ('slices`' in str(error))}") from error
+            hint = f". To look at slices, give {flag('slices', True)}"
+            raise InputError(f"{error}{hint * ('slices`' in str(error))}") from error
     if wrong := [name for name in reading if name in SCAN_READING]:
         raise OptionError(f"{flag(wrong[0])} is for scans, and this is a reconstructed volume")
     if not isinstance(input, np.ndarray):

@@ -75,6 +75,7 @@ def compare(
         comparison = compare_subject(
             subject, figure, methods, values, overwrite, progress=progress, **given
         )
+    unit = "slice" if subject.is_volume else "sinogram"
     for result in comparison.results:
-        click.echo(printable(f"{duration(result.seconds):>9} a sinogram:  {result.command}"))
+        click.echo(printable(f"{duration(result.seconds):>9} a {unit}:  {result.command}"))
     say(f"wrote {figure}")

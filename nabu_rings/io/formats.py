@@ -9,7 +9,7 @@ import pkgutil
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..errors import InputError
+from ..errors import InputError, IsVolumeError
 
 if TYPE_CHECKING:
     from .folders.grouping import ImageFolders
@@ -93,7 +93,7 @@ def find_reader(path: Path) -> "Reader":
         reader = accepting_reader(path)
         # A DICOM file can begin as a TIFF does.
         if (reader is None or (path.is_file() and is_dicom(path))) and (own := module_for(path)):
-            raise InputError(
+            raise IsVolumeError(
                 f"{path} is in a format of reconstructed slices ({own}), and not of scans: use"
                 " `nabu-rings slices`"
             )

@@ -54,7 +54,8 @@ def examine(path: Path, wanted: str | None) -> ScanFile:
     try:
         return _examine(path, wanted)
     except Exception as error:  # no file may stop the search
-        return ScanFile([wanted], opens=False, error=one_line(error))
+        kind = "" if isinstance(error, RingsError) else f"{type(error).__name__}: "
+        return ScanFile([wanted], opens=False, error=kind + one_line(error))
 
 
 def _examine(path: Path, wanted: str | None) -> ScanFile:
@@ -63,7 +64,11 @@ def _examine(path: Path, wanted: str | None) -> ScanFile:
     reader = formats.find_reader(path)
     if record.find(path):
         return ScanFile(left_out=OUTPUT)
-    own, parts = ScanFile(output_format=reader.output_format), reader.linked_files(path)
+    writers, format = formats.writers(), reader.output_format
+    is_written = any(path.suffix.lower() in writer.suffixes for writer in writers.values())
+    if not (format or is_written or writers.keys() & reader.formats):
+        format = formats.FORMAT_WITH_ANGLES  # its outputs need another ending
+    own, parts = ScanFile(output_format=format), reader.linked_files(path)
     names = [name for name in reader.datasets(path) if not role_of_array(split_name(name)[0])]
     if wanted is not None:
         group = f"/{wanted.strip('/')}/"

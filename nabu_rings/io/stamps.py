@@ -26,7 +26,8 @@ def stamps_of(places: Iterable[str | Path], base: Path) -> Stamps:
 
     Those below `base` are named from there on, so their stamps are the same after it has moved.
     """
-    start, stamps = os.path.join(base, ""), {}
+    start = os.path.join(base, "")
+    stamps: Stamps = {}
     for place in sorted(set(map(str, places))):
         with suppress(OSError):  # it is absent, or has just been renamed
             stat = os.stat(place)

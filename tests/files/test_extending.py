@@ -3,8 +3,12 @@
 import numpy as np
 import pytest
 
-from nabu_rings import InputError, compare, open_scan
+from nabu_rings import InputError, Scan, compare, correct_files, open_scan
+from nabu_rings.io import formats
 from nabu_rings.io.formats import find_reader
+from nabu_rings.io.frames import Frames
+from nabu_rings.io.raw import RawImages
+from nabu_rings.io.reader import Reader
 from nabu_rings.pipeline.files.job import make_job
 from nabu_rings.pipeline.files.slabs import SlabWorker
 
@@ -73,3 +77,21 @@ def test_scans_of_one_shape_share_a_planned_method(scan_file, tmp_path):
         return SlabWorker(job, plans).deringer
 
     assert deringer(scan_file) is deringer(other) is not deringer(other, sigma=3)
+
+
+def test_a_batch_names_the_outputs_of_a_format_that_is_only_read(tmp_path, raw, monkeypatch):
+    class RawReader(Reader):
+        file_suffixes = (".mine",)
+
+        def accepts(self, path):
+            return path.suffix == ".mine"
+
+        def read(self, path, wanted):
+            images = RawImages.in_a_row(path, 0, raw.projections.shape, "u2")
+            return Scan(path, "mine", Frames.whole(images), angles=raw.angles)
+
+    monkeypatch.setattr(formats, "READERS", {"mine": RawReader} | formats.READERS)
+    (tmp_path / "in").mkdir()
+    raw.projections.tofile(tmp_path / "in/a.mine")
+    (result,) = correct_files(tmp_path / "in", tmp_path / "out", "munch", backend="cpu")
+    assert (result.status, result.output.name) == ("corrected", "a.h5")

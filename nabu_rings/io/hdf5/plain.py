@@ -5,7 +5,7 @@ from pathlib import Path
 
 import h5py
 
-from ...errors import InputError
+from ...errors import IsVolumeError
 from .. import array_scans, guesses, record
 from ..reader import Wanted
 from ..scan import Scan
@@ -36,7 +36,7 @@ def read(file: h5py.File, path: str, wanted: Wanted, stack: Stack | None = None)
     dataset, folder, place = hdf5.follow(file, path), path.rpartition("/")[0], Path(file.filename)
     parent = file[folder or "/"]
     if metadata.text(dataset.attrs.get("data_type")) == "ImageData" and not wanted.layout:
-        raise InputError(
+        raise IsVolumeError(
             f"{place} holds slices that CIL has reconstructed: use `nabu-rings slices`"
         )
     stated, axes = metadata.stated_axes(dataset, parent)

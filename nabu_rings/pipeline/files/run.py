@@ -85,12 +85,12 @@ class Correction:
 
 
 class StepLog:
-    """Logs each note and warning of a step once, as it grows."""
+    """Logs each note and warning of a step or a model once, as it grows."""
 
     def __init__(self, is_on: bool = True) -> None:
         self.is_on, self.said = is_on, set[str]()
 
-    def __call__(self, step: Step) -> None:
+    def __call__(self, step: Any) -> None:
         for level, texts in [(logging.INFO, step.notes), (logging.WARNING, step.warnings)]:
             for text in (text for text in texts if self.is_on and text not in self.said):
                 log.log(level, "%s", text)

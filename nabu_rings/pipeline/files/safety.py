@@ -156,8 +156,7 @@ def check_disk(folder: Path, n_bytes: int) -> None:
 def _check_not_input(paths: Iterable[Path], source: Scan | Volume) -> None:
     if not (present := [path for path in paths if os.path.exists(path)]):
         return
-    reader = reader_of(source) if isinstance(source, Scan) else None
-    inputs = reader.parts(source) if reader else set(source.files)
+    inputs = reader_of(source).parts(source) if isinstance(source, Scan) else set(source.files)
     inputs |= {parent for file in inputs for parent in file.resolve().parents}
     for path in present:
         if any(path.samefile(file) for file in inputs if file.exists()):

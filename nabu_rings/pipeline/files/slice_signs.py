@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...errors import InputError, flag
+from ...errors import InputError, IsVolumeError, flag
 from ...io import record
 from ...io.frames import Images
 from ...io.guesses import RAW, SINOGRAMS, SLICE_WORDS, tokens_of
@@ -24,7 +24,7 @@ def refuse_slices(scan: Scan) -> None:
     if "layout" in scan.storage.overridden or scan.flats or scan.darks or scan.angles is not None:
         return
     if sign := _sign_of_slices(scan):
-        raise InputError(
+        raise IsVolumeError(
             f"{scan.path} seems to hold reconstructed slices, since {sign}: use `nabu-rings"
             f" slices`. If it holds projections or sinograms, say which with {flag('layout')}"
         )

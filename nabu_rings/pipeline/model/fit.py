@@ -82,11 +82,15 @@ def fit_detector(
     ):
         make = partial(make_processing, method="auto", options=options, data_kind=data_kind)
         steps = [runner.step_for(partial(make, scan), backend) for scan in scans]
-        progress = progress or (lambda *_: None)
+        progress, tell = progress or (lambda *_: None), StepLog()
+        for step in steps:
+            tell(step)
         measured = [
             measure_step(step, runner, Path(folder), progress, len(steps)) for step in steps
         ]
-        return model_of(measured, runner, progress)
+        model = model_of(measured, runner, progress)
+    tell(model)
+    return model
 
 
 def _listed(input: Any) -> Sequence[Any]:
@@ -101,13 +105,11 @@ def measure_step(
     step: Processing, runner: Runner, folder: Path, progress: Progress, n_scans: int = 1
 ) -> fitting.Measured:
     """Survey and measure the scan of a step of `auto`, and keep its flat-field."""
-    (tell := StepLog())(step)
     rows = range(step.frames.shape[1])
     plan = runner.plan(Pass(step, n_scans=n_scans), [rows])
     if decompression.disk_bytes(step, rows) > shutil.disk_usage(folder).free / 2:
         plan = replace(plan, decompresses=False)  # slower, but it needs no second copy
     ready = fitting.unpacked(step, runner, plan, folder, progress)
-    tell(ready)
     return fitting.measure(ready, runner, folder, progress, n_scans, True)
 
 
@@ -115,12 +117,11 @@ def model_of(
     scans: Sequence[fitting.Measured], runner: Runner, progress: Progress
 ) -> DetectorModel:
     """Fit measured scans together."""
-    steps, tell = [scan.step for scan in scans], StepLog()
-    tell.said |= {*steps[0].notes, *steps[0].warnings}  # while it was measured
+    steps = [scan.step for scan in scans]
     defects, first = fitting.fit(scans, runner, progress), scans[0].step
     fields = [_joined(scan.fields) for scan in scans]
     deringer: Any = first.make_deringer("cpu")
-    tell(first := first.noting(warnings=deringer.findings(deringer.maps_of(defects))))
+    first = first.noting(warnings=deringer.findings(deringer.maps_of(defects)))
     said = [first, *(scan.step for scan in scans[1:])]
     about = {
         "version": __version__,

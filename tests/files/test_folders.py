@@ -409,3 +409,11 @@ def test_a_long_series_with_a_name_of_its_own_is_another_scan(tmp_path):
     with pytest.raises(InputError, match="several series"):
         open_scan(tmp_path)
     assert open_scan(tmp_path / "bone_*.tif").flats == []
+
+
+@pytest.mark.parametrize(("scan", "darks"), [("raw", "offset"), ("bone", "dark")])
+def test_an_unknown_folder_beside_a_scan_with_no_flats_is_refused(tmp_path, scan, darks):
+    write(write(tmp_path, numbered(scan + "/{}.tif")), numbered(darks + "/{}.tif", 3), DARK)
+    write(tmp_path, numbered("background/{}.tif", 3), FLAT)
+    with pytest.raises(InputError, match=r"has no flats, unless .*background"):
+        open_scan(tmp_path / scan)

@@ -15,7 +15,7 @@ from ..reader import Reader, Wanted
 from ..scan import Scan, Series, Storage, Timeline, split_into_series, usual
 from .grouping import ImageFolders
 from .numbering import Numbering, count_missing, group_by_numbers, in_order
-from .references import ROLES, Offer, best_offers, find_references, offers_below
+from .references import ROLES, Offer, best_offers, find_references, homes_of, offers_below
 from .series import MIN_SERIES_FILES, FileSeries, matches, series_of
 
 PACKED_IMAGES = re.compile(r".+\.(fits?|fts|edf|tiff?)\.(gz|bz2|xz|zst)", re.IGNORECASE)
@@ -210,6 +210,11 @@ def _noting_unused(
     """Name the other images of the same size. Refuse any that may be the scan's only flats."""
     is_folder = scan.path.is_dir()
     places = folders.walk(scan.path) if is_folder else [series.folder]
+    # Beside raw/, or beside the darks, a folder may hold the flats under another name.
+    has_darks_beside = any(not file.is_relative_to(series.folder) for file in used)
+    if not scan.flats and (has_darks_beside or len(homes_of(series.folder)) > 1):
+        beside = folders.subfolders(series.folder.parent)[: 4 * MAX_NOTED]
+        places = [*dict.fromkeys(places + beside)]
     unused = [s for place in places for s in folders.series_in(place) if s.files[0] not in used]
     for other in [own for own in unused[: 4 * MAX_NOTED] if _fits(own, scan)][:MAX_NOTED]:
         name = read_name(tokens_of(label := _label(other, series)), series.tokens)

@@ -36,7 +36,8 @@ from .simd import (
 
 BLOCK = COLUMNS = REGISTER
 STRIP = 64  # columns moved between the sinogram and the cache at a time
-SCATTERED = 4  # columns that are put back together: few enough for the fastest cache
+SCATTERED = 8  # columns that are put back together: few enough for the fastest cache
+SKEW = 16  # unused columns, so that the blocks of one column do not share a set of the cache
 LARGEST_KEY = 2**31 - 1
 LOOK_AHEAD = 16  # angles: the processor does not prefetch across whole lines by itself
 MAX_MOVES = 16  # for each value, before Shell's sort replaces the insertion sort
@@ -46,7 +47,7 @@ ORDER = types.Array(int32, 3, "C")
 
 
 def ranked_shape(n_angles: int, n_x: int) -> tuple[int, int, int]:
-    return -(-n_angles // BLOCK), -(-n_x // STRIP) * STRIP, BLOCK
+    return -(-n_angles // BLOCK), -(-n_x // STRIP) * STRIP + SKEW, BLOCK
 
 
 def empty_ranked(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:

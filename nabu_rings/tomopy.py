@@ -50,18 +50,19 @@ __all__ = [
 ]
 
 
-def _method(module: str, name: str) -> table.Method:
-    cpu = f"nabu_rings.methods.tomopy.{module}:Tomopy{name}"
-    return table.Method(cpu, f"nabu_rings.cuda.tomopy:CudaTomopy{name}", name=f"tomopy's {module}")
+def _method(module: str, kind: str, **options: Any) -> table.Method:
+    cpu = f"nabu_rings.methods.tomopy.{module}:Tomopy{kind}"
+    cuda, name = f"nabu_rings.cuda.tomopy:CudaTomopy{kind}", kind.removesuffix("Deringer").lower()
+    return table.Method(cpu, cuda, name=f"tomopy's {name}", **options)
 
 
 _VO = table.METHODS["vo"]
-_FW = _method("fw", "FwDeringer")
-_SF = _method("sf", "SfDeringer")
-_TI = _method("ti", "TiDeringer")
-_FILTERING = _method("filtering", "FilteringDeringer")
-_FITTING = _method("fitting", "FittingDeringer")
-_INTERPOLATION = _method("interpolation", "InterpolationDeringer")
+_FW = _method("fw", "FwDeringer", memory_bound=True)
+_SF = _method("sf", "SfDeringer", memory_bound=True)
+_TI = _method("ti", "TiDeringer", memory_bound=True)
+_FILTERING = _method("vo_variants", "FilteringDeringer")
+_FITTING = _method("vo_variants", "FittingDeringer")
+_INTERPOLATION = _method("vo_variants", "InterpolationDeringer")
 _RING = _method("ring", "RingDeringer")
 _WEIGHTS = _method("detection3d", "StripeWeights")
 _MASK = _method("detection3d", "StripeMask")
@@ -244,13 +245,8 @@ def remove_stripe_based_interpolation(
     backend: str = "auto",
 ) -> Array:
     """Find stripes as `remove_large_stripe` does, and interpolate across them along x."""
-    options: dict[str, Any] = {
-        "snr": snr,
-        "size": _window(size),
-        "drop_ratio": _clipped(drop_ratio),
-        "norm": norm,
-    }
-    return _run(_INTERPOLATION, tomo, ncore, backend, **options)
+    options: dict[str, Any] = {"snr": snr, "size": _window(size), "norm": norm}
+    return _run(_INTERPOLATION, tomo, ncore, backend, drop_ratio=_clipped(drop_ratio), **options)
 
 
 def stripes_detect3d(
@@ -308,6 +304,9 @@ def remove_ring(
     backend: str = "auto",
 ) -> Array:
     """Remove rings from reconstructed slices ``(n_z, n_y, n_x)``, or from one slice.
+
+    As in tomopy, a wall around the centre is removed too unless `thresh` is below its contrast.
+    `nabu_rings.remove_rings_from_slices` spares walls, and needs no options.
 
     Parameters
     ----------

@@ -1,48 +1,41 @@
 """The methods of `nabu_rings.methods.tomopy` on CUDA. Each runs the code of its CPU class."""
 
-from ..methods.tomopy.detection3d import TomopyStripeMask, TomopyStripeWeights
-from ..methods.tomopy.filtering import TomopyFilteringDeringer
-from ..methods.tomopy.fitting import TomopyFittingDeringer
-from ..methods.tomopy.fw import TomopyFwDeringer
-from ..methods.tomopy.interpolation import TomopyInterpolationDeringer
-from ..methods.tomopy.ring import TomopyRingDeringer
-from ..methods.tomopy.sf import TomopySfDeringer
-from ..methods.tomopy.ti import TomopyTiDeringer
+from ..methods.tomopy import detection3d, fw, ring, sf, ti, vo_variants
 from .batched import CudaBatched
 from .on_cuda import OnCuda
 
 
-class CudaTomopyFwDeringer(OnCuda, TomopyFwDeringer):
+class CudaTomopyFwDeringer(OnCuda, fw.TomopyFwDeringer):
     self_check_options = ({"level": 4},)
 
 
-class CudaTomopySfDeringer(CudaBatched, TomopySfDeringer):
+class CudaTomopySfDeringer(CudaBatched, sf.TomopySfDeringer):
     pass
 
 
-class CudaTomopyTiDeringer(CudaBatched, TomopyTiDeringer):
+class CudaTomopyTiDeringer(CudaBatched, ti.TomopyTiDeringer):
     pass
 
 
-class CudaTomopyFilteringDeringer(CudaBatched, TomopyFilteringDeringer):
+class CudaTomopyFilteringDeringer(CudaBatched, vo_variants.TomopyFilteringDeringer):
     pass
 
 
-class CudaTomopyFittingDeringer(CudaBatched, TomopyFittingDeringer):
+class CudaTomopyFittingDeringer(CudaBatched, vo_variants.TomopyFittingDeringer):
     pass
 
 
-class CudaTomopyInterpolationDeringer(CudaBatched, TomopyInterpolationDeringer):
+class CudaTomopyInterpolationDeringer(CudaBatched, vo_variants.TomopyInterpolationDeringer):
     pass
 
 
-class CudaTomopyRingDeringer(CudaBatched, TomopyRingDeringer):
+class CudaTomopyRingDeringer(CudaBatched, ring.TomopyRingDeringer):
     pass
 
 
-class CudaTomopyStripeWeights(OnCuda, TomopyStripeWeights):
+class CudaTomopyStripeWeights(OnCuda, detection3d.TomopyStripeWeights):
     pass
 
 
-class CudaTomopyStripeMask(OnCuda, TomopyStripeMask):
+class CudaTomopyStripeMask(OnCuda, detection3d.TomopyStripeMask):
     pass

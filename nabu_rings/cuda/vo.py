@@ -7,8 +7,9 @@ import numpy as np
 from ..methods.backend import Array
 from ..methods.detection import EDGE, MIN_SPREAD
 from ..methods.vo import VoDeringer
-from .backend import CudaBackend, batch_bytes, in_batches
+from .backend import batch_bytes, in_batches
 from .median import SlidingMedian
+from .on_cuda import OnCuda
 from .profiles import column_roughness
 from .runtime import NULL, cp, empty, launch
 from .sort import index_macro, sort_lines, unsort_lines
@@ -20,30 +21,14 @@ THREADS = 256
 BYTES_PER_PIXEL = 20
 
 
-class CudaVoDeringer(VoDeringer):
-    """`VoDeringer` on a GPU, with the same defaults and the same result.
+class CudaVoDeringer(OnCuda, VoDeringer):
+    """`VoDeringer` on a GPU, with the same result. It also takes ``cuda_options``."""
 
-    Parameters
-    ----------
-    cuda_options
-        ``device_id`` and ``stream``. By default, the current device and the caller's stream.
-    """
+    tables = ("smoothing_angles",)
 
-    def __init__(
-        self,
-        sinos_shape: tuple[int, ...],
-        snr: float = 3.0,
-        la_size: int = 51,
-        sm_size: int = 21,
-        drop_ratio: float = 0.1,
-        dim: int = 1,
-        cuda_options: dict[str, Any] | None = None,
-    ) -> None:
-        backend = CudaBackend(cuda_options)
-        super().__init__(sinos_shape, snr, la_size, sm_size, drop_ratio, dim)
-        self.backend = backend
-        with backend.activate():
-            self._smoothing_angles = cp.asarray(self.smoothing_angles)
+    def __init__(self, sinos_shape: tuple[int, ...], *arguments: Any, **options: Any) -> None:
+        super().__init__(sinos_shape, *arguments, **options)
+        with self.backend.activate():
             self._profile_median = SlidingMedian(self.large_window, self.n_x, 1)
             self._large_median = SlidingMedian(self.large_window, self.n_x, self.n_angles)
             self._small_median = SlidingMedian(self.small_window, self.n_x, self.n_angles)
@@ -59,7 +44,7 @@ class CudaVoDeringer(VoDeringer):
 
     def _correct_batch(self, source: Array, target: Array, skipped: Array) -> None:
         spare = transpose(source)
-        roughness = column_roughness(source, self._smoothing_angles, skipped)
+        roughness = column_roughness(source, self.smoothing_angles, skipped)
         noise_free = cp.zeros(len(source), np.uint8)
         sources = self._good_columns(roughness, noise_free) if self.steps.dead else NULL
         ranked, order = sort_lines(spare, sources)

@@ -24,7 +24,7 @@ LAGS = (12, 16, 20, 24, 28, 32, 40, 48)
 MIN_RADIUS, MAX_RADIUS = 6, 200  # pixels
 REACH = 8  # pixels from a starting point
 MAX_STEPS = 5
-BINNINGS = (1, 2, 4)  # soft rings are fine ones in a binned slice
+BINNINGS = (1, 2, 4, 8)  # soft rings are fine ones in a binned slice
 MIN_SIZE = 16  # smaller slices come back unchanged
 FINENESS = 2  # shifts that are tried, for each sample
 MIN_POWER = 0.01  # of the detail. Less is what rounding leaves of a blurred slice
@@ -198,12 +198,8 @@ def _match(sectors: np.ndarray, start: np.ndarray, reach: float, lags: tuple[int
         steps = np.arange(-within, within + step / 2, step)
         scores = polar.sum_shifted(products, moves, best[0] + steps, best[1] + steps)
         best += steps[list(np.unravel_index(scores.argmax(), scores.shape))]
-    power = np.sum(sectors**2)
-    correlation = (
-        scores.max()
-        * FINENESS
-        / (len(lags) * (power + MIN_POWER * np.count_nonzero(sectors)) + TINY)
-    )
+    power, floor = np.sum(sectors**2), MIN_POWER * np.count_nonzero(sectors) + TINY
+    correlation = scores.max() * FINENESS / (len(lags) * (power + floor))
     # By chance, the correlation of n values is about 1 / sqrt(n). Neighbours are not independent.
     n_values = len(lags) * power**2 / (np.sum(np.square(sectors**2)) + TINY)
     return _Match(start + best, correlation, correlation * np.sqrt(n_values), sectors)

@@ -14,7 +14,6 @@ ROUNDS = 3
 # A slope counts half if its squared deviation is this many times the usual one.
 STRICT = 2.0  # for wide rings, which the faintest edge would drown
 GENTLE = 8.0  # for fine rings, which may vary with the angle
-CAP = 6.0  # times the usual deviation at radii near by
 MIN_COVER = 0.02
 
 
@@ -29,7 +28,7 @@ def measure(xp: Any, diameters: Array) -> tuple[tuple[Array, Array], tuple[Array
     smooth = blur(wide, 1)
     for _ in range(ROUNDS):
         deviations = blur(xp.square(smooth - _mean(smooth, weights)), 1)
-        deviations /= STRICT * _capped(xp, _mean(deviations, weights)) + TINY
+        deviations /= STRICT * _mean(deviations, weights) + TINY
         squares = xp.square(deviations)  # an overflow gives a weight of 0
         weights = known / (xp.square(squares) + 1)
     gentle, cover = known / (squares * (STRICT / GENTLE) ** 2 + 1), known.mean(axis=1)
@@ -67,9 +66,3 @@ def _slopes(xp: Any, diameters: Array) -> Array:
 def _mean(values: Array, weights: Array) -> Array:
     total = (weights * values).sum(axis=1, keepdims=True)
     return total / (weights.sum(axis=1, keepdims=True) + TINY)
-
-
-def _capped(xp: Any, usual: Array) -> Array:
-    """Limit the usual deviation, which an edge that follows a circle raises."""
-    seen = xp.where(usual > 0, usual, usual.max(axis=2, keepdims=True))
-    return xp.minimum(usual, CAP * xp.exp(blur(xp.log(seen + TINY), 2, 4, 8, 16)))

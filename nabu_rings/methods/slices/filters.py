@@ -38,17 +38,12 @@ def halve(values: Array) -> Array:
     return blur(values, 1, 1)[..., ::2]
 
 
-def interpolate(xp: Any, values: Array) -> Array:
-    """Put a sample halfway between each two."""
+def double(xp: Any, values: Array) -> Array:
+    """Interpolate back to the samples that `halve` was given."""
     result = xp.empty((*values.shape[:-1], 2 * values.shape[-1] - 1), values.dtype)
     result[..., ::2] = values
     result[..., 1::2] = 0.5 * (values[..., 1:] + values[..., :-1])
-    return result
-
-
-def double(xp: Any, values: Array) -> Array:
-    """Go back smoothly to the samples that `halve` was given."""
-    return blur(interpolate(xp, values), 1)
+    return blur(result, 1)
 
 
 def octaves(xp: Any, values: Array, count: int) -> list[Array]:

@@ -11,18 +11,7 @@ import numpy as np
 
 from ..backend import Array
 from . import seam, walls
-from .filters import (
-    FINE_OCTAVES,
-    TINY,
-    along_z,
-    blur,
-    double,
-    halve,
-    interpolate,
-    octaves,
-    radii,
-    sharpen,
-)
+from .filters import FINE_OCTAVES, TINY, along_z, blur, double, halve, octaves, radii, sharpen
 
 # Each group of harmonics has one gain. The last only measures the leak.
 GROUPS = list(pairwise([0, 1, 3, 7, 15, 31]))
@@ -33,7 +22,7 @@ THRESHOLD, VARYING_THRESHOLD = 3.0, 1.5
 WIDE_THRESHOLD = 10.0  # wide bands have fewer samples to judge by, and more to lose
 USUAL_THRESHOLD = 3.0  # where the usual rings are this many times the leak, half is ring
 MIN_RADIUS = 4  # in samples for each harmonic: a smaller circle has no room for that harmonic
-EDGE_DOUBT = 0.05  # the share of the edges' power that may have stayed, or been taken in excess
+EDGE_DOUBT = 0.25  # the share of the edges' power that may have stayed, or been taken in excess
 CENTRE_RADIUS, CENTRE_DOUBT = 12, 0.1  # in samples, and the share of the sample's power there
 WALL_DOUBT = 2.0  # times a wall's power
 MOVING_DOUBT = 4.0  # times the power of a wall in the wider bands
@@ -67,7 +56,7 @@ def find_rings(xp: Any, summary: Summary, basis: Array, fade_shares: list[Array]
     `fade_shares` has an item for each octave.
     """
     n_octaves = len(fade_shares)
-    covers = [interpolate(xp, summary.cover), summary.cover]
+    covers = [double(xp, summary.cover), summary.cover]
     while len(covers) < n_octaves:
         covers.append(halve(covers[-1]))
     wide = _level_ends(xp, xp.cumsum(summary.wide, axis=2), summary.cover > 0)
@@ -85,9 +74,9 @@ def find_rings(xp: Any, summary: Summary, basis: Array, fade_shares: list[Array]
 
     rings = None
     for octave in reversed(range(n_octaves)):
+        unusual = _unusual(xp, powers[octave][:, :, 0], usual[octave], covers[octave], octave)
         # The wall of a cone or a ball moves from slice to slice, so only wide bands show it.
-        unusual = xp.maximum(powers[octave][:, :, 0] - MOVING_LEVEL * usual[octave], 0)
-        moving = xp.minimum(MOVING_DOUBT * near[octave], unusual)
+        moving = xp.minimum((MOVING_DOUBT if len(unusual) > 1 else 1) * near[octave], unusual)
         doubt = _doubt(xp, parts[octave]) + WALL_DOUBT * moving
         doubt[-1] += WALL_DOUBT * found[octave]
         gains = _gains(xp, powers[octave], leaks[octave], doubt, usual[octave])
@@ -148,6 +137,15 @@ def _doubt(xp: Any, parts: Array) -> Array:
     shapes = (parts[-1, :, 1 : GROUPS[2][1]] ** 2).sum(axis=1) + edges[-1]
     shapes *= radii(xp, shapes) < CENTRE_RADIUS  # there, circles are too short to show a leak
     return blur(EDGE_DOUBT * edges + CENTRE_DOUBT * shapes, 1, 2)
+
+
+def _unusual(xp: Any, powers: Array, usual: Array, cover: Array, octave: int) -> Array:
+    """Return the power that is too much for the usual rings, and is not that of a half ring."""
+    excess = xp.maximum(powers - MOVING_LEVEL * usual, 0)
+    on_both_sides = xp.minimum(excess, 2 * blur(excess[..., ::-1], 1, 2))
+    if octave < FINE_OCTAVES:  # a fine, steady wall may be elsewhere on the other side
+        on_both_sides[-1] = excess[-1]
+    return xp.where(cover[:, ::-1] > walls.WHOLE, on_both_sides, excess)
 
 
 def _gains(xp: Any, powers: Array, leaks: Array, doubt: Array, usual: Array) -> Array:

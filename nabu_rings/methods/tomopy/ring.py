@@ -2,6 +2,8 @@
 
 In polar coordinates, a ring is what a median along the radius removes and a mean along the angle
 keeps. Both changes of coordinates take the nearest pixel. Each "sinogram" here is a slice (y, x).
+Past the largest radius the median sees zeros. tomopy reads the next row there, if the centre is
+within ``6 * rwidth + 3`` pixels of an edge.
 """
 
 from functools import lru_cache

@@ -82,7 +82,7 @@ $(RECIPES)/installed: pyproject.toml setup.py $(DEV)/installed
 	$(DEV)/bin/uv venv --quiet --clear --python 3.12 $(@D)
 	VKFFT_BACKEND=opencl $(DEV)/bin/uv pip install --quiet --python $(@D) --editable ".[recipes]"
 	$(DEV)/bin/uv pip install --quiet --python $(@D) --no-deps \
-		httomo==3.3.2 httomo-backends httomolib httomolibgpu
+		httomo==3.3.2 httomo-backends==1.3.1 httomolib==4.3.1 httomolibgpu==6.0.1
 	touch $@
 
 %/installed: pyproject.toml setup.py

@@ -12,7 +12,7 @@ from httomo import yaml_checker
 from httomo.runner.pipeline import Pipeline
 from httomo_backends.methods_database.query import MethodsDatabaseQuery
 
-from .errors import OptionError, RingsError
+from .errors import OptionError
 from .io.opening import open_scan
 from .pipeline import arrays
 from .pipeline.stand_in import CorrectedDataset
@@ -41,16 +41,17 @@ def remove_rings(data: np.ndarray, angles: np.ndarray, method: str, **options: A
 
 def _corrected_source(loader: Any, make: Any, options: dict[str, Any], **settings: Any) -> Any:
     """Make the loader's source of blocks, and let it read corrected frames."""
-    source, corrected = make(**settings), None
+    source = make(**settings)
+    corrected: CorrectedDataset | Exception | None = None
     if loader.comm.rank == 0:
         try:
             references = {name: _references(loader, name) for name in ("flats", "darks")}
             scan = open_scan(loader.in_file, dataset=loader.data_path, **references)
             angles = np.rad2deg(source.aux_data.get_angles())
             corrected = CorrectedDataset(scan, source._data_indices, angles, options)
-        except RingsError as error:  # the other processes must not wait for ever
+        except Exception as error:  # the other processes must not wait for ever
             corrected = error
-    if isinstance(corrected := loader.comm.bcast(corrected), RingsError):
+    if isinstance(corrected := loader.comm.bcast(corrected), Exception):
         raise corrected
     source._data = corrected
     # With these, a flat-field step of httomo's changes nothing.

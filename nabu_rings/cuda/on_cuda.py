@@ -40,7 +40,8 @@ class OnCuda(Deringer):
 
 
 def _cpu_defaults(cls: type[Any]) -> dict[str, Any]:
-    return next(base for base in cls.__mro__ if not issubclass(base, OnCuda)).option_defaults()
+    cpu: Any = next(base for base in cls.__mro__ if not issubclass(base, OnCuda))
+    return cpu.option_defaults()
 
 
 def _uploaded(value: Any) -> Any:

@@ -11,6 +11,7 @@ from . import defects as d
 from . import phantoms
 
 MIXED = {d.wide: 0.7, d.full: 0.8, d.partial: 0.6, d.drifting: 0.5, d.columns: 0.5, d.dead: 0.15}
+TALL = (80, 360, 512)
 GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
@@ -28,6 +29,9 @@ class Recipe:
     cone_height: float = 0  # of the rows above the source's plane, in half-widths
     fringes: bool = False
     zingers: float = 0  # share of the values
+    spot_width: float = 0  # of the zingers, in pixels
+    lean_degrees: float = 0  # of the axis
+    has_flat: bool = False  # whose pattern the flat-field does not quite cancel
     golden_order: bool = False
     rows_per_turn: float = 0  # that the sample rises in a helical scan
 
@@ -69,6 +73,14 @@ ADDED = {
     ),
     "thin-layers": Recipe(phantom=phantoms.cell, shape=(16, 180, 256)),
     "cone-beam": replace(_TURN, shape=(16, 480, 512), radius=0.95, fan_degrees=15, cone_height=0.5),
+    "tall-wide": Recipe({d.wide: 1}, shape=TALL),
+    "tall-mixed": Recipe(shape=TALL),
+    "tall-tube": Recipe(phantom=phantoms.cell, shape=TALL),
+    "scintillator": Recipe({}, shape=(48, 360, 512), has_flat=True),
+    "leaning": Recipe({d.full: 1}, shape=(64, 240, 512), degrees=360, lean_degrees=0.25),
+    "gamma-spots": Recipe({d.full: 1}, degrees=360, photons=1000, zingers=2e-3, spot_width=0.6),
+    "photon-counting": replace(_TURN, defects={d.own_curves: 1}),
+    "opaque": Recipe({d.dark_level: 0.1, d.full: 2}, photons=1000, thickness=3.5),
 }
 RECIPES = BASIC | ADDED
 
@@ -83,10 +95,11 @@ class Case:
     axis: float  # detector column of the rotation axis
     recipe: Recipe
     known_degrees: np.ndarray | None  # the angles, if a method is told them
+    flat: np.ndarray | None = None
 
     def clean(self):
         """The same scan from a perfect detector."""
-        return replace(self, striped=self.reference)
+        return replace(self, striped=self.reference, flat=None)
 
 
 def can_make(name):
@@ -112,10 +125,22 @@ def make_case(name, seed, shape=None):
     else:
         path = phantoms.project(sample, angles, axis, n_z + rise, n_x)
         path = phantoms.lift(path, rise) if rise else path
+    if recipe.lean_degrees:
+        path = ndimage.rotate(path, recipe.lean_degrees, (0, 2), False, order=1, mode="nearest")
     path *= recipe.thickness * rng.uniform(1.3, 2.3) / np.percentile(path, 99.5)
     transmission = phantoms.propagate(path) if recipe.fringes else np.exp(-path)
     known = np.degrees(angles) % 360 if name in ADDED else None
-    return Case(name, *_acquire(recipe, rng, transmission, axis), angles, axis, recipe, known)
+    case = Case(name, *_acquire(recipe, rng, transmission, axis), angles, axis, recipe, known)
+    if recipe.has_flat:
+        case.striped, case.flat = d.scintillator(rng, case.striped)
+    return case
+
+
+def same_detector(seed, count, defect=d.wide, shape=None):
+    """Scans of `count` different samples, by one detector with one kind of defect."""
+    clean = [make_case("clean", seed * 100 + i, shape) for i in range(count)]
+    faulty = (defect(np.random.default_rng(seed), np.exp(-c.reference), 1) for c in clean)
+    return [replace(c, striped=-np.log(t).astype("f")) for c, t in zip(clean, faulty, strict=True)]
 
 
 def _acquire(recipe, rng, transmission, axis):
@@ -124,11 +149,10 @@ def _acquire(recipe, rng, transmission, axis):
     ideal = ndimage.gaussian_filter(transmission, (0.6, 0, 0.6), mode="nearest")
     floor = 0.5 / photons
     noisy = np.maximum(rng.poisson(ideal * photons) / photons, floor)
-    if recipe.zingers:  # they count neither as noise nor as defects: a method should leave them
-        hit = rng.random(ideal.shape) < recipe.zingers
-        boost = np.where(hit, 1 + rng.uniform(0.5, 5, ideal.shape) / ideal, 1)
-        ideal, noisy = ideal * boost, noisy * boost
     faulty = noisy
+    if recipe.zingers:
+        hits = (rng.random(ideal.shape) < recipe.zingers) * rng.uniform(0.5, 5, ideal.shape)
+        faulty = noisy + ndimage.gaussian_filter(hits, (recipe.spot_width, 0, recipe.spot_width))
     strength = rng.uniform(0.75, 1.33)
     for defect, k in recipe.defects.items():
         where = (axis,) if defect is d.blob_over_axis else ()

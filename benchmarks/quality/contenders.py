@@ -1,11 +1,24 @@
-"""The methods that `auto` is scored against. Each works on one sinogram at a time."""
+"""`auto`, and the methods that it is scored against. Most work on one sinogram at a time."""
 
 from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
 
-from nabu_rings import remove_rings
+from nabu_rings import AutoDeringer, remove_rings
+from nabu_rings.methods.auto import Summary
+
+
+def auto(cases):
+    """Fit `auto` with its defaults to the scans of some cases, and return the first corrected."""
+    rows, summaries = range(len(cases[0].striped)), []
+    for case in reversed(cases):
+        deringer = AutoDeringer(case.striped.shape, case.known_degrees, "attenuation")
+        summaries.insert(0, Summary(deringer))
+        summaries[0].add(deringer.measure(case.striped, rows, rows))
+    corrected = cases[0].striped.copy()
+    deringer.subtract(deringer.fit(summaries, cases[0].flat), corrected, rows)
+    return corrected
 
 
 def ours():
@@ -28,6 +41,28 @@ def ours():
 def peers():
     """Settings of the peers that are installed."""
     return (_nabu() if find_spec("nabu") else {}) | (_algotom() if find_spec("algotom") else {})
+
+
+def bm3d():
+    """The BM3D filters that are installed. They are slow, and get the whole stack."""
+    found = {}
+    if find_spec("bm3dornl"):
+        from bm3dornl import bm3d_ring_artifact_removal
+
+        def ornl(sinos, **options):
+            return np.array([bm3d_ring_artifact_removal(sino, **options) for sino in sinos])
+
+        found["bm3dornl"] = ornl
+        found["bm3dornl multiscale"] = partial(ornl, multiscale=True, log_domain_input=True)
+    if find_spec("bm3d_streak_removal"):
+        import bm3d_streak_removal as streaks
+
+        def makinen(sinos):
+            radios = streaks.extreme_streak_attenuation(sinos.swapaxes(0, 1))
+            return streaks.multiscale_streak_removal(radios).swapaxes(0, 1).astype("f")
+
+        found["bm3d-streak-removal"] = makinen
+    return found
 
 
 def _nabu():

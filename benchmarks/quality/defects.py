@@ -87,6 +87,26 @@ def dark_level(rng, t, k):
     return t + 0.01 * k * rng.standard_normal((t.shape[0], 1, t.shape[2]))
 
 
+def own_curves(rng, t, k):
+    """A photon counter: each pixel's error is a parabola of its own in the attenuation."""
+    p = -np.log(t)
+    gain, slope, bend = (_pixel_errors(rng, t) for _ in range(3))
+    return t * np.exp(k * (0.002 * gain + 0.02 * slope * p + 0.008 * bend * p**2))
+
+
+def scintillator(rng, sinos):
+    """Return the attenuation `sinos` with what a flat-field leaves of a pattern, and the flat.
+
+    The optics have moved by a fraction of a pixel since the flat, and the hardened beam behind the
+    sample gives the pattern less contrast.
+    """
+    parts = (ndimage.gaussian_filter(rng.standard_normal(sinos.shape[::2]), s) for s in (1, 3, 9))
+    pattern = sum(0.02 * part / part.std() for part in parts)
+    moved = ndimage.shift(pattern, rng.uniform(-0.4, 0.4, 2), mode="nearest")[:, None]
+    left = moved * (1 - rng.uniform(0.05, 0.15) * sinos) - pattern[:, None]
+    return (sinos - left).astype("f"), 20_000 * np.exp(pattern)
+
+
 def module_steps(rng, t, k):
     """Four detector modules side by side, each with its own gain."""
     x = np.arange(t.shape[2]) + rng.uniform(-0.05, 0.05) * t.shape[2]

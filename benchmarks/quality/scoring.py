@@ -78,6 +78,17 @@ class Scorer:
         """The change to a clean scan, in units of its photon noise: lower is better."""
         return self.error(corrected) / self.noise
 
+    def seam(self, corrected):
+        """The error's jump at every 8th, 16th or 32nd row over that elsewhere: 1 is no seam."""
+        error = (corrected - self.case.reference).mean(axis=1)
+        jumps, rows = (
+            np.sqrt(np.mean(np.diff(error, axis=0) ** 2, axis=1)),
+            np.arange(1, len(error)),
+        )
+        return max(
+            float(jumps[rows % n == 0].mean() / jumps[rows % n > 0].mean()) for n in (8, 16, 32)
+        )
+
     def error(self, corrected):
         """The RMS error of the slices."""
         if corrected.shape == self.case.striped.shape:

@@ -165,9 +165,10 @@ def test_true_angles_do_not_make_it_worse(name):
 
 def test_a_drift_is_followed_in_time_and_not_in_angle():
     case = small_case("golden-order")
-    drift = np.outer(np.linspace(-1, 1, 180), np.arange(256) == 100).astype("f") * 0.1
-    left = (auto(case.reference + drift, case.known_degrees) - case.reference)[..., 100]
-    assert rms(left) < rms(drift[:, 100]) / 4
+    drift = np.zeros_like(case.reference)
+    drift[::3, :, 20:230:10] = np.linspace(-0.025, 0.025, 180)[:, None]
+    left = (auto(case.reference + drift, case.known_degrees) - case.reference)[drift != 0]
+    assert rms(left) < 0.7 * rms(drift[drift != 0])  # a fit in angle order would leave all of it
 
 
 def test_an_image_without_noise_stays_as_it_is():
@@ -190,3 +191,15 @@ def test_hybrids_of_real_scans_beat_every_classic_setting(data_dir, name):
     scorer = Scorer(case)
     best = max(scorer.gain(correct(case.striped)) for correct in contenders.ours().values())
     assert scorer.gain(auto(case.striped, case.known_degrees)) > max(best - 20 * np.log10(0.7), 0)
+
+
+@pytest.mark.parametrize("name", ["not turning", "golden order, no angles", "8 columns"])
+def test_a_scan_whose_sample_cannot_be_seen_to_move_is_not_made_worse(name):
+    case = small_case("golden-order" if "golden" in name else "full")
+    striped, clean = case.striped, case.reference
+    if name == "not turning":
+        clean = clean - case.noiseless + case.noiseless[:, :1]
+        striped = striped - case.reference + clean
+    elif name == "8 columns":
+        striped, clean = striped[..., 90:98], clean[..., 90:98]
+    assert rms(auto(striped) - clean) < rms(striped - clean)

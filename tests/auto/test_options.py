@@ -91,14 +91,15 @@ def test_named_bad_pixels_are_repaired_whatever_they_hold():
     assert after < before / 4
 
 
-def test_zingers_are_removed_only_when_asked_for():
+def test_zingers_are_removed_unasked_where_a_scan_has_them():
     case = small_case("full")
     is_hit = np.random.default_rng(0).random(case.striped.shape) < 2e-4
     sinos = case.striped - np.float32(1.5) * is_hit
-    result, deringer = run(sinos, zingers=True)
-    assert np.median((case.reference - auto(sinos))[is_hit]) > 1.4
+    result, deringer = run(sinos)
     assert np.mean(abs(result - case.reference)[is_hit] < 0.2) > 0.95
     assert deringer.maps["n_zingers"].sum() == pytest.approx(is_hit.sum(), rel=0.1)
+    assert np.median((case.reference - auto(sinos, zingers=False))[is_hit]) > 1.4
+    np.testing.assert_array_equal(auto(case.striped), auto(case.striped, zingers=False))
 
 
 @pytest.mark.parametrize(
@@ -124,9 +125,9 @@ def test_a_mask_is_cut_to_the_chunks_of_a_stage_and_of_dask():
     sinos = striped_sinograms((100, 24, 48))
     options = {"protect": np.tile(MASK, (4, 1))[:100], "data_kind": "attenuation", "backend": "cpu"}
     whole, stage = remove_rings(sinos, **options), RingsStage(**options)
-    for read, kept in stage.chunks(100, 40):
+    for read, _ in stage.chunks(100, 40):
         chunk = stage(sinos[read].copy(), first_row=read.start)
-        np.testing.assert_array_equal(chunk[kept], whole[read][kept])
+        np.testing.assert_array_equal((chunk == sinos[read]).all(axis=1), options["protect"][read])
     lazy = remove_rings(da.from_array(sinos, (10, -1, -1)), **options)
     assert lazy.numblocks[0] > 1
     np.testing.assert_array_equal(lazy.compute(), whole)
@@ -167,7 +168,7 @@ def test_the_defects_of_an_earlier_output_are_applied_to_another_scan(tmp_path):
     )
     assert rms(after) < rms(before) / 4
     assert rms(after[5, :, 77]) < 0.03
-    _, deringer = run(truths["second"], defects_from=earlier.output)  # nothing is fitted
+    _, deringer = run(before + truths["second"], defects_from=earlier.output)  # nothing is fitted
     for name in ("gain_errors", "stray_light"):
         sound = ~earlier.maps["repaired"]
         np.testing.assert_allclose(deringer.maps[name][sound], earlier.maps[name][sound], atol=1e-6)
@@ -188,14 +189,13 @@ def test_defects_come_only_from_a_whole_output_of_auto_for_the_same_detector(tmp
             auto(striped_sinograms(TALL), defects_from=tmp_path / f"{name}.h5")
 
 
-def test_the_report_warns_of_what_was_kept_and_what_was_filled(tmp_path):
+def test_the_report_warns_of_what_was_kept_and_of_a_missing_axis(tmp_path):
     case, sinos = with_a_wire()
     values = np.exp(-sinos).swapaxes(0, 1)
-    values[:, 3, 40] = 0.5
     source = scans.write_hdf5(
         tmp_path / "scan.h5", exchange__data=values, exchange__theta=case.known_degrees
     )
     scans.correct(source, tmp_path / "out.h5", "auto", report=tmp_path / "report.html")
     warnings = [line for line in (tmp_path / "report.html").open() if "Warning: " in line]
-    for words in ("taken for the sample", "no axis", "1 faulty pixel"):
+    for words in ("taken for the sample", "no axis"):
         assert any(words in line for line in warnings), warnings

@@ -95,6 +95,7 @@ class Bands:
         self.tall = self.z.slices[-1]  # the band that all rows have in common
         self.weights = self.constant(np.outer(self.x.weights, self.z.weights))
         self.is_detail = self.constant(self.x.band[:, None] < n_details)
+        self.is_tall = self.constant(self.z.band == self.z.count - 1)
         self._made: dict[Any, Any] = {}
 
     def constant(self, values: np.ndarray) -> Array:
@@ -144,7 +145,7 @@ class Bands:
         """Average each band over `reach` octaves more than its own scale."""
 
         def make() -> Filter:
-            along_z = [self.z.blur_bands(lambda i: i + Z_REACH)] if is_whole else None
+            along_z = [self.z.blur_bands(lambda i: i + 1)] if is_whole else None
             return Filter(self.ops, [self.x.blur_bands(lambda j: j + reach)], along_z)
 
         is_whole = bands.shape[-1] == len(self.z.positions)
@@ -185,6 +186,3 @@ class Bands:
             excess = np.minimum(power, LEVEL_CLIP * variance) - leak
             level = np.maximum(mean(excess, weight * weight), MIN_LEVEL * floor)
         return to_pixels(level)
-
-
-Z_REACH = 1

@@ -27,7 +27,7 @@ X_BANDS = 2  # drifts are narrow; wider bands are too full of sample to show the
 LEAK_MARGIN = 1.5  # the sample is stronger in the first harmonics than in those that measure it
 LEVEL_OCTAVES = 5  # of columns, over which the usual drift is measured
 ROUNDS, STEPS = 2, 3  # of reweighting, and of the solver in each
-NOISE_SIZE = 2.0  # times its noise, which a pixel's first estimate must pass to count
+NOISE_SIZE, COLUMN_SIZE = 2.0, 8.0  # times its noise, which a first estimate must pass to count
 LEVEL_MARGIN = 1.2  # times the leak: only power beyond this counts towards the usual drift
 SPARSITY = 3.0  # a pixel keeps its own variance only well above the usual level
 
@@ -66,9 +66,15 @@ def drifting_stripes(pixel: Shapes, mirror: Mirror, bins: Array, strength: float
         return weighted_adjoint(bands.split(amplitudes))
 
     rhs = np.stack([weighted_adjoint(data[:, :, k]) for k in range(count)], axis=2)
-    size = (
-        np.maximum(_weighted_power(rhs, decay) / diagonal - NOISE_SIZE * float(decay.sum()), 0)
-        / diagonal
+    # A pixel may drift alone, or with its whole column.
+    in_column = bands.n_z * pixel.precision(inverse * bands.is_tall)
+    by_column = rhs.mean(axis=-1, keepdims=True)
+    size = sum(
+        np.maximum(_weighted_power(pull, decay) / known - noise * float(decay.sum()), 0) / known
+        for pull, known, noise in [
+            (rhs, diagonal, NOISE_SIZE),
+            (by_column, in_column, COLUMN_SIZE / bands.n_z if bands.n_z > 3 else np.inf),
+        ]
     )
     amplitudes = np.empty_like(rhs)
     for is_later in range(ROUNDS):

@@ -15,17 +15,20 @@ from ...errors import InputError, OptionError
 from ...threads import get_num_threads, parallel_map, using_threads
 from . import dark_regions, drift, flats, pixels, repair, steps, tiles, wide, zingers
 from .apply import subtract_at
-from .axis import CENTRE_SHARE, Axis, Probe, clip_zingers, find_axis, mirror_columns
+from .axis import CENTRE_SHARE, Axis, Probe, clip_zingers, find_axis, mirror_columns, pool_rows
 from .defects import LIGHT, OFFSET, SLOPE, Defects, OneScan
 from .filters import Filter, blur
 from .operations import ON_HOST, Operations, ranked
 from .response import LIGHT_SHARE
 from .sampling import AngularSampling
 from .summary import CLIP, Summary
+from .wide_defects import is_in_wide_run
 
 # A scan whose contrast is outside these limits is not in attenuation: it is divided by a unit.
 MIN_CONTRAST, MAX_CONTRAST = 1e-2, 10.0
 CONTRAST_PER_NOISE = 4  # for a scan that shows only air
+# With no axis, a scan is still below these: columns, degrees, and moving over static power.
+MIN_COLUMNS, MIN_SPAN, MIN_MOTION = 32, 75.0, 0.02
 SECTION_ROWS = 128
 PROBE_ROWS, ROWS_PER_PROBE, MAX_PROBES = 16, 32, 6
 # Bytes for each pixel: of the detector, and of a tile that a thread works on.
@@ -54,6 +57,7 @@ class _Scan:
     sampling: AngularSampling
     unit: float
     axis: Axis | None = None
+    is_still: bool = False
 
     def read(self, rows: Rows, which: Sequence[int] | None = None) -> np.ndarray:
         sums = self.summary.read(rows, which)
@@ -211,6 +215,7 @@ def _inspect(scans: Sequence[_Scan], flat: np.ndarray | None, settings: Settings
     for scan, faults in reversed(list(zip(scans, found, strict=True))):
         probes = _probes(scan, faults)  # those of the first scan stay
         scan.axis = find_axis(probes, scan.sampling, settings.axis, n_z)
+        scan.is_still = scan.axis is None and _is_still(probes, scan.sampling)
     faults = found[0] if len(found) == 1 else _shared(found)
     holes = faults.gaps & ~_may_be_centred(faults.gaps, first.axis)
     faults = faults._replace(holes=faults.holes | holes)
@@ -228,7 +233,8 @@ def _inspect(scans: Sequence[_Scan], flat: np.ndarray | None, settings: Settings
     repairs = pixels.plan_repairs(first.bins, first.noise, faults, masks[1], covariance, terms)
     if flat is not None and is_attenuation:
         flats.add_flat_terms(defects.terms, flat, probes, first.sampling.n_bins)
-    _add_jumps(defects.terms[:, OFFSET], scans, faults)
+    if not any(scan.is_still for scan in scans):
+        _add_jumps(defects.terms[:, OFFSET], scans, faults)
     return replace(defects, repairs=repairs)
 
 
@@ -287,6 +293,18 @@ def _probes(scan: _Scan, faults: pixels.Faults) -> list[Probe]:
     return [probe for probe in parallel_map(read, starts) if probe.used.any()]
 
 
+def _is_still(probes: Sequence[Probe], sampling: AngularSampling) -> bool:
+    """Return whether the sample moves too little to be told from wide stripes by that."""
+    if not probes or probes[0].sums.shape[2] < MIN_COLUMNS or sampling.span < MIN_SPAN:
+        return True
+    bins = np.concatenate([pool_rows(probe.sums[:, : sampling.n_bins]) for probe in probes])
+    wide = np.add.reduceat(bins, range(0, bins.shape[2], 8), axis=2)[..., :-1]
+    slopes = np.diff(wide, axis=2)
+    # Noise differs from one bin to the next, and motion does not.
+    moving = slopes.var(axis=1).sum() - np.mean(np.diff(slopes, axis=1) ** 2, axis=1).sum() / 2
+    return bool(moving < MIN_MOTION * np.sum(slopes.mean(axis=1) ** 2))
+
+
 def _may_be_centred(gaps: np.ndarray, axis: Axis | None) -> np.ndarray:
     """Return the columns in which a dark gap could be a dense wire or tube on the axis."""
     x, columns = np.arange(gaps.shape[1]), gaps.any(axis=0)
@@ -300,11 +318,12 @@ def _may_be_centred(gaps: np.ndarray, axis: Axis | None) -> np.ndarray:
 
 
 class _Prepared(NamedTuple):
-    """A tile's `sums` (scan, sum, x, z), and its columns' `images`."""
+    """A tile's `sums` (scan, sum, x, z), its columns' `images`, and its `holes` (x, z)."""
 
     index: int  # type: ignore[assignment]
     sums: np.ndarray
     images: np.ndarray
+    holes: np.ndarray
 
 
 class _StripeFit:
@@ -329,7 +348,9 @@ class _StripeFit:
         harmonics = drift.harmonics_at(sampling.times, drift.count_harmonics(n_bins))
         harmonics = sampling.sums_of(harmonics)[self._sums_of(scans[0])]
         light_share = LIGHT_SHARE * (scans[0].unit == 1)
-        self.choices = tiles.Choices(n_bins, by_time, harmonics, light_share, strength)
+        self.choices = tiles.Choices(
+            n_bins, by_time, harmonics, light_share, strength, any(s.is_still for s in scans)
+        )
         self.terms, self.kept = np.zeros_like(known.terms), np.zeros(known.shape, np.float32)
         self.drift: np.ndarray | None = None
         self._lock, self._n_done = threading.Lock(), 0
@@ -354,7 +375,7 @@ class _StripeFit:
         """Fit the binned detector, and join all terms."""
         known, scans, (n_z, n_x) = self.known, self.scans, self.known.shape
         coarse = np.zeros((3, *self.binned.blobs.shape), np.float32)
-        if coarse.shape[1] >= 4:
+        if coarse.shape[1] >= 4 and not self.choices.is_still:
             axes, light_share = [scan.axis for scan in scans], float(scans[0].unit == 1)
             coarse, axes = wide.fit_wide(
                 self.ops, self.binned, axes, known.shape, self.choices.strength, light_share
@@ -400,12 +421,13 @@ class _StripeFit:
                 dark_regions.continue_image(sums, known.excluded)
             for plane, given in zip(out[i], sums.swapaxes(0, 1), strict=True):
                 plane[:] = given.T
-        return _Prepared(index, out, images)
+        return _Prepared(index, out, images, is_in_wide_run(known.repairs.mask(known.shape)).T)
 
     def _fit(self, batch: list[_Prepared]) -> list[tiles.TileFit]:
         ops = self.ops
         sums = batch[0].sums[None] if len(batch) == 1 else np.stack([tile.sums for tile in batch])
-        fitted = self.model.fit(ops.upload(sums), np.stack([t.images for t in batch]), self.choices)
+        images, holes = np.stack([t.images for t in batch]), np.stack([t.holes for t in batch])
+        fitted = self.model.fit(ops.upload(sums), images, holes, self.choices)
         arrays = [[None] * len(batch) if each is None else ops.download(each) for each in fitted]
         return [tiles.TileFit(*own) for own in zip(*arrays, strict=True)]
 
@@ -439,7 +461,7 @@ class _StripeFit:
             binned(fitted.narrowed, wide.STEP),
             binned(fitted.blobs, wide.STEP),
             binned(views, wide.VIEW_STEP, False),
-            binned(self.known.excluded[z].T.astype(np.float32), wide.STEP, False),
+            binned((self.known.excluded[z].T | tile.holes).astype(np.float32), wide.STEP, False),
         ]
 
     def _count_step(self) -> None:

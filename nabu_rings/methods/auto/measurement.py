@@ -14,7 +14,7 @@ from .bands import TINY, Bands
 from .filters import Filter, sparse_rows
 from .sampling import cosines
 
-ENERGY_FLOOR_FACTOR = 3.0  # a bin counts half once it changes this many times more than is usual
+ENERGY_FLOOR_FACTOR = 7.0  # a bin counts half once it changes this many times more than is usual
 ENERGY_REACH = 1  # octaves over which that change is averaged
 LEAK_HARMONICS = 8  # the slowest ones, whose power stands for the sample's in the mean
 
@@ -97,6 +97,17 @@ def measure(
 def pooled(values: Array) -> Array:
     """Sum over the scans, which are axis 1."""
     return values if values.shape[1] == 1 else values.sum(axis=1, keepdims=True)
+
+
+def redundancy(bands: Bands, values: Array, variances: Array) -> Array:
+    """Return by how much to raise the variances of several scans, because their errors agree.
+
+    Scans of like samples differ by less than their variances, and then count as one.
+    """
+    if (n_scans := values.shape[1]) == 1:
+        return 1.0
+    scatter = pooled(bands.power(values - combined(values, variances)[0]) / variances)
+    return n_scans - np.minimum(scatter, n_scans - 1)
 
 
 def combined(values: Array, variances: Array) -> tuple[Array, Array]:

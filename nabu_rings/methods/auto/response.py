@@ -14,7 +14,7 @@ from ...cpu.auto_passes import MAX_LIGHT_EXPONENT
 from ..backend import Array
 from .bands import TINY
 from .filters import Filter, blur, regular_grid, resample
-from .measurement import Measured, Regressor, combined
+from .measurement import Measured, Regressor, combined, redundancy
 from .shapes import Shapes
 from .static import StaticFit
 
@@ -65,7 +65,8 @@ class Response:
         bands, line = static.bands, found.line
         bias = bands.local_mean(line.slope)  # a smooth slope is the sample's, as the curve is
         leak = (LEAK_MARGIN / static.strength) * found.line_leak / line.regressor_variance
-        self._slope, self._leak = combined(line.slope, leak + bias**2)
+        leak = (leak + bias**2) * redundancy(bands, line.slope, leak + bias**2)
+        self._slope, self._leak = combined(line.slope, leak)
         self._expected = self._from_offsets(static, self._slope, bands.weights / self._leak)
         return (self._expected != 0).any(axis=(2, 3), keepdims=True)
 

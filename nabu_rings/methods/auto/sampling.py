@@ -51,6 +51,8 @@ class AngularSampling:
     ----------
     n_bins, n_all_bins
         The summary starts with `n_bins` bins in angle order. Bins in time follow if they differ.
+    span
+        The degrees that the scan covers, or infinity if they are unknown.
     order
         The frames that are not blank, in angle order.
     times
@@ -63,6 +65,7 @@ class AngularSampling:
         live = np.flatnonzero(~blank)
         order, degrees = _order_and_degrees(len(live), None if angles is None else angles[live])
         self.order, self.n_bins = live[order].astype(np.int32), min(N_BINS, len(live))
+        self.span = np.inf if degrees is None else float(degrees[-1])
         ranks = by_angle = np.arange(len(live))
         self.times = np.full(len(blank), np.nan, np.float32)
         self.times[live] = (ranks + 0.5) / len(live)

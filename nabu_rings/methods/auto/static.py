@@ -24,58 +24,75 @@ from scipy import sparse
 from ..backend import Array
 from .bands import TINY, Bands
 from .filters import Filter, blur, resample
-from .measurement import combined, pooled
+from .measurement import combined, pooled, redundancy
 from .shapes import Shape, Shapes
 
+LEAK_MARGIN = 2.0  # the sample is stronger in the mean than in the harmonics that measure it
+MIN_LEAK = 0.01  # of the usual narrow stripes' power: no band is trusted without limit
+CENTRED_DECAY = 0.6  # with each octave, power on both sides says less: strong blobs overlap too
+TALL_CENTRED = 0.7  # but what is tall, as a tube or a round sample is, counts this many times
 NO_IMAGE_OCTAVES = 2  # a column with no mirror image asks the band this much coarser instead
+TALL_MARGIN = 10.0  # power in the rows' common band beyond this times the others' is a tall feature
+SPARSITY = 2.0  # a narrow coefficient keeps its own variance only well above the usual level
+UNUSUAL, FIRST_VARIANCE = (
+    3.0,
+    5.0,
+)  # the first prior is this times the power beyond that times usual
+COLUMN_STEP = 4.0  # of the solver, so that a column's stripe is not first taken for many pixels
+MIN_BLOB = 1e-4  # of the variance of its measurement, so that a blob can come back
+# Where nothing but the mean measures a blob, it gets this share of its variance. It gets all where
+# the seam gives that share of its precision.
+NO_SEAM_SHARE, FULL_SEAM_SHARE = 0.5, 0.4
 
 
 @dataclass(frozen=True)
 class Scale:
-    """The choices for one scale of the fit: the full detector, or the binned one."""
+    """The choices for one scale of the fit: the full detector, or the binned one.
 
-    shapes: tuple[Shape, ...]
-    n_narrow: int  # the first shapes. The rest are blobs
-    # For the first shapes: the band (x, z) that shows the usual level, the margin over what is
-    # known to be in that band, and the octaves of columns to average over.
+    Attributes
+    ----------
+    narrow, blobs
+        The shapes.
+    levels
+        For the first shapes: the band (x, z) that shows the usual level, the margin over what is
+        known to be in that band, and the octaves of columns to average over.
+    first_slow_band
+        From this band on, what changes slowly with the angle is sample, and not a drift.
+    rounds, steps
+        Of reweighting, before and after the other terms; and of the solver in each.
+    step_growth
+        Wide blobs converge last, so the solver's steps grow by this with each octave.
+    centred_margin
+        Power on both sides of the axis counts this many times as an error.
+    first_blob, blob_scale, blob_growth, blob_power
+        A blob's prior, over the variance of its measurement, is at first `first_blob`. Then it is
+        ``(blob_scale * blob_growth**octaves * size / error) ** blob_power``.
+    interference
+        Among other blobs, a blob is measured less well by this times their power.
+    """
+
+    narrow: tuple[Shape, ...]
+    blobs: tuple[Shape, ...]
     levels: tuple[tuple[tuple[int, int], float, int], ...]
     first_slow_band: int
-    rounds: tuple[int, int]  # before and after the other terms
-    steps: int  # of the solver, in each round
-    blob_scale: (
-        float  # of a blob's prior. It doubles with each octave: few large blobs are likelier
-    )
-    blob_growth: float = 2.0
-    step_growth: float = (
-        2.0  # wide blobs converge last, so their steps grow by this with each octave
-    )
-    leak_margin: float = 2.0  # the sample is stronger in the mean than in its harmonics
-    centred_margin: float = 1.6  # likewise for centred structure
-    tall_margin: float = 30.0  # power in all rows beyond this times the rest is a tall feature
-    min_leak: float = 0.015  # of the single pixels' variance: no band is trusted without limit
-    sparsity: float = 2.5  # a narrow coefficient keeps its own variance only well above the usual
-    first_variance: float = 10.0  # the first prior, over the unusual power around a coefficient
-    first_blob: float = 3.0
-    interference: float = 1.6
-    even_discount: float = 0.4
-    no_seam_share: float = 0.7
-    seam_error: float = 0.4
-    unusual: float = 2.0
-    power: float = 1.0
-    centred_growth: float = 1.0
-    hint: float = 1.0
-    floor: float = 1e-2
+    rounds: tuple[int, int]
+    steps: int
+    step_growth: float
+    centred_margin: float
+    first_blob: float
+    blob_scale: float
+    blob_growth: float
+    blob_power: float
+    interference: float
 
 
 class Mirror(NamedTuple):
-    """The mirror image in the axis, for each tile and scan.
+    """The mirror image in the axis of each sample of the bands, (tile, scan, x).
 
-    `columns` and `band_columns` (tile, scan, x) have the image of each column, and the nearest one
-    in each band. `paired` (tile, scan, x, 1) is 1 in the bands where there is one.
+    `paired` (tile, scan, x, 1) is 1 where there is one on the detector.
     """
 
-    columns: Array
-    band_columns: Array
+    images: Array
     paired: Array
 
 
@@ -97,18 +114,14 @@ def mirror_of(bands: Bands, images: np.ndarray) -> Mirror:
         for at, part in zip(x.grids, x.slices, strict=True)
     ]
     paired = (images != own) | (np.roll(images, 1, axis=-1) == own + 1)  # the axis is its own image
-    upload = bands.ops.upload
-    return Mirror(
-        upload(images.astype(np.int32)),
-        upload(np.concatenate(nearest, axis=-1).astype(np.int32)),
-        bands.constant(paired[..., x.positions, None]),
-    )
+    in_bands = bands.ops.upload(np.concatenate(nearest, axis=-1).astype(np.int32))
+    return Mirror(in_bands, bands.constant(paired[..., x.positions, None]))
 
 
 def centred_power(bands: Bands, mirror: Mirror, excess: Array) -> Array:
     """Return the part of the power `excess` (tile, scan, x, z) on both sides of the axis."""
     excess = np.maximum(excess, 0)
-    opposite = bands.ops.take_x(excess, mirror.band_columns) * mirror.paired
+    opposite = bands.ops.take_x(excess, mirror.images) * mirror.paired
     opposite += (1 - mirror.paired) * bands.coarser(excess, NO_IMAGE_OCTAVES)
     return np.minimum(excess, opposite)
 
@@ -124,69 +137,69 @@ class StaticFit:
         (tile, scan, x, z) over the bands: static power that the fit took for sample.
     """
 
-    def __init__(self, scale: Scale, shapes: Shapes, mirror: Mirror, strength: float) -> None:
+    def __init__(
+        self, scale: Scale, shapes: Shapes, mirror: Mirror, strength: float, hint: Array = 0.0
+    ) -> None:
+        """`hint` is a map of the size of blobs that a finer scale has seen."""
         self.scale, self.shapes, self.mirror, self.strength = scale, shapes, mirror, strength
-        self.bands = bands = shapes.bands
-        is_blob, size = shapes.index >= scale.n_narrow, shapes.octaves[shapes.index, 0]
-        self.is_blob = bands.constant(is_blob)
-        self.step = bands.constant(scale.step_growth ** (is_blob * (size - size[is_blob].min())))
-        self.blob_scale = bands.constant(is_blob * scale.blob_scale * scale.blob_growth**size)
-        margin = scale.centred_margin * scale.centred_growth ** bands.x.band[:, None]
-        self.centred_margin = bands.constant(margin / strength)
+        self.bands, self.hint = shapes.bands, hint
         self.coefficients: Array = None
-        self.hint: Array = 0.0
+        constant, band = shapes.bands.constant, shapes.bands.x.band[:, None]
+        is_blob, size = shapes.index >= len(scale.narrow), shapes.octaves[shapes.index, 0]
+        self.is_blob = constant(is_blob)
+        step = scale.step_growth ** (is_blob * (size - size[is_blob].min()))
+        self.step = constant(np.where(shapes.octaves[shapes.index, 1] < 0, COLUMN_STEP, step))
+        self.blob_scale = constant(is_blob * scale.blob_scale * scale.blob_growth**size)
+        z = shapes.bands.z
+        is_tall = (z.band == z.count - 1) | (z.band > band + 1)
+        usual = constant(scale.centred_margin * CENTRED_DECAY**band)
+        self.centred_margin = np.maximum(usual, mirror.paired * constant(is_tall * TALL_CENTRED))
+        self.centred_margin /= strength
 
     def refine(self, mean: Array, leak: Array, seam: Seam | None, rounds: int) -> None:
         """Fit the bands' `mean`, whose variance is `leak`, and the `seam`."""
         bands, shapes, scale = self.bands, self.shapes, self.scale
+        leak = leak * (alike := redundancy(bands, mean, leak))
+        seam = seam and seam._replace(inverse=seam.inverse / alike)
         usual, powers = self._usual_levels(*combined(mean, leak))
-        pixel_power, usual_power = powers[1], sum(powers[1:], powers[0])
-        leak = (scale.leak_margin / self.strength) * leak + scale.min_leak * sum(
-            powers[2:3], pixel_power
-        )
+        pixel_power, usual_power = sum(powers[1:2]), sum(powers)
+        leak = (LEAK_MARGIN / self.strength) * leak + MIN_LEAK * sum(powers[1:3])
         best = pooled(bands.is_detail / leak)  # the low-pass rest is the sample
-        blob_share, seam_inverse = scale.no_seam_share, 0
+        blob_share, seam_inverse = NO_SEAM_SHARE, 0
         if seam is not None:
-            seam = seam._replace(
-                inverse=seam.inverse / (1 + scale.seam_error * pixel_power * seam.inverse)
-            )
             best = best + (seam_inverse := pooled(seam.inverse))
             from_seam = shapes.precision(seam_inverse) / (shapes.precision(best) + TINY)
-            blob_share += (1 - blob_share) * np.minimum(from_seam / 0.4, 1)
-        unexplained = bands.power(mean)
-        short_power = self._in_tall_band(np.maximum(unexplained - usual_power - leak, 0))
-        self.kept = most = self._sample_power(unexplained - leak - pixel_power, short_power)
-
-        def precision_amid(interference: Array) -> Array:
-            return shapes.precision(best / (1 + best * interference)) + TINY
+            blob_share += (1 - blob_share) * np.minimum(from_seam / FULL_SEAM_SHARE, 1)
+        total_power = bands.power(mean)
+        short_power = self._in_tall_band(np.maximum(total_power - usual_power - leak, 0))
+        self.kept = most = self._sample_power(total_power - leak - pixel_power, short_power)
 
         for _ in range(rounds):
-            misfit, model = mean.copy(), None
+            misfit, model, interference = mean, None, pixel_power
             if self.coefficients is not None:
-                misfit -= bands.split(model := shapes.draw(self.coefficients))
+                blobs = self.blobs
+                interference = pixel_power + scale.interference * bands.power(bands.split(blobs), 1)
+                misfit = mean - bands.split(model := self.offsets)
                 # A stripe that the seam has split between the two sides must not pass for sample.
                 self.kept = self._sample_power(bands.power(misfit) - leak, short_power)
                 np.minimum(self.kept, most, out=self.kept)
-            inverse = bands.is_detail / (leak + self.centred_margin * self.kept)
+            inverse = bands.is_detail / (leak + self.centred_margin * self.kept * alike)
             precision = shapes.precision(pooled(inverse) + seam_inverse) + TINY
+            amid_others = shapes.precision(best / (1 + best * interference)) + TINY
             if model is None:
                 # Too narrow a prior would find only a stripe's edges, and later rounds keep that.
-                unusual = unexplained - scale.unusual * (usual_power + leak + self.kept)
-                evidence = pooled(inverse) * pooled(inverse * np.maximum(unusual, 0))
-                seen = scale.first_variance * shapes.precision(evidence) / precision / precision
-                amid_others = precision_amid(pixel_power)
+                unusual = np.maximum(total_power - UNUSUAL * (usual_power + leak + self.kept), 0)
+                evidence = shapes.precision(pooled(inverse) * pooled(inverse * unusual))
+                seen = FIRST_VARIANCE * evidence / precision / precision
                 narrow = shapes.energy * (seen + 1 / precision)
-                wide = self.is_blob * shapes.energy * (seen + scale.first_blob / amid_others)
+                wide = shapes.energy * (seen + scale.first_blob / amid_others)
             else:
-                blobs = self.blobs
-                amid_others = precision_amid(
-                    pixel_power + scale.interference * bands.power(bands.split(blobs), 1)
+                narrow = self.coefficients**2 / (SPARSITY * shapes.energy)
+                size = (
+                    shapes.sample(abs(blobs) + self.hint) * np.sqrt(amid_others) * self.blob_scale
                 )
-                narrow = self.coefficients**2 / (scale.sparsity * shapes.energy)
-                size = shapes.sample(self._one_sided(blobs) + scale.hint * self.hint)
-                significance = size * np.sqrt(amid_others) * self.blob_scale
-                wide = (significance**scale.power + scale.floor * self.is_blob) / amid_others
-            self.prior = usual + (1 - self.is_blob) * narrow + blob_share * wide + TINY
+                wide = (size**scale.blob_power + MIN_BLOB) / amid_others
+            self.prior = np.where(self.is_blob > 0, blob_share * wide, narrow) + (usual + TINY)
             # Several shapes can explain the same stripe. One with a small prior gets small steps,
             # or it would first take a share that the solver needs many steps to give back.
             rivalry = np.maximum(precision / amid_others - 1, 0) / self.prior
@@ -239,7 +252,7 @@ class StaticFit:
         variance = bands.ops.xp.zeros((len(mean), 1, len(shapes.index), 1), np.float32)
         powers = [leak]
         for shape, ((x_band, z_band), margin, octaves) in enumerate(self.scale.levels):
-            if shape and z_band >= rest:
+            if shape >= len(self.scale.narrow) and z_band >= rest:
                 break  # in the band that all rows have in common, blobs cannot be told from sample
             band, part = (x_band, min(z_band, rest)), shapes.slices[shape]
             level = bands.level(mean, margin * sum(powers[1:], leak), band, octaves)
@@ -247,13 +260,6 @@ class StaticFit:
             variance[:, :, part] = shapes.sample(level)[:, :, part]
             powers.append(bands.sample(level) * shapes.band_gains[shape])
         return variance, powers
-
-    def _one_sided(self, blobs: Array) -> Array:
-        """Return the size of the `blobs`, less a share of what their mirror image has too."""
-        columns = self.mirror.columns[:, :1]
-        image = self.bands.ops.take_x(blobs, columns) * self.mirror.paired[:, :1, : self.bands.n_x]
-        on_both_sides = np.maximum(np.minimum(blobs, image), np.minimum(-blobs, -image))
-        return abs(blobs) - self.scale.even_discount * np.maximum(on_both_sides, 0)
 
     def _in_tall_band(self, power: Array) -> Array:
         """Sum the other bands along z on the grid of the tall one."""
@@ -271,7 +277,7 @@ class StaticFit:
         sample = centred_power(bands, mirror, excess)
         # With no mirror image to ask, what is the same in every row is taken for the sample.
         unpaired = bands.from_octave(min(self.scale.first_slow_band, 1)) * (1 - mirror.paired)
-        margin = self.strength * self.scale.tall_margin
+        margin = self.strength * TALL_MARGIN
         sample[..., tall] = np.maximum(
             sample[..., tall], unpaired * (excess[..., tall] - margin * short_power)
         )

@@ -23,20 +23,24 @@ from .static import Scale, StaticFit, mirror_of
 
 HEIGHTS, OVERLAP = (24, 32), 4  # whole vectors of rows, and few enough to stay in the cache
 BINNING = 2  # octaves, along x and z, from the detector to the binned one
-N_BANDS = 4
+N_BANDS = 5
 # Slow changes over faster ones, which show a change of the stripes: on average, and in one pixel.
 USUAL_CHANGE, RARE_CHANGE = 1.55, 150.0
+HOLE_ERROR = 0.1  # in attenuation: what is interpolated says little about the pixels beside it
 FINE = Scale(
-    shapes=(PIXEL, COLUMN, (1, 1), (2, 2), (3, 3)),
-    n_narrow=2,
+    narrow=(PIXEL, COLUMN),
+    blobs=((1, 1), (2, 2), (3, 3)),
     levels=(((0, 0), 1.0, 5), ((0, -1), 1.0, 7), ((1, 1), 2.0, 7), ((2, 2), 2.0, 8)),
     first_slow_band=2,
     rounds=(3, 2),
-    steps=5,
-    blob_scale=1 / 32,
-    min_leak=0.02,
-    centred_margin=0.8,
-    floor=1e-3,
+    steps=6,
+    step_growth=1.4,
+    centred_margin=1.2,
+    first_blob=0.15,
+    blob_scale=0.075,
+    blob_growth=2.0,
+    blob_power=1.0,
+    interference=4.0,
 )
 
 
@@ -44,7 +48,8 @@ class Choices(NamedTuple):
     """What holds for all tiles.
 
     The first `n_bins` sums are by angle. Drift is fitted to the sums `by_time`, if there are any,
-    and `harmonics` (sum, harmonic) tells how it shows in each sum.
+    and `harmonics` (sum, harmonic) tells how it shows in each sum. In a scan that `is_still`,
+    the sample hardly moves, so only its smoothness tells it from stripes.
     """
 
     n_bins: int
@@ -52,6 +57,7 @@ class Choices(NamedTuple):
     harmonics: np.ndarray
     light_share: float
     strength: float
+    is_still: bool
 
 
 class TileFit(NamedTuple):
@@ -116,25 +122,28 @@ class TileModel:
     def __init__(self, ops: Operations, n_x: int, n_z: int) -> None:
         n_bands = min(N_BANDS, max(round(np.log2(n_x)) - 4, 3))
         self.ops, self.bands = ops, Bands(ops, n_x, n_z, n_bands, False, int(n_z <= 16))
-        self.shapes = Shapes(self.bands, FINE.shapes, 1)
+        self.shapes = Shapes(self.bands, FINE.narrow + FINE.blobs, 1)
         self.narrow = Filter(ops, [binning(n_x, 2**BINNING)])
 
-    def fit(self, sums: Array, images: np.ndarray, choices: Choices) -> TileFit:
+    def fit(self, sums: Array, images: np.ndarray, holes: np.ndarray, choices: Choices) -> TileFit:
         """Fit `sums` (tile, scan, sum, x, z), of which the last four are the seam's.
 
-        `images` (tile, scan, x) has the mirror image of each column.
+        `images` (tile, scan, x) has the mirror image of each column. `holes` (tile, x, z) marks
+        the wide defects that were interpolated.
         """
         ops, bands, bins = self.ops, self.bands, sums[:, :, : choices.n_bins]
         static = StaticFit(FINE, self.shapes, mirror_of(bands, images), choices.strength)
         response = Response(self.shapes, bins, choices.light_share, BINNING)
         found = measure(bands, bins, FINE.first_slow_band, response.regressor)
         mean, leak = found.line.mean, found.leak
-        static.refine(mean, found.line_leak, None, FINE.rounds[0])
+        unseen = self._unseen(mean, holes, choices)
+        static.refine(mean, found.line_leak + unseen, None, FINE.rounds[0])
 
         terms = ops.xp.zeros((len(sums), 3, *sums.shape[3:]), np.float32)
         mean_error, amplitudes = 0.0, None
         # The terms that change during a scan take half of the time, so a tile must show them.
         changes = response.look(static, found) | self._shows_change(found.change, choices)
+        changes &= not choices.is_still
         del found
         if changes.any():
             terms[:, SLOPE, None], terms[:, LIGHT, None] = response.fit(static)
@@ -154,7 +163,7 @@ class TileModel:
             )
             del found
         del response
-        static.refine(mean, leak, None, FINE.rounds[1])
+        static.refine(mean, leak + unseen, None, FINE.rounds[1])
         terms[:, OFFSET, None] = offsets = static.offsets - mean_error
         return TileFit(
             terms,
@@ -164,6 +173,16 @@ class TileModel:
             self.narrow(static.blobs)[:, 0],
             sums[:, :, -4:] - offsets[:, :, None],
         )
+
+    def _unseen(self, mean: Array, holes: np.ndarray, choices: Choices) -> Array:
+        """Return the variance in the bands' `mean` that no change with the angle shows."""
+        bands, variance = self.bands, 0.0
+        if holes.any():
+            variance = bands.power(bands.split(bands.constant(HOLE_ERROR * holes[:, None])), 1)
+        if choices.is_still:  # the sample is as strong in a band as in the next wider one
+            power = bands.power(mean)
+            variance = variance + 3 * bands.coarser(power, 1) + 100 * power * bands.from_octave(2)
+        return variance
 
     def _shows_change(self, change: Array, choices: Choices) -> Array:
         """Return whether the finest stripes of each tile change with the angle, or may in time."""

@@ -6,6 +6,7 @@ The part of that difference which is the same on both sides cannot be stripes, a
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -20,35 +21,33 @@ from .filters import Filter, blur, regular_grid, resample
 from .measurement import measure
 from .operations import Operations, ranked
 from .response import Response
-from .shapes import PIXEL, Shapes
+from .shapes import Shapes
 from .static import Scale, Seam, StaticFit, mirror_of
-from .tiles import BINNING, binning, subtract_maps
+from .tiles import BINNING, HOLE_ERROR, binning, subtract_maps
 
 STEP, VIEW_STEP = 2**BINNING, 2  # pixels between the samples of the binned bins, and of the views
-BLOBS = ((0, 0), (1, 0), (1, 1), (2, 1), (2, 2), (3, 2), (4, 3), (5, 4), (6, 5))
 WIDE = Scale(
-    shapes=(PIXEL,),
-    n_narrow=1,
+    narrow=(),
+    blobs=((0, 0), (1, 1), (2, 1), (2, 2), (3, 2), (4, 3), (5, 4), (6, 5)),
     levels=(((0, 0), 1.0, 6),),
     first_slow_band=0,
     rounds=(2, 4),
     steps=12,
-    blob_scale=0.1875,
-    power=1.5,
-    first_variance=2.0,
-    floor=1e-3,
-    centred_margin=0.15,
-    hint=1.0,
-    no_seam_share=0.5,
+    step_growth=2.0,
+    centred_margin=0.13,
+    first_blob=3.0,
+    blob_scale=0.19,
+    blob_growth=2.2,
+    blob_power=1.5,
+    interference=0.4,
 )
-DENSE = 1
-HANDOVER = 1, 1
-WIDEST = 1
+# The seam's variance is this times what its even part shows: more where one row must show that.
+SEAM_MARGIN, ONE_ROW_MARGIN = 1.5, 5.0
 ALIGNMENTS = 3
 SHIFT = 0.03  # pixels by which the two sides of a seam may stay misaligned
 # A share of the seam's own power. A strong defect is not the same at all angles. And with too much
 # trust in the seam, the solver would leave a part of it on the other side of the axis.
-OWN_ERROR = 0.003
+OWN_ERROR = 0.012
 SEAM_REACH = 3  # octaves over which the seam's error is averaged
 
 
@@ -74,15 +73,10 @@ class _Mirrored(NamedTuple):
 @lru_cache(maxsize=4)
 def _shapes(ops: Operations, n_x: int, n_z: int) -> Shapes:
     n_details = max(round(np.log2(n_x)) - 4, 1)  # the widest is about a tenth of the detector
-    bands = Bands(ops, n_x, n_z, n_details, True, DENSE)
-    return Shapes(
-        bands,
-        [
-            *WIDE.shapes,
-            *(blob for blob in BLOBS if blob[0] <= max(n_details - WIDEST * (n_z == 1), 1)),
-        ],
-        2,
-    )
+    bands = Bands(ops, n_x, n_z, n_details, True)
+    # In a single row, the widest blob could as well be the outline of a round sample.
+    widest = max(n_details - (n_z == 1), 1)
+    return Shapes(bands, [*WIDE.narrow, *(blob for blob in WIDE.blobs if blob[0] <= widest)], 2)
 
 
 def fit_wide(
@@ -103,18 +97,22 @@ def fit_wide(
     first = regular_grid(shape[1], STEP)[0]
     middles = [s.axis and Axis((s.axis.at(shape[0] / 2) - first) / STEP, 0, None) for s in scans]
     images = np.array([[mirror_columns(axis, 0, bands.n_x) for axis in middles]])
-    static = StaticFit(WIDE, shapes, mirror_of(bands, images), strength)
     seams = _Seams(bands, scans)
+    # Only the seam tells a pair of blobs from a centred sample.
+    is_blind = not seams.is_used and any(middles)
+    scale = replace(WIDE, centred_margin=2.0) if is_blind else WIDE
     sums = ops.upload(np.concatenate([binned.bins, [scan.sides for scan in scans]], axis=1)[None])
     bins, sides = sums[:, :, :n_bins], sums[:, :, n_bins:].copy()
-    base = hint = ops.upload(binned.blobs[None, None])
-    base = Filter(ops, [blur(bands.n_x, HANDOVER[0])], [blur(bands.n_z, HANDOVER[1])])(base)
+    base = ops.upload(binned.blobs[None, None])
 
-    static.hint = abs(hint)
+    static = StaticFit(scale, shapes, mirror_of(bands, images), strength, abs(base))
+    unseen = bands.power(bands.split(ops.upload(HOLE_ERROR * binned.excluded[None, None])), 1)
     response = Response(shapes, bins, light_share, 0)
     found = measure(bands, bins, WIDE.first_slow_band, response.regressor)
     seam = seams.measure(base + 0 * sides)
-    static.refine(found.line.mean + bands.split(base), found.line_leak, seam, WIDE.rounds[0])
+    static.refine(
+        found.line.mean + bands.split(base), found.line_leak + unseen, seam, WIDE.rounds[0]
+    )
 
     terms = ops.xp.zeros((1, 3, *base.shape[2:]), np.float32)
     response.look(static, found)
@@ -123,7 +121,7 @@ def fit_wide(
     base = base + subtract_maps(ops, sums, terms)
     found = measure(bands, bins, WIDE.first_slow_band)
     seam = seams.measure(base[:, :, None] + sums[:, :, n_bins:] - sides)
-    static.refine(found.line.mean + bands.split(base), found.leak, seam, WIDE.rounds[1])
+    static.refine(found.line.mean + bands.split(base), found.leak + unseen, seam, WIDE.rounds[1])
     terms[:, OFFSET, None] = static.offsets - base
     return ops.download(terms[0]), [scan.axis for scan in scans]
 
@@ -173,7 +171,8 @@ class _Seams:
         odd = bands.split(self.jump - even + change)
         variance = bands.power(bands.split(even), SEAM_REACH) + self._misalignment
         variance += OWN_ERROR * bands.power(odd, 1) + TINY
-        return Seam(odd, self._band_paired / (2 * variance), self.less_its_image, self.adjoint)
+        variance *= SEAM_MARGIN + ONE_ROW_MARGIN / bands.n_z**2
+        return Seam(odd, self._band_paired / variance, self.less_its_image, self.adjoint)
 
 
 def _mirrored(

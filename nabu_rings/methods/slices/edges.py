@@ -14,7 +14,7 @@ ROUNDS = 3
 # A slope counts half if its squared deviation is this many times the usual one.
 STRICT = 2.0  # for wide rings, which the faintest edge would drown
 GENTLE = 8.0  # for fine rings, which may vary with the angle
-MIN_COVER = 0.02
+MIN_COVER, FEW_ANGLES = 0.02, 0.1  # shares of the angles
 
 
 def measure(xp: Any, diameters: Array) -> tuple[tuple[Array, Array], tuple[Array, Array], Array]:
@@ -52,6 +52,8 @@ def _without_edges(xp: Any, slopes: Array, weights: Array, cover: Array) -> tupl
     # The fewer angles count, the less sure is their mean. Their variation must show that.
     slopes /= xp.maximum(weights.mean(axis=1, keepdims=True), MIN_COVER)
     slopes += ring
+    # The slope at one or two angles of a rim would become a step, with power in every band.
+    slopes *= xp.minimum(cover / FEW_ANGLES, 1)[:, None] ** 2
     return slopes, removed
 
 

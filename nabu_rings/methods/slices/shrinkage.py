@@ -7,10 +7,9 @@ Sample and noise are in all, so the higher ones measure their *leak* into the lo
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ..backend import Array
 from . import seam, walls
+from .edges import FEW_ANGLES
 from .filters import FINE_OCTAVES, TINY, along_z, blur, double, halve, octaves, radii, sharpen
 
 # Each group of harmonics has one gain. The last only measures the leak.
@@ -59,7 +58,7 @@ def find_rings(xp: Any, summary: Summary, basis: Array, fade_shares: list[Array]
     covers = [double(xp, summary.cover), summary.cover]
     while len(covers) < n_octaves:
         covers.append(halve(covers[-1]))
-    wide = _level_ends(xp, xp.cumsum(summary.wide, axis=2), summary.cover > 0)
+    wide = _level_ends(xp, xp.cumsum(summary.wide, axis=2), summary.cover)
     for _ in range(1, FINE_OCTAVES):
         wide = halve(wide)
     bands = octaves(xp, xp.cumsum(summary.fine, axis=2), FINE_OCTAVES)
@@ -94,13 +93,14 @@ def find_rings(xp: Any, summary: Summary, basis: Array, fade_shares: list[Array]
     return sharpen(rings)
 
 
-def _level_ends(xp: Any, harmonics: Array, is_seen: Array) -> Array:
+def _level_ends(xp: Any, harmonics: Array, cover: Array) -> Array:
     """Continue past the field of view with the mean of its rim, and not with its last value."""
+    seen = xp.minimum(cover / FEW_ANGLES, 1)[:, None] ** 2
     for way in (1, -1):
-        n_seen = xp.cumsum(is_seen[:, ::way], axis=1)[:, None, ::way]
-        rim = ((n_seen > 0) & (n_seen <= RIM)).astype(np.float32)
-        level = (harmonics * rim).sum(axis=-1, keepdims=True) / RIM
-        harmonics = xp.where(n_seen == 0, level, harmonics)
+        n_seen = xp.cumsum(seen[..., ::way], axis=2)[..., ::way]
+        rim = seen * xp.clip(RIM + 1 - n_seen, 0, 1)
+        level = (harmonics * rim).sum(axis=2, keepdims=True) / (rim.sum(axis=2)[:, None] + TINY)
+        harmonics = level + (harmonics - level) * xp.minimum(n_seen, 1)
     return harmonics
 
 

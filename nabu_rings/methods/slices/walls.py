@@ -64,6 +64,7 @@ def find_walls(
 
     Also return that of the walls near each place, which wider bands show too.
     """
+    cover = blur(cover, 2, 4, 8)  # so that the rim of the field of view counts as cropped
     is_short = (cover > 0) & (cover < WHOLE)
     cropped = [(is_short | is_short[:, ::-1]).astype(np.float32)]
     for _ in bands[1:]:

@@ -8,7 +8,7 @@ blocks of rows are matched, and the line is the one that most of them agree on.
 
 from collections.abc import Sequence
 from itertools import combinations_with_replacement
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,7 +44,7 @@ class Axis(NamedTuple):
     lean: float
     pairing: Pairing | None
 
-    def at(self, rows: np.ndarray) -> np.ndarray:
+    def at(self, rows: Any) -> Any:
         return self.column + self.lean * rows
 
 
@@ -72,7 +72,7 @@ def find_axis(
     found = [(np.mean(p.rows), *m) for p, m in zip(probes, matches, strict=True) if m is not None]
     if not found:
         return None if given is None else Axis(given, 0, None)
-    rows, columns, scores, pairings = np.transpose(found)
+    rows, columns, scores, pairings = np.array(found).T
     lines = []
     for a, b in combinations_with_replacement(range(len(rows)), 2):
         lean = np.clip((columns[b] - columns[a]) / max(rows[b] - rows[a], 1), -MAX_LEAN, MAX_LEAN)

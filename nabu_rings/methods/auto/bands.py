@@ -98,7 +98,7 @@ class Bands:
         self.is_tall = self.constant(self.z.band == self.z.count - 1)
         self._made: dict[Any, Any] = {}
 
-    def constant(self, values: np.ndarray) -> Array:
+    def constant(self, values: Any) -> Array:
         return self.ops.upload(np.asarray(values, np.float32))
 
     def once(self, key: Any, make: Callable[[], Any]) -> Any:

@@ -62,9 +62,9 @@ class Defects:
     @classmethod
     def none(cls, n_z: int, n_x: int) -> "Defects":
         """Return the model of a perfect detector."""
-        planes = (np.zeros((n_z, n_x), kind) for kind in (np.float32, np.float16, bool))
+        offsets, kept, excluded = (np.zeros((n_z, n_x), kind) for kind in ("f4", "f2", "?"))
         terms, axis = np.zeros((n_z, 3, n_x), np.float32), np.full(n_z, np.nan, np.float32)
-        return cls(terms, Repairs.joined([]), *planes, axis)  # type: ignore[call-arg]
+        return cls(terms, Repairs.joined([]), offsets, kept, excluded, axis)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -117,9 +117,9 @@ class Defects:
                 drift=scan.drift[rows],
                 zinger_noise=scan.zinger_noise[rows],
             )
-        planes = (each[rows] for each in (self.offsets, self.kept, self.excluded, self.axis))
+        planes = {name: getattr(self, name)[rows] for name in _PLANES}
         repairs = self.repairs.for_rows(start, stop, self.excluded[rows])
-        return Defects(self.terms[rows], repairs, *planes, scan)  # type: ignore[call-arg]
+        return Defects(repairs=repairs, scan=scan, **planes)
 
     def with_masks(self, protected: np.ndarray, bad: np.ndarray) -> "Defects":
         """Return the defects with the `protected` pixels left alone, and the `bad` interpolated."""
@@ -163,7 +163,7 @@ class Defects:
             scan = None
             if "times" in arrays:
                 kinds = zip(OneScan._fields, _SCAN_TYPES, strict=True)
-                scan = OneScan(*(np.asarray(arrays[name], kind)[()] for name, kind in kinds))
+                scan = OneScan._make(np.asarray(arrays[name], kind)[()] for name, kind in kinds)
             defects = cls(repairs=repairs, scan=scan, **found)
             is_sound = defects._fits_together()
         except (KeyError, IndexError, TypeError, ValueError) as error:

@@ -135,7 +135,9 @@ class AutoDeringer(Deringer):
             raise InputError(f"the rows to measure, {rows}, are not among those given, {loaded}")
         if (sampling := self.sampling) is None:
             shapes = (0, self.n_x), (self.n_x,), (0,), (N_SIGNATURE,)
-            return Part(rows, *(np.zeros((len(rows), *shape), np.float32) for shape in shapes))
+            return Part._make(
+                [rows, *(np.zeros((len(rows), *shape), "f") for shape in shapes), True]
+            )
         with self.backend.activate(sinos):
             sinos = self.backend.view(sinos, "the input")
             sinos = sinos[rows.start - loaded.start : rows.stop - loaded.start]
@@ -156,7 +158,7 @@ class AutoDeringer(Deringer):
         """
         shape, given = summaries[0].shape, self._given
         self.check_detector(shape[0])
-        if any(each.shape != shape for each in summaries) or np.shape(flat) not in ((), shape):
+        if any(each.shape != shape for each in summaries) or getattr(flat, "shape", shape) != shape:
             raise InputError("the scans and the flat are not all from a detector of the same size")
         if any(each.sampling is None for each in summaries):
             return Defects.none(*shape) if given is None else given.static()
@@ -294,7 +296,8 @@ class AutoDeringer(Deringer):
 
     def _needs_copies(self) -> bool:
         settings = self._settings
-        return self.data_kind != "attenuation" or settings.strength < 1 or settings.protected.any()
+        is_partial = settings.strength < 1 or bool(settings.protected.any())
+        return self.data_kind != "attenuation" or is_partial
 
     def _is_as_long(self, defects: Defects) -> bool:
         return defects.scan is not None and len(defects.scan.times) == self.n_angles

@@ -5,6 +5,7 @@ borders mirrored. A blurred map needs fewer samples, so most filters also change
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -99,7 +100,7 @@ class Filter:
         self.ops, self._x = ops, sparse.vstack(along_x, format="csr", dtype=np.float32)
         self.along_x = sparse_rows(ops, self._x)
         self._z: np.ndarray | None = None
-        self._backward: tuple[SparseRows, tuple[Array, ...]] | None = None
+        self._backward: tuple[SparseRows, Array] | None = None
         self._z_is_first = False
         if along_z is not None:
             self._z = np.array([m.toarray() if sparse.issparse(m) else m for m in along_z], "f")
@@ -118,14 +119,18 @@ class Filter:
     def adjoint(self, maps: Array) -> Array:
         ops = self.ops
         if self._backward is None:
-            along_z = () if self._z is None else self._banded(self._z)
-            self._backward = sparse_rows(ops, self._x.T), along_z
+            banded: Any = None if self._z is None else self._banded(self._z)
+            self._backward = sparse_rows(ops, self._x.T), banded
         along_x, along_z = self._backward
         if self._z_is_first:
-            return ops.multiply_z(*along_z, ops.multiply_x(along_x, maps))
-        return ops.multiply_x(along_x, ops.multiply_z(*along_z, maps) if along_z else maps)
+            return ops.multiply_z(
+                along_z[0], along_z[1], self._edges, ops.multiply_x(along_x, maps)
+            )
+        if along_z:
+            maps = ops.multiply_z(along_z[0], along_z[1], self._edges, maps)
+        return ops.multiply_x(along_x, maps)
 
-    def _banded(self, matrices: np.ndarray) -> tuple[Array, ...]:
+    def _banded(self, matrices: np.ndarray) -> tuple[Array, Array, Array]:
         """Return the arguments of `Operations.multiply_z`."""
         is_used = np.logical_or.reduceat(matrices != 0, range(0, matrices.shape[2], LANES), axis=2)
         spans = is_used.argmax(axis=1), is_used.shape[1] - is_used[:, ::-1].argmax(axis=1)

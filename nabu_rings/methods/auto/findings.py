@@ -30,7 +30,7 @@ def describe(maps: dict[str, np.ndarray], is_fitted: bool) -> list[str]:
     if np.isnan(maps["axis"]).all():
         found.append(
             "no axis of rotation was found, so wide stripes may remain: if you know its column,"
-            " give the option axis"
+            " give --option axis=COLUMN"
         )
     return found
 

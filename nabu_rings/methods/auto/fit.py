@@ -7,7 +7,7 @@ wide scales on the binned detector. The summaries are read in pieces, twice.
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,8 @@ from .wide_defects import is_in_wide_run
 MIN_CONTRAST, MAX_CONTRAST = 1e-2, 10.0
 CONTRAST_PER_NOISE = 4  # for a scan that shows only air
 # With no axis, a scan is still below these: columns, degrees, and moving over static power.
-MIN_COLUMNS, MIN_SPAN, MIN_MOTION = 32, 75.0, 0.02
+MIN_COLUMNS, MIN_SPAN, MIN_MOTION = 16, 75.0, 0.02
+MIN_STILL_CONTRAST = 0.05  # in attenuation. With less across the detector, no sample can be lost
 SECTION_ROWS = 128
 PROBE_ROWS, ROWS_PER_PROBE, MAX_PROBES = 16, 32, 6
 # Bytes for each pixel: of the detector, and of a tile that a thread works on.
@@ -224,7 +225,7 @@ def _inspect(scans: Sequence[_Scan], flat: np.ndarray | None, settings: Settings
     if not probes:
         return defects
 
-    covariance = sum(
+    covariance: Any = sum(
         repair.neighbour_covariance(np.diff(p.sums[:, first.sampling.singles], axis=1), ~p.used)
         for p in probes
     )
@@ -250,7 +251,7 @@ def _add_jumps(offsets: np.ndarray, scans: Sequence[_Scan], faults: pixels.Fault
         pairing = scan.axis and scan.axis.pairing
         sums = scan.read(rows, [*range(n_bins), *(pairing.seam[:2] if pairing else [])])
         dark_regions.continue_image(sums, hidden)
-        image, used = mirror_columns(scan.axis, rows.mean(), n_x), ~hidden.all(axis=0)
+        image, used = mirror_columns(scan.axis, rows.mean(), n_x), np.asarray(~hidden.all(axis=0))
         return steps.find_jumps(
             sums[:, :n_bins], sums[:, n_bins:] if pairing else None, used, image
         )
@@ -298,11 +299,12 @@ def _is_still(probes: Sequence[Probe], sampling: AngularSampling) -> bool:
     if not probes or probes[0].sums.shape[2] < MIN_COLUMNS or sampling.span < MIN_SPAN:
         return True
     bins = np.concatenate([pool_rows(probe.sums[:, : sampling.n_bins]) for probe in probes])
-    wide = np.add.reduceat(bins, range(0, bins.shape[2], 8), axis=2)[..., :-1]
+    wide = bins[..., : bins.shape[2] // 8 * 8].reshape(*bins.shape[:2], -1, 8).mean(axis=3)
     slopes = np.diff(wide, axis=2)
     # Noise differs from one bin to the next, and motion does not.
     moving = slopes.var(axis=1).sum() - np.mean(np.diff(slopes, axis=1) ** 2, axis=1).sum() / 2
-    return bool(moving < MIN_MOTION * np.sum(slopes.mean(axis=1) ** 2))
+    has_sample = np.ptp(wide.mean(axis=1), axis=1).max() > MIN_STILL_CONTRAST
+    return bool(has_sample and moving < MIN_MOTION * np.sum(slopes.mean(axis=1) ** 2))
 
 
 def _may_be_centred(gaps: np.ndarray, axis: Axis | None) -> np.ndarray:

@@ -47,7 +47,7 @@ def add_flat_terms(
 def _smooth(values: np.ndarray, is_used: np.ndarray) -> np.ndarray:
     from scipy import ndimage
 
-    both = np.float32([values * is_used, is_used])
+    both = np.array([values * is_used, is_used], np.float32)
     for _ in range(2):
         both = ndimage.uniform_filter(both, (1, *[2**BEAM_OCTAVES + 1] * 2))
     return both[0] / np.maximum(both[1], 1e-6)
@@ -67,7 +67,7 @@ def _examples(pattern: np.ndarray, probe: Probe, n_bins: int) -> np.ndarray:
     level = bins.mean(axis=0)
     attenuation = (blur(level.shape[1], 2) @ level.T).T
     # The flat's own noise is a stripe too. It gets an amount, so that the others do not take it.
-    maps = np.float32([*features[:8], *features * attenuation, features[8], level])
+    maps = np.array([*features[:8], *features * attenuation, features[8], level], np.float32)
     leak = _finest(bins).var(axis=0) / n_bins
     examples = np.array([*_finest(maps), leak])[:, probe.used[:, 1:-1]]
     return examples[:, :: 1 + examples.shape[1] // MAX_PIXELS].astype(float)
@@ -92,5 +92,5 @@ def _fit_amounts(examples: np.ndarray) -> np.ndarray:
     for group in (slice(0, 8), slice(8, 16), slice(16, 17)):
         own = amounts[group]
         power = own @ np.linalg.solve(covariance[group, group], own)
-        own *= max(1 - MIN_SIGNIFICANCE * (len(own) + 4) / (power + 1e-12), 0)
+        own *= max(1 - MIN_SIGNIFICANCE * (len(own) + 4) / (float(power) + 1e-12), 0)
     return amounts[:17].astype(np.float32)

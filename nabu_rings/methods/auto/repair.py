@@ -71,7 +71,7 @@ class Repairs(NamedTuple):
         return Repairs.of(self.pixels[is_kept], starts, self.sources[terms], self.weights[terms])
 
     def moved(self, rows: int) -> "Repairs":
-        by = np.int32([rows, 0])
+        by = np.array([rows, 0], np.int32)
         return self._replace(pixels=self.pixels + by, sources=self.sources + by)
 
     def for_rows(self, start: int, stop: int, excluded: np.ndarray) -> "Repairs":

@@ -46,9 +46,13 @@ def measure(ops: Operations, sampling: AngularSampling, sinos: Array, rows: rang
     with np.errstate(all="ignore"):
         noise = ((groups.sum(axis=1) - groups.max(axis=1)) / (groups.shape[1] - 1)) ** 2
         sums = ops.sum_frames(sinos, sampling.sums, CLIP * noise)
-        spikes = sample_spikes(ops, sinos, sampling.order, noise) + np.int32([rows.start, 0, 0, 0])
+        spikes = sample_spikes(ops, sinos, sampling.order, noise) + np.array(
+            [rows.start, 0, 0, 0], np.int32
+        )
     signature = signature_of(ops, sinos, sampling.order)
-    is_finite = all(parallel_map(lambda row: bool(abs(row[: sampling.n_bins]).max() < 1e18), sums))
+    is_finite = all(
+        parallel_map(lambda row: bool(abs(row[: sampling.n_bins]).max() < 1e18), list(sums))
+    )
     return Part(rows, sums, noise, spikes, signature, is_finite)
 
 
@@ -84,7 +88,7 @@ class Summary:
         with self._lock:
             if self._file is not None:
                 self._file.seek(part.rows.start * part.sums[:1].nbytes)
-                self._file.write(np.ascontiguousarray(part.sums))
+                self._file.write(np.ascontiguousarray(part.sums).data)
             for z, sums in zip(part.rows, part.sums, strict=True):
                 self._rows[z] = sums if self._file is None else None
 
@@ -102,7 +106,7 @@ class Summary:
                 held = np.empty(self._row_shape, np.float32)
                 with self._lock:
                     self._file.seek(int(z) * held.nbytes)
-                    self._file.readinto(held)
+                    self._file.readinto(held.data)
             held.take(which, axis=0, out=sums, mode="clip")
         return out
 

@@ -250,8 +250,10 @@ def _reading(x: np.ndarray, z: np.ndarray, shape: tuple[int, int], step: int) ->
     t, s = (x % 1).astype(np.float32), (z % 1).astype(np.float32)
     cubic = t * (1 - t) * (t - 2), 3 * (1 - t * t) * (2 - t), 3 * t * (1 + t) * (2 - t), t**3 - t
     along_x = np.stack(cubic, axis=1) / 6
-    columns = (x.astype(np.int32)[:, None] + np.int32([-1, 0, 1, 2])).clip(0, len(at_x) - 1)
-    rows = np.minimum(z.astype(np.int32)[:, None] + np.int32([0, 1]), len(at_z) - 1)
+    columns = (x.astype(np.int32)[:, None] + np.array([-1, 0, 1, 2], np.int32)).clip(
+        0, len(at_x) - 1
+    )
+    rows = np.minimum(z.astype(np.int32)[:, None] + np.array([0, 1], np.int32), len(at_z) - 1)
     weights = along_x[:, :, None] * np.stack([1 - s, s], axis=1)[:, None]
     places = columns[:, :, None] * len(at_z) + rows[:, None]
     entries = weights.ravel(), places.ravel(), 8 * np.arange(len(x) + 1)

@@ -47,13 +47,13 @@ def _without_edges(xp: Any, slopes: Array, weights: Array, cover: Array) -> tupl
     """Replace the slopes of low weight by the mean. Return them, and the mean slope that went."""
     ring = _mean(slopes, weights)
     removed = slopes.mean(axis=1) / (cover + 1e-6) * (cover > 0) - ring[:, 0]
+    # The slope at one or two angles of a rim would become a step, with power in every band.
+    trust = xp.minimum(cover / FEW_ANGLES, 1)[:, None] ** 2
     slopes -= ring
     slopes *= weights
     # The fewer angles count, the less sure is their mean. Their variation must show that.
-    slopes /= xp.maximum(weights.mean(axis=1, keepdims=True), MIN_COVER)
-    slopes += ring
-    # The slope at one or two angles of a rim would become a step, with power in every band.
-    slopes *= xp.minimum(cover / FEW_ANGLES, 1)[:, None] ** 2
+    slopes *= trust / xp.maximum(weights.mean(axis=1, keepdims=True), MIN_COVER)
+    slopes += trust * ring
     return slopes, removed
 
 

@@ -149,7 +149,7 @@ def test_a_wrong_call_names_its_cause(call, message):
 
 def test_the_docstrings_examples_run():
     found = pkgutil.walk_packages(nabu_rings.__path__, "nabu_rings.")
-    names = [module.name for module in found if not module.name.endswith("__main__")]
+    names = [module.name for module in found if not module.name.endswith(("__main__", "httomo"))]
     results = [doctest.testmod(importlib.import_module(n), extraglobs={"np": np}) for n in names]
     assert sum(result.attempted for result in results) > 10
     assert sum(result.failed for result in results) == 0

@@ -111,6 +111,7 @@ def test_tomopy_s_functions_are_checked(self_checked, monkeypatch):
     from nabu_rings.cuda.tomopy import CudaTomopyFwDeringer
 
     monkeypatch.setattr(CudaTomopyFwDeringer, "_filter_along_x", lambda self, rows: 0 * rows)
+    monkeypatch.setattr(tomopy, "_FW", replace(tomopy._FW, memory_bound=False))
     with pytest.warns(BackendWarning, match="CudaTomopyFwDeringer failed"):
         result = tomopy.remove_stripe_fw(SINOS)
     np.testing.assert_array_equal(result, tomopy.remove_stripe_fw(SINOS, backend="cpu"))

@@ -160,6 +160,9 @@ def replace_runtime():
 # The driver and the compiler: a module is its source, and a function is built for the host.
 
 _objects = {}
+# There are hundreds of kernels, so the time to build them counts. The C++ library is loaded once.
+QUICK = ["-O0", "-pipe", "-nodefaultlibs", "-fno-sanitize=all", "-fno-asynchronous-unwind-tables"]
+ctypes.CDLL("libstdc++.so.6", ctypes.RTLD_GLOBAL)
 HEADER = Path(__file__).with_name("host_cupy.h")
 
 
@@ -182,7 +185,7 @@ def host_function(source, name):
     if any(text in source for text in ours):
         return kernels.RawKernel(name, kernels.build(source, runtime.COMPILER_OPTIONS)).entry
     folders = ["", "cupy/_cccl/thrust", "cupy/_cccl/libcudacxx"]
-    flags = ["-O0", "-w", "-fpermissive", *(f"-I{PACKAGE}/_core/include/{end}" for end in folders)]
+    flags = [*QUICK, "-w", "-fpermissive", *(f"-I{PACKAGE}/_core/include/{end}" for end in folders)]
     header = kernels.precompiled(HEADER, *flags)
     digest = hashlib.sha256(f"{header}{name}{source}".encode()).hexdigest()[:24]
     if not (library := kernels.BUILDS / f"{digest}.so").exists():
@@ -339,6 +342,14 @@ def _no_error_in_a_replacement():
     yield
     if errors:
         raise errors[0]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_cmdline_main(config):
+    """Leave at once: CuPy's destructors would call the replacements after Python has freed them."""
+    status = yield
+    sys.stdout.flush(), sys.stderr.flush()
+    os._exit(status)
 
 
 install()

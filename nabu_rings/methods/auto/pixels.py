@@ -32,7 +32,7 @@ MIN_FLUCTUATION = 1e-4  # in attenuation, for data without noise
 MAX_SHAKE = 0.5  # columns by which the sample may move from one frame to the next
 MAX_BAD = 1 / 8  # of a row. Past this the pattern is the data's
 MIN_RESPONSE = 0.25  # a flank pixel joins the core if its gain, or the image's share in it, is less
-MISFIT_COST = 1.0
+MAX_LIGHT_SHARE = 0.85  # of a flank pixel's darkest bin
 
 ReadBins = Callable[[range], np.ndarray]  # the bins (z, bin, x) of some rows
 
@@ -222,7 +222,9 @@ def _match_flanks(bins: np.ndarray, plan: Repairs) -> tuple[np.ndarray, ...]:
     seen = np.exp(-np.sort(bins[plan.pixels[:, 0], :, plan.pixels[:, 1]]))
     gain, light = _fit_lines(expected, seen)
     response = np.minimum(gain, gain * expected.mean(axis=1) / seen.mean(axis=1))
-    return (response > MIN_RESPONSE) & np.isfinite(light), gain, light
+    # Where the light is nearly all that a pixel sees, taking it away would blow up the rest.
+    is_safe = light < MAX_LIGHT_SHARE * seen.min(axis=1)
+    return (response > MIN_RESPONSE) & is_safe, gain, light
 
 
 def _own_share(
@@ -239,7 +241,7 @@ def _own_share(
     variance, sound = (
         (n / NOISE_PER_SIGMA) ** 2 for n in (noise * scale.mean(axis=1), sound_noise)
     )
-    share = sound / (np.maximum(variance, sound) + MISFIT_COST * misfit + TINY)
+    share = sound / (np.maximum(variance, sound) + misfit + TINY)
     is_measured = (gain > 0) & (scale.max(axis=1) < 100) & (np.var(predicted, axis=1) > 4 * misfit)
     return np.where(is_measured & (share > 0.1), share, 0), gain, light
 

@@ -43,6 +43,7 @@ WIDE = Scale(
 )
 # The seam's variance is this times what its even part shows: more where one row must show that.
 SEAM_MARGIN, ONE_ROW_MARGIN = 1.5, 5.0
+ONE_ROW_SCALE = 0.13  # with no rows to compare, more of the sample passes for a blob
 ALIGNMENTS = 3
 SHIFT = 0.03  # pixels by which the two sides of a seam may stay misaligned
 # A share of the seam's own power. A strong defect is not the same at all angles. And with too much
@@ -101,6 +102,8 @@ def fit_wide(
     # Only the seam tells a pair of blobs from a centred sample.
     is_blind = not seams.is_used and any(middles)
     scale = replace(WIDE, centred_margin=2.0) if is_blind else WIDE
+    if bands.n_z == 1:
+        scale = replace(scale, blob_scale=ONE_ROW_SCALE)
     sums = ops.upload(np.concatenate([binned.bins, [scan.sides for scan in scans]], axis=1)[None])
     bins, sides = sums[:, :, :n_bins], sums[:, :, n_bins:].copy()
     base = ops.upload(binned.blobs[None, None])

@@ -150,8 +150,16 @@ def _search(image: np.ndarray, start: np.ndarray, reach: float, may_vote: bool) 
             match = _approach(image, limits, place, reach)
             matches.append(match._replace(centre=match.centre * binning + offset))
             if match.is_plain:
-                return matches[-1]
-    return max(matches, key=lambda match: match.significance)
+                return _sharpest(matches, matches[-1])
+    return _sharpest(matches, max(matches, key=lambda match: match.significance))
+
+
+def _sharpest(matches: list[_Match], best: _Match) -> _Match:
+    """Take the centre from the least binned match that is real, and of the same rings."""
+    for match in matches:
+        if match.significance > MIN_SIGNIFICANCE and abs(match.centre - best.centre).max() < 2:
+            return best._replace(centre=match.centre, sectors=match.sectors)
+    return best
 
 
 def _approach(image: np.ndarray, limits: np.ndarray, start: np.ndarray, reach: float) -> _Match:

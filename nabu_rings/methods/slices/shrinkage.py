@@ -145,7 +145,8 @@ def _unusual(xp: Any, powers: Array, usual: Array, cover: Array, octave: int) ->
     on_both_sides = xp.minimum(excess, 2 * blur(excess[..., ::-1], 1, 2))
     if octave < FINE_OCTAVES:  # a fine, steady wall may be elsewhere on the other side
         on_both_sides[-1] = excess[-1]
-    return xp.where(cover[:, ::-1] > walls.WHOLE, on_both_sides, excess)
+    is_whole = blur(xp.minimum(cover, cover[:, ::-1]), 1, 2, 4) > walls.WHOLE
+    return xp.where(is_whole, on_both_sides, excess)
 
 
 def _gains(xp: Any, powers: Array, leaks: Array, doubt: Array, usual: Array) -> Array:

@@ -119,12 +119,16 @@ def test_drift_is_applied_only_to_the_scan_that_was_fitted():
     np.testing.assert_array_equal(*(auto(later, **options) for options in given))
 
 
-@pytest.mark.parametrize("change", [lambda a: np.roll(a, 1, 0), lambda a: np.roll(a, 3, 2)])
-def test_the_defects_of_another_detector_or_crop_are_refused(change):
-    sinos, deringer, defects = fitted()
-    other = np.ascontiguousarray(change(sinos))
+@pytest.mark.parametrize("axis", [0, 2])
+def test_the_defects_of_another_crop_are_refused(axis):
+    sinos, _, defects = fitted()
     with pytest.raises(OptionError, match="from another detector"):
-        auto(other, defects_from=defects)
+        auto(np.roll(sinos, 1, axis), defects_from=defects)
+
+
+def test_scans_of_different_detectors_are_not_fitted_together():
+    sinos, deringer, _ = fitted()
+    other = cases.make_case("mixed", SEED + 1, SHAPE).striped
     with pytest.raises(InputError, match="not from one detector"):
         deringer.fit([measured(deringer, each) for each in (sinos, other)])
 

@@ -302,9 +302,10 @@ def _is_still(probes: Sequence[Probe], sampling: AngularSampling) -> bool:
     wide = bins[..., : bins.shape[2] // 8 * 8].reshape(*bins.shape[:2], -1, 8).mean(axis=3)
     slopes = np.diff(wide, axis=2)
     # Noise differs from one bin to the next, and motion does not.
-    moving = slopes.var(axis=1).sum() - np.mean(np.diff(slopes, axis=1) ** 2, axis=1).sum() / 2
+    noise = np.mean(np.diff(slopes, axis=1) ** 2, axis=1).sum() / 2
+    moving, static = slopes.var(axis=1).sum() - noise, np.sum(slopes.mean(axis=1) ** 2)
     has_sample = np.ptp(wide.mean(axis=1), axis=1).max() > MIN_STILL_CONTRAST
-    return bool(has_sample and moving < MIN_MOTION * np.sum(slopes.mean(axis=1) ** 2))
+    return bool(has_sample and moving < min(MIN_MOTION * static, noise / 3))
 
 
 def _may_be_centred(gaps: np.ndarray, axis: Axis | None) -> np.ndarray:

@@ -28,7 +28,7 @@ from .wide_defects import is_in_wide_run
 MIN_CONTRAST, MAX_CONTRAST = 1e-2, 10.0
 CONTRAST_PER_NOISE = 4  # for a scan that shows only air
 # With no axis, a scan is still below these: columns, degrees, and moving over static power.
-MIN_COLUMNS, MIN_SPAN, MIN_MOTION = 16, 75.0, 0.02
+MIN_COLUMNS, MIN_SPAN, MIN_MOTION = 16, 105.0, 0.02
 MIN_STILL_CONTRAST = 0.05  # in attenuation. With less across the detector, no sample can be lost
 SECTION_ROWS = 128
 PROBE_ROWS, ROWS_PER_PROBE, MAX_PROBES = 16, 32, 6
@@ -298,6 +298,8 @@ def _is_still(probes: Sequence[Probe], sampling: AngularSampling) -> bool:
     """Return whether the sample moves too little to be told from wide stripes by that."""
     if not probes or probes[0].sums.shape[2] < MIN_COLUMNS or sampling.span < MIN_SPAN:
         return True
+    if np.isfinite(sampling.span):  # the angles say that it turns
+        return False
     bins = np.concatenate([pool_rows(probe.sums[:, : sampling.n_bins]) for probe in probes])
     wide = bins[..., : bins.shape[2] // 8 * 8].reshape(*bins.shape[:2], -1, 8).mean(axis=3)
     slopes = np.diff(wide, axis=2)

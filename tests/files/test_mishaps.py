@@ -75,6 +75,7 @@ def test_with_no_air_in_view_the_flats_that_have_a_beam_are_chosen(tmp_path):
         (SPOILED["darks with the beam and the sample"], FLATS),
         (DARKS, (1, exposed(sample()[0] ** 2))),
         (DARKS, (1, PROJECTIONS[1][:5])),
+        (DARKS, (1, exposed(1).clip(0, 16383))),
         (DARKS, (1, PROJECTIONS[1][::6])),
     ],
 )

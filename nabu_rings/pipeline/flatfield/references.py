@@ -30,6 +30,7 @@ MAX_TRANSMISSION, MAX_SCALE = 1.3, 8
 SERIES_TOLERANCE = 1.1, 1.3
 # A flat has something in the beam if part of it gets less than this share of another.
 SHADOW = 0.8
+FULL_SCALES = [2**bits - 1 for bits in (12, 14, 16)]
 
 
 def sound_timing(
@@ -170,6 +171,10 @@ class _Check:
         nearest = [np.abs(times - position_of(s, self.scan)).argmin() for s in timing.flats]
         airs = _air(ratios, noise)[np.arange(len(beams)), nearest].clip(1e-6)
         scales, holds_sample = None, np.array([_holds_sample(r) for r in ratios - noise])
+        if all(
+            _is_saturated(self.sampled(s.frames)) and s.frames.images.files for s in timing.flats
+        ):
+            self._refuse("the flats of {} are saturated")
         if holds_sample.all():
             self._refuse("the flats of {} have the sample, or something else, in the beam")
         if airs.min() > MAX_TRANSMISSION:
@@ -210,6 +215,12 @@ def _binned(values: np.ndarray) -> np.ndarray:
 def _air(ratios: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """Return the transmission of the brightest parts, which noise alone would lift."""
     return np.percentile(ratios - noise, 95, axis=-1)
+
+
+def _is_saturated(values: np.ndarray) -> bool:
+    """Return whether a quarter of the values are the largest that a camera's bits hold."""
+    top = values.max()
+    return bool(top in FULL_SCALES and np.mean(values == top) > 0.25)
 
 
 def _holds_sample(ratios: np.ndarray) -> bool:

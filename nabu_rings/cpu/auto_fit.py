@@ -250,7 +250,7 @@ def regress(
 
 
 @helper
-def _total(lanes: np.ndarray, vector: Any) -> float:
+def _total(lanes: np.ndarray, vector: Any) -> Any:
     store(lanes, (0,), vector, WIDE)
     total = ZERO
     for i in range(WIDE):

@@ -171,6 +171,14 @@ def test_a_drift_is_followed_in_time_and_not_in_angle():
     assert rms(left) < 0.7 * rms(drift[drift != 0])  # a fit in angle order would leave all of it
 
 
+@pytest.mark.xfail(strict=True, reason="the column is interpolated, which leaves 0.3 of its drift")
+def test_a_whole_column_that_drifts_is_followed():
+    case = small_case("golden-order")
+    drift = np.outer(np.linspace(-1, 1, 180), np.arange(256) == 100).astype("f") * 0.1
+    left = (auto(case.reference + drift, case.known_degrees) - case.reference)[..., 100]
+    assert rms(left) < rms(drift[:, 100]) / 4
+
+
 def test_an_image_without_noise_stays_as_it_is():
     clean = small_case("clean").noiseless
     result, deringer = run(clean)
@@ -203,3 +211,9 @@ def test_a_scan_whose_sample_cannot_be_seen_to_move_is_not_made_worse(name):
     elif name == "8 columns":
         striped, clean = striped[..., 90:98], clean[..., 90:98]
     assert rms(auto(striped) - clean) < rms(striped - clean)
+
+
+def test_a_quarter_turn_loses_its_fine_stripes():
+    case = small_case("full")
+    given, reference, degrees = case.striped[:, :90], case.reference[:, :90], np.arange(90.0)
+    assert rms(auto(given, degrees) - reference) < 0.8 * rms(given - reference)

@@ -245,10 +245,15 @@ def test_one_gpu_goes_to_one_worker(scan, tmp_path, threaded, cupy, monkeypatch,
 
     monkeypatch.setattr(SlabWorker, "compute", spy)
     done = correct_file(
-        scan, tmp_path / "out.h5", "munch", backend=backend, rows="0:8", scheduler=threaded
+        scan,
+        tmp_path / "out.h5",
+        "wavelets-median",
+        backend=backend,
+        rows="0:8",
+        scheduler=threaded,
     )
     assert done.backend == expected == "+".join(sorted(name for _, name in used))
-    scans.assert_close(scans.read(done.output), RAW.expected()[:, :8])
+    scans.assert_close(scans.read(done.output), RAW.expected("wavelets-median")[:, :8])
 
 
 def as_described(info, method):

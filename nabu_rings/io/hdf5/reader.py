@@ -164,7 +164,13 @@ def _choose(file: h5py.File, dataset: str | None, scans: list[str]) -> str:
 
 def _only(file: h5py.File, paths: list[str]) -> str:
     if all(hdf5.get(file, path) is None for path in paths):
-        hdf5.follow(file, paths[0])  # which names the missing file
+        causes = []
+        for path in paths:
+            try:
+                hdf5.follow(file, path)
+            except InputError as error:  # it names the missing file
+                causes.append(str(error))
+        raise InputError("; ".join(causes) or f"{paths[0]} of {file.filename} cannot be read")
     if len(paths) > 1:
         raise InputError(
             f"{file.filename} has several scans; choose with {flag('dataset')}, or as"

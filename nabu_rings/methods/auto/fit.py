@@ -28,7 +28,7 @@ from .wide_defects import is_in_wide_run
 MIN_CONTRAST, MAX_CONTRAST = 1e-2, 10.0
 CONTRAST_PER_NOISE = 4  # for a scan that shows only air
 # With no axis, a scan is still below these: columns, degrees, and moving over static power.
-MIN_COLUMNS, MIN_SPAN, MIN_MOTION = 16, 105.0, 0.02
+MIN_COLUMNS, MIN_SPAN, MIN_MOTION = tiles.FEW_COLUMNS, 105.0, 0.02
 MIN_STILL_CONTRAST = 0.05  # in attenuation. With less across the detector, no sample can be lost
 SECTION_ROWS = 128
 PROBE_ROWS, ROWS_PER_PROBE, MAX_PROBES = 16, 32, 6

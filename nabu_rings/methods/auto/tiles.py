@@ -26,6 +26,8 @@ BINNING = 2  # octaves, along x and z, from the detector to the binned one
 N_BANDS = 5
 # Slow changes over faster ones, which show a change of the stripes: on average, and in one pixel.
 USUAL_CHANGE, RARE_CHANGE = 1.55, 150.0
+# A still sample's power in a band, over that in the next wider one: usually, and in few columns.
+STILL_SHARES, FEW_COLUMNS = (0.3, 3.0), 16
 HOLE_ERROR = 0.1  # in attenuation: what is interpolated says little about the pixels beside it
 FINE = Scale(
     narrow=(PIXEL, COLUMN),
@@ -179,9 +181,10 @@ class TileModel:
         bands, variance = self.bands, 0.0
         if holes.any():
             variance = bands.power(bands.split(bands.constant(HOLE_ERROR * holes[:, None])), 1)
-        if choices.is_still:  # the sample is as strong in a band as in the next wider one
-            power = bands.power(mean)
-            variance = variance + 3 * bands.coarser(power, 1) + 100 * power * bands.from_octave(2)
+        if choices.is_still:
+            power, share = bands.power(mean), STILL_SHARES[holes.shape[1] < FEW_COLUMNS]
+            variance = variance + share * bands.coarser(power, 1)
+            variance = variance + 100 * power * bands.from_octave(2)
         return variance
 
     def _shows_change(self, change: Array, choices: Choices) -> Array:

@@ -14,7 +14,8 @@ from .step import Slab, Step
 
 # Smaller slabs take many small reads. Larger ones gain nothing, and leave less to overlap.
 SLAB_BYTES = 2**25, 2**29
-TARGET_SLABS = 12
+# A disk takes large pieces faster, so a pass that writes has fewer slabs than one that measures.
+TARGET_SLABS = 12, 5
 ROWS_PER_MARGIN_ROW = 8
 # Up to this many times, decompressing a chunk again is cheaper than a copy on disk.
 MAX_DECOMPRESSIONS = 1.5
@@ -86,7 +87,8 @@ def plan_slabs(
     low, high = (size // (4 * n_frames * n_x) for size in SLAB_BYTES)
     efficient = max(n_threads, min(ROWS_PER_MARGIN_ROW * margin, max(high, 2 * margin)))
     chunk_rows = (step.frames.compressed_chunk_shape or (1, 1))[1]
-    wanted = max(min(max(sum(map(len, todo)) // TARGET_SLABS, low), high), efficient)
+    n_slabs = TARGET_SLABS[worker.work.output is not None]
+    wanted = max(min(max(sum(map(len, todo)) // n_slabs, low), high), efficient)
     wanted = max(wanted, chunk_rows)
     wanted = min(wanted, max(map(len, todo)), max_rows or wanted)
     n_rows = most_rows(wanted, True)

@@ -14,6 +14,7 @@ from ..errors import BackendError, InputError, IsVolumeError, OptionError, flag
 from ..io.scan import Scan, Storage
 from ..io.volumes.opening import open_volume
 from ..io.volumes.volume import Volume
+from ..methods.backend import to_host
 from ..pipeline import table
 from ..pipeline.files.processing import Processing, make_processing
 from ..pipeline.files.slice_signs import refuse_slices
@@ -147,7 +148,7 @@ def open_subject(
     """Open a path, a `Scan` or an array. It is a volume if `slices` says so, or if it looks so."""
     reading = {name: value for name, value in reading.items() if value is not None}
     if not isinstance(input, str | os.PathLike | Scan):
-        input = np.asarray(input.get() if hasattr(input, "__cuda_array_interface__") else input)
+        input = to_host(input)
     if not (slices or reading.keys() & {"shape", "dtype"}):
         try:
             plain = _plain_step(input, **reading)

@@ -19,6 +19,7 @@ from ..methods.backend import (
     is_on_device,
     is_same_view,
     refuse_overflow,
+    to_host,
 )
 from ..methods.flatfield import Conversion, FlatField
 from . import flatfield, runtime
@@ -156,7 +157,7 @@ class CudaBackend(CpuBackend):
             round_trip(process, source, target)
 
     def to_host(self, array: Array) -> np.ndarray:
-        return array.get() if is_on_device(array) else np.asarray(array)
+        return to_host(array)
 
     def run(self, correct: Correct, source: Array, target: Array) -> int:
         if is_on_device(source) or is_on_device(target):

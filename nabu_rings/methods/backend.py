@@ -153,6 +153,10 @@ def is_on_device(array: Array) -> bool:
     return hasattr(array, "__cuda_array_interface__")
 
 
+def to_host(array: Array) -> np.ndarray:
+    return array.get() if is_on_device(array) else np.asarray(array)
+
+
 def is_same_view(source: Array, target: Array) -> bool:
     """Return whether two host or device arrays of one shape are the same memory and type."""
 

@@ -14,7 +14,7 @@ from ...cpu.rows import Segments, dense
 from ...errors import OptionError
 from ...threads import get_num_threads, parallel_map
 from .. import options
-from ..backend import Array
+from ..backend import Array, to_host
 from ..base import Outcome
 from ..batched import BatchedDeringer
 from . import edges, seam
@@ -218,7 +218,7 @@ def _saturation(xp: Any, images: Array) -> Array:
 def _checked_mask(mask: Any, shape: tuple[int, ...]) -> np.ndarray | None:
     if mask is None:
         return None
-    mask = np.asarray(mask.get() if hasattr(mask, "__cuda_array_interface__") else mask)
+    mask = to_host(mask)
     if mask.dtype != bool or mask.shape not in (shape, shape[1:]):
         raise OptionError(
             f"protect must be a boolean array of shape {shape[1:]} or {shape}, not {mask.dtype} of"

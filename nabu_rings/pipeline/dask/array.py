@@ -13,7 +13,7 @@ from dask.base import tokenize
 
 from ...errors import InputError
 from ...methods.auto import Summary
-from ...methods.backend import Array, is_on_device
+from ...methods.backend import Array, is_on_device, to_host
 from ...preprocessing.attenuation import air_level, blank_frames, needs_log
 from ...preprocessing.data_kind import guess_data_kind, sample_indices, sample_of
 from ...threads import using_threads
@@ -83,7 +83,7 @@ def _describe_data(sinos: da.Array, stage: RingsStage) -> Any:
 
 
 def _judge(sample: Array, kind: str, needs_level: bool) -> dict[str, Any]:
-    values = _on_host(sample)
+    values = to_host(sample)
     kind = guess_data_kind(values).kind if kind == "auto" else kind
     return {"data_kind": kind} | ({"air_level": air_level(kind, values)} if needs_level else {})
 
@@ -103,14 +103,14 @@ def _with_defects(sinos: da.Array, stage: RingsStage, of_data: Any) -> Any:
 def _planned(stage: RingsStage, shape: Any, some_rows: Array, of_data: Any) -> Any:
     assert stage.entry
     deringer: Any = table.make_deringer(stage.entry, shape, stage.cpu_options | (of_data or {}))
-    is_blank = blank_frames(_on_host(some_rows), needs_log(deringer.data_kind))
+    is_blank = blank_frames(to_host(some_rows), needs_log(deringer.data_kind))
     return deringer.with_blank_frames(is_blank)
 
 
 def _measure(deringer: Any, block: Array, start: int, stop: int) -> Any:
     backend, rows = deringer.backend, range(start, stop)
     with _workers_threads():
-        work = backend.load(_on_host(block))
+        work = backend.load(to_host(block))
         if needs_log(deringer.data_kind):
             backend.take_log(work, deringer.air_level if deringer.data_kind == "counts" else 1.0)
         backend.fill(work)
@@ -123,10 +123,6 @@ def _fit(deringer: Any, parts: list[Any], of_data: Any) -> dict[str, Any]:
         summary.add(part)
     with _workers_threads():
         return (of_data or {}) | {"defects_from": deringer.fit([summary])}
-
-
-def _on_host(array: Array) -> np.ndarray:
-    return array.get() if is_on_device(array) else np.asarray(array)
 
 
 def _correct_block(

@@ -61,15 +61,10 @@ class FolderCopyWriter(Writer):
         for _ in corrected.map(rewrite, list(own), image_bytes):
             pass
 
-    def file_of_each_image(self, output: Output) -> list[Path]:
-        """List the file of each stored image. Override this if a series has stacks in it."""
-        files = output.frames.images.files
-        return list(files) * (output.frames.images.shape[0] // len(files))
-
     def corrected_files(self, output: Output) -> dict[Path, range]:
         """Map each file of projections to the numbers of its images in the output."""
-        places, files = self.file_of_each_image(output), dict[Path, range]()
-        for i, file in enumerate(places[number] for number in output.replaced_images):
+        planes, files = cast(PlaneImages, output.frames.images).planes, dict[Path, range]()
+        for i, file in enumerate(planes[number].path for number in output.replaced_images):
             files[file] = range(files[file].start if file in files else i, i + 1)
         return files
 
@@ -118,9 +113,6 @@ class PlaneCopyWriter(FolderCopyWriter):
             if plane.offset is None:
                 raise OptionError(f"{flag('like_input', True)} cannot copy compressed {plane.path}")
         return super().check(output)
-
-    def file_of_each_image(self, output: Output) -> list[Path]:
-        return [plane.path for plane in cast(PlaneImages, output.frames.images).planes]
 
     def rewrite(
         self, source: Path, target: Path, images: range, output: Output, read: Read

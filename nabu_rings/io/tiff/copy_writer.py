@@ -37,9 +37,6 @@ class TiffCopyWriter(FolderCopyWriter):
                 _encoding(file, file.pages[pages[0].number])
         return super().check(output)
 
-    def file_of_each_image(self, output: Output) -> list[Path]:
-        return [page.path for page in cast(PlaneImages, output.frames.images).planes]
-
     def takes_slabs(self, output: Output) -> bool:
         pages = _pages(output)
         is_uniform = all(

@@ -163,9 +163,6 @@ class DicomWriter(FolderCopyWriter):
 
     suffixes = (".dcm", ".dicom", ".ima")
 
-    def file_of_each_image(self, output: Output) -> list[Path]:
-        return [plane.path for plane in cast(PlaneImages, output.frames.images).planes]
-
     def sources(self, output: Output) -> list[Path]:
         """Leave out DICOMDIR, which lists the old UIDs."""
         return [file for file in super().sources(output) if file.name.upper() != "DICOMDIR"]

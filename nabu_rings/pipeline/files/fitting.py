@@ -30,9 +30,9 @@ class Measured(NamedTuple):
 
 def made_ready(step: Step, runner: Runner, plan: Plan, folder: Path, progress: Progress) -> Step:
     """Return the step for the slabs of `plan`. It may read a copy of the frames in `folder`."""
-    if not (isinstance(step, Processing) and step.needs_fit):
-        return unpacked(step, runner, plan, folder, progress)
     step = unpacked(step, runner, plan, folder, progress)
+    if not (isinstance(step, Processing) and step.needs_fit):
+        return step
     if (known := own_defects(step)) is not None:
         return replace(step, defects=known)
     return replace(step, defects=fit([measure(step, runner, folder, progress)], runner, progress))
@@ -44,11 +44,16 @@ def unpacked(
     """Survey the step, after copying its frames to `folder` if the `plan` says so."""
     folder.mkdir(exist_ok=True)
     if plan.decompresses:
-        all_rows = range(step.frames.shape[1])
-        rows = all_rows if step.needs_fit else plan.loaded
-        step = step if rows == all_rows else step.surveyed()  # the copy will lack its rows
+        rows = unpacked_rows(step, plan)
+        if len(rows) < step.frames.shape[1]:  # the copy will lack rows that the survey reads
+            step = step.surveyed()
         step = decompress(step, rows, folder / "unpacked", plan.limit, progress, runner.copy_frames)
     return step.surveyed()
+
+
+def unpacked_rows(step: Step, plan: Plan) -> range:
+    """Return the rows that a copy must hold. A fit reads all, whichever are corrected."""
+    return range(step.frames.shape[1]) if step.needs_fit else plan.loaded
 
 
 def own_defects(step: Processing) -> Any:

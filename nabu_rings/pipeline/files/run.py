@@ -13,7 +13,7 @@ from rich.filesize import decimal
 from ...errors import OutputError, flag, naming_failed_writes, output_error
 from ...io import record
 from . import decompression, safety
-from .fitting import made_ready
+from .fitting import made_ready, unpacked_rows
 from .job import Job
 from .planning import Plan
 from .runner import Progress, Runner
@@ -237,15 +237,14 @@ def _findings(job: Job, step: Step, counts: dict[str, int], maps: dict[str, Any]
 
 def disk_bytes(job: Job, plan: Plan) -> int:
     """Return the most that running `plan` adds to the disk, even if nothing compresses."""
-    output, (n_frames, n_z, n_x) = job.output, job.step.frames.shape
+    output, (n_frames, _, n_x) = job.output, job.step.frames.shape
     row_bytes = n_frames * n_x * output.dtype.itemsize
     n_rows = sum(len(slab.rows) for slab in plan.slabs)
     # The maps are stored twice: with each slab, and in the record.
     n_bytes = n_rows * (row_bytes + 48 * n_x) + 2**16
     decompressed = 0
     if plan.decompresses:
-        rows = range(n_z) if job.step.needs_fit else plan.loaded
-        decompressed = decompression.disk_bytes(job.step, rows)
+        decompressed = decompression.disk_bytes(job.step, unpacked_rows(job.step, plan))
     extra = output.writer.extra_bytes(output)
     if output.writer.takes_slabs(output):
         return n_bytes + decompressed + extra * n_rows // len(output.rows)

@@ -16,14 +16,7 @@ from .printing import showing_log
     type=flags.METHOD,
     help="Use this method, with its gentle defaults, in place of the one in CONFIG.",
 )
-@click.option(
-    "--option",
-    "options",
-    metavar="KEY=VALUE",
-    multiple=True,
-    callback=lambda context, parameter, pairs: flags.parse_options(pairs),
-    help="An option of the method. May be repeated.",
-)
+@flags.option
 @click.option(
     "--defects-from",
     metavar="MODEL",

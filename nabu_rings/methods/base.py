@@ -66,6 +66,9 @@ class Deringer:
     # Whether it is for reconstructed slices, which it takes in place of sinograms.
     takes_slices = False
 
+    # Whether it has the stages `measure`, `fit` and `subtract`, as `AutoDeringer` does.
+    fits_detector = False
+
     def __new__(cls, *arguments: Any, **keywords: Any) -> Any:
         given = [name for name in keywords if name != "sinos_shape"]
         options.known_names(cls.__name__, given, cls.option_defaults())

@@ -89,6 +89,8 @@ class AutoDeringer(Deringer):
     >>> deringer.offsets, deringer.repaired, deringer.axis  # doctest: +SKIP
     """
 
+    fits_detector = True
+
     def __init__(
         self,
         sinos_shape: tuple[int, ...],

@@ -1,7 +1,7 @@
 from .api.batch import correct_files as correct_files
 from .api.compare import compare as compare
 from .api.correct import correct_file as correct_file
-from .api.slices import correct_slices as correct_slices
+from .api.correct import correct_slices as correct_slices
 from .batch.ledger import ScanResult as ScanResult
 from .errors import BackendError as BackendError
 from .errors import BackendWarning as BackendWarning

@@ -63,7 +63,7 @@ if __name__ == "__main__":
     with ExitStack() as stack:
         chdir(stack.enter_context(tempfile.TemporaryDirectory()))  # the figure shows its paths
         stack.callback(chdir, HERE)
-        run_demo(Path("demo"))
+        run_demo(Path("demo"), "cpu", lambda *_: None)
         keep("demo/before_after.png", "before_after.webp")
         keep("demo/compare.png", "compare.webp", 1600)
         draw_defects("defects.png")

@@ -1,38 +1,30 @@
 """`compare`: one detector row, corrected by several methods."""
 
 import itertools
-import logging
 import math
 import os
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from .. import validation
 from ..errors import OptionError
-from ..io.opening import Source
 from ..pipeline.files.processing import PREVIEW_ROWS
+from ..pipeline.files.run import StepLog
 from ..pipeline.files.runner import Progress
-from ..pipeline.files.step import Step
-from ..report.axis import geometry_of
 from ..report.comparison import Comparison, Result
 from ..report.saving import FIGURE_SUFFIXES, checked_place, writing
-from ..report.scores import score
 from ..report.views import Row
 from ..threads import get_num_threads, parallel_map, using_threads
 from .fitter import Fitter
-from .subject import Subject, open_subject
+from .subject import Subject
 
 MAX_TRIALS = 24
 FITTED_VALUES = 2**25  # in a scan no larger, `auto` fits the whole detector, as `correct` does
 # Seconds. A method is timed again if its first run may have been mostly reading, or compiling.
 QUICK, COMPILING = 0.25, 1.5
-
-log = logging.getLogger("nabu_rings")
 
 
 def compare(
@@ -44,14 +36,6 @@ def compare(
     row: int | None = None,
     axis: float | None = None,
     span: float | None = None,
-    backend: str = "auto",
-    dataset: str | None = None,
-    layout: str | None = None,
-    flats: Source = None,
-    darks: Source = None,
-    angles: Source = None,
-    pixel_size: str | float | None = None,
-    data_kind: str | None = None,
     overwrite: bool = False,
     progress: Progress | None = None,
     **options: Any,
@@ -75,12 +59,14 @@ def compare(
     axis, span
         For the slices only: the column of the rotation axis, and the degrees that the frames
         cover in even steps. By default both come from the scan.
-    backend, dataset, layout, flats, darks, angles, pixel_size, data_kind, progress
+    progress
         As for `correct_file`.
     overwrite
         Replace an existing figure.
     **options
-        Each goes to the methods that have it. Give a list to try each of its values.
+        `backend`, `dataset`, `layout`, `flats`, `darks`, `angles`, `pixel_size` and `data_kind` are
+        as for `correct_file`. Any other goes to the methods that have it: give a list to try each
+        of its values.
 
     Returns
     -------
@@ -92,77 +78,44 @@ def compare(
     >>> seen = compare("scan.nx", "vo.png", "vo", sm_size=[5, 11])     # doctest: +SKIP
     >>> [(result.options, result.seconds) for result in seen.results]  # doctest: +SKIP
     """
-    reading: dict[str, Any] = {"dataset": dataset, "layout": layout, "pixel_size": pixel_size}
-    reading |= {"flats": flats, "darks": darks, "angles": angles, "data_kind": data_kind}
-    return compare_subject(
-        open_subject(input, slices, backend, **reading),
-        figure,
-        [methods] if isinstance(methods, str) else methods or [],
-        {name: value if isinstance(value, list) else [value] for name, value in options.items()},
-        overwrite,
-        row,
-        axis,
-        span,
-        progress or (lambda *_: None),
-    )
-
-
-def compare_subject(
-    subject: Subject,
-    figure: str | os.PathLike[str] | None,
-    methods: Sequence[str],
-    values: dict[str, list[Any]],
-    overwrite: bool,
-    row: int | None,
-    axis: float | None,
-    span: float | None,
-    progress: Progress,
-) -> Comparison:
-    """Compare the methods, each with every combination of `values`, and save the figure."""
-    source = subject.source
+    subject, progress = Subject(input, slices, **options), progress or (lambda *_: None)
+    source, n_z = subject.source, subject.shape[1]
     path = None if figure is None else checked_place(figure, FIGURE_SUFFIXES, source, overwrite)
-    n_z, trials = subject.shape[1], plan_trials(subject, methods, values)
+    trials = plan_trials(subject, [methods] if isinstance(methods, str) else methods)
     row = n_z // 2 if row is None else validation.whole("row", row, 0, n_z - 1)
     subject.survey()
-    runs: list[_Run] = []
+    runs = []
     with ThreadPoolExecutor(get_num_threads()) as pool:  # one row gives a method little to share
         for run in pool.map(lambda trial: _run(subject, row, *trial), trials):
             runs.append(run)
             progress("comparing", len(runs), len(trials))
 
-    first, versions = runs[0].step, [runs[0].before, *(run.after for run in runs)]
-    if subject.plain:
-        geometry = geometry_of(subject.plain, versions[1], axis, span)
-        shown, facts = Row(row, versions, geometry), [*geometry.notes]
-        scores: list[Any] = parallel_map(lambda run: score(run.before, run.after, geometry), runs)
-    else:
-        shown = Row(row, versions, centre=first.options["axis"].centre(row))
-        facts, scores = [], [None] * len(runs)
+    steps, befores, afters, times = zip(*runs, strict=True)
+    shown = Row.of(steps[0], row, [befores[0], *afters], axis, span)
     results = [
-        Result(*trial, run.after, run.seconds, its_scores, subject.command(*trial))
-        for trial, run, its_scores in zip(trials, runs, scores, strict=True)
+        Result(*trial, after, seconds, scores, subject.command(*trial))
+        for trial, after, seconds, scores in zip(
+            trials, afters, times, parallel_map(shown.scores, afters), strict=True
+        )
     ]
-    if any(run.step.needs_fit for run in runs):
+    facts = [*shown.geometry.notes] if shown.geometry else []
+    if any(step.needs_fit for step in steps):
         facts.append(f"auto is a preview from {PREVIEW_ROWS} rows, and correct fits all of them")
-    notes = [*first.notes, *facts]
-    warnings = [*dict.fromkeys(warning for run in runs for warning in run.step.warnings)]
+    warnings = [*dict.fromkeys(warning for step in steps for warning in step.warnings)]
     warnings += shown.geometry.warnings if shown.geometry else ()
-    for level, texts in [(logging.INFO, notes), (logging.WARNING, warnings)]:
-        for text in texts:
-            log.log(level, "%s", text)
     title = f"{subject.name}, {'slice' if subject.is_volume else 'row'} {row}"
-    facts = [subject.size, *facts]
-    comparison = Comparison(title, shown, results, first.backend, notes, warnings, facts)
+    notes, facts = [*steps[0].notes, *facts], [subject.size, *facts]
+    comparison = Comparison(title, shown, results, steps[0].backend, notes, warnings, facts)
+    StepLog()(comparison)
     if path:
         with writing(path) as unfinished:
             unfinished.write_bytes(comparison.figure(path.suffix[1:].lower()))
     return comparison
 
 
-def plan_trials(
-    subject: Subject, methods: Sequence[str], values: dict[str, list[Any]]
-) -> list[tuple[str, dict[str, Any]]]:
+def plan_trials(subject: Subject, methods: Sequence[str] | None) -> list[tuple[str, dict]]:
     """List each method with every combination of the values of the options that it has."""
+    values = {name: v if isinstance(v, list) else [v] for name, v in subject.options.items()}
     accepted = {method: subject.defaults(method) for method in methods or subject.methods()}
     everything = dict.fromkeys(name for names in accepted.values() for name in names)
     validation.known_names(f"a comparison of {', '.join(accepted)}", values, everything)
@@ -178,25 +131,19 @@ def plan_trials(
     return trials
 
 
-class _Run(NamedTuple):
-    step: Step
-    before: np.ndarray
-    after: np.ndarray
-    seconds: float
-
-
-def _run(subject: Subject, row: int, method: str, options: dict[str, Any]) -> _Run:
-    """Correct a row, and measure the time that one takes on one core, or on the GPU."""
-    step: Any = subject.step(method, options)
+def _run(subject: Subject, row: int, method: str, options: dict[str, Any]) -> tuple[Any, ...]:
+    """Return the step, the row before and after, and a row's time on one core or on the GPU."""
+    step = subject.step(method, options)
     clock = time.thread_time if step.backend == "cpu" else time.perf_counter
     rows, n_z, deringer = range(row, row + 1), subject.shape[1], step.make_deringer()
     n_rows = PREVIEW_ROWS if step.needs_fit else len(step.slab(deringer, rows).loaded)
     with using_threads(1), closing(Fitter()) as fitter:
         started = clock()
         if step.needs_fit and (n_z <= PREVIEW_ROWS or math.prod(subject.shape) <= FITTED_VALUES):
-            step, n_rows = fitter.applying(step, fitter.fit(step, lambda *_: None)), n_z
+            fitter.fit(step, lambda *_: None)
+            step, n_rows = fitter.applied(step)[0], n_z
         before, after = (each[:, 0] for each in step.correct_rows(rows))
         if n_rows == 1 and not QUICK < clock() - started < COMPILING:
             work, started = before[None].copy(), clock()
             deringer.for_rows(row, row + 1).apply(work)
-        return _Run(step, before, after, (clock() - started) / n_rows)
+        return step, before, after, (clock() - started) / n_rows

@@ -1,4 +1,4 @@
-"""`correct_file`: a scan on disk to a corrected one, within a memory limit."""
+"""A scan or a volume on disk to a corrected one, within a memory limit."""
 
 import os
 from typing import Any
@@ -7,11 +7,10 @@ from ..errors import InputError
 from ..io.opening import Source
 from ..io.output import absolute
 from ..io.scan import Scan
-from ..io.volumes.volume import Volume
 from ..methods.base import Outcome
-from ..pipeline.files.job import make_job
+from ..pipeline.choices import Choices
 from ..pipeline.files.run import Correction, Progress, run_job
-from ..pipeline.inputs import as_scan
+from ..pipeline.memory import memory_limit
 from ..pipeline.runners import open_runner
 from ..report.saving import REPORT_SUFFIXES, checked_place
 
@@ -98,62 +97,85 @@ def correct_file(
     >>> done = correct_file("scan.nx", "fixed.nx", max_memory="4GB")    # doctest: +SKIP
     >>> print(*done.notes, sep="\\n")                                    # doctest: +SKIP
     """
-    scan = as_scan(
-        input,
-        like_input,
-        dataset=dataset,
-        layout=layout,
-        flats=flats,
-        darks=darks,
-        angles=angles,
-        pixel_size=pixel_size,
-    )
-    done = correct_scan(
-        scan,
-        output,
-        report=report,
-        max_memory=max_memory,
-        scheduler=scheduler,
-        overwrite=overwrite,
-        resume=resume,
-        progress=progress,
-        method=method,
-        options=options,
-        backend=backend,
-        data_kind=data_kind,
-        rows=rows,
-        format=format,
-        like_input=like_input,
-        dtype=dtype,
-        compression=compression,
-    )
+    done = correct(**locals())
     Outcome(done.n_filled).warn(stacklevel=2)
     return done
 
 
-def correct_scan(
-    scan: Scan | Volume,
+def correct_slices(
+    input: str | os.PathLike[str],
     output: str | os.PathLike[str],
+    centre: Any = None,
+    strength: float = 1,
+    protect: Any = None,
     *,
+    dataset: str | None = None,
+    shape: Any = None,
+    dtype: Any = None,
+    backend: str = "auto",
     report: str | os.PathLike[str] | None = None,
     max_memory: int | str | None = None,
     scheduler: Any = None,
     overwrite: bool = False,
     resume: bool = False,
     progress: Progress | None = None,
-    **choices: Any,
 ) -> Correction:
-    """Run one job and write its report. `choices` are the arguments of `make_job`."""
-    page = None if report is None else checked_place(report, REPORT_SUFFIXES, scan, True)
+    """Remove the rings from reconstructed slices on disk, of any size.
+
+    The output is a copy of the input, with its format, type, names and metadata, in which only the
+    values of the slices differ. They are those of `remove_rings_from_slices`.
+
+    Parameters
+    ----------
+    input
+        A file, folder or pattern with the axes ``(z, y, x)``: TIFF, BMP, PNG, JPEG, DICOM, NRRD,
+        MetaImage, NIfTI, raw, HDF5, Zarr or ``.npy``.
+    centre, strength, protect
+        As for `remove_rings_from_slices`. `protect` may also be a TIFF or ``.npy`` file.
+    shape, dtype
+        Of a raw file with no header: ``(n_z, n_y, n_x)``, and a type such as ``"uint16"``.
+    dataset, backend, report, max_memory, scheduler, overwrite, resume, progress
+        As for `correct_file`.
+
+    Returns
+    -------
+    Correction
+        Its ``rows`` are the slices, and its ``notes`` give the centre.
+
+    Examples
+    --------
+    >>> correct_slices("recon/", "recon_clean/", max_memory="4GB")    # doctest: +SKIP
+    """
+    return correct(**locals(), slices=True)
+
+
+def correct(
+    input: Any,
+    output: str | os.PathLike[str],
+    report: str | os.PathLike[str] | None = None,
+    max_memory: int | str | None = None,
+    scheduler: Any = None,
+    overwrite: bool = False,
+    resume: bool = False,
+    progress: Progress | None = None,
+    **keywords: Any,
+) -> Correction:
+    """Run one job and write its report. The `keywords` are those of `Choices`."""
+    choices = Choices.of(**keywords)
+    source = choices.open(input)
+    page = None if report is None else checked_place(report, REPORT_SUFFIXES, source, True)
     if page and absolute(output).resolve() in (page.resolve(), page.parent.resolve()):
         raise InputError(f"the report {page} would be the output, or in it: choose another name")
     with open_runner(max_memory, scheduler) as runner:
-        job = make_job(scan, output, runner, **choices)
+        job = choices.job(source, output, runner)
         if page and not (resume and job.output.path.exists()):  # else it may be this job's own
-            checked_place(page, REPORT_SUFFIXES, scan, overwrite)
+            checked_place(page, REPORT_SUFFIXES, source, overwrite)
         done = run_job(job, runner, overwrite, resume, progress)
     if page and (done.n_bytes or not page.exists()):
         from ..report.page import save_report
 
-        save_report(done.job, done, page, max_memory, progress or (lambda *_: None))
+        progress = progress or (lambda *_: None)
+        progress("reporting", 0, 1)
+        save_report(done, page, memory_limit(max_memory))
+        progress("reporting", 1, 1)
     return done

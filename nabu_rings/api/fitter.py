@@ -3,6 +3,7 @@
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ..pipeline.files import fitting
 from ..pipeline.files.processing import Processing
@@ -21,27 +22,22 @@ class Fitter:
         self._measured: fitting.Measured | None = None
         self._last: tuple[str, DetectorModel] | None = None
 
-    def fit(self, step: Processing, progress: Progress) -> DetectorModel:
+    def fit(self, step: Processing, progress: Progress) -> None:
         """Fit a surveyed step, as `correct` would."""
         self._last = None
         if self._measured is None:
             self._measured = measure_step(step, self._runner, Path(self._folder.name), progress)
         model = model_of([self._measured._replace(step=step)], self._runner, progress)
         self._last = fit_key(step), model
-        return model
 
-    def known(self, step: Processing) -> DetectorModel | None:
-        """Return the model for a step, if that needs no fit."""
-        if not (last := self._last) or last[0] != fit_key(step):
-            return None
+    def applied(self, step: Any) -> tuple[Any, DetectorModel | None]:
+        """Give a step the last fit, if that serves it. Return the step and its model."""
+        if not (self._measured and (last := self._last) and last[0] == fit_key(step)):
+            return step, None
         about = {"strength": float(step.options["strength"]), "options": to_jsonable(step.options)}
-        return replace(last[1], about=last[1].about | about)
-
-    def applying(self, step: Processing, model: DetectorModel) -> Processing:
-        """Return the step with its model. It reads the unpacked frames, if there is such a copy."""
-        assert self._measured
-        step = step.with_frames(self._measured.step.all_frames).noting(warnings=model.warnings)
-        return replace(step, defects=model.defects)
+        model = replace(last[1], about=last[1].about | about)
+        step = step.with_frames(self._measured.step.all_frames)  # they may be an unpacked copy
+        return replace(step, defects=model.defects).noting(warnings=model.warnings), model
 
     def close(self) -> None:
         self._measured = self._last = None

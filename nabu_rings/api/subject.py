@@ -4,18 +4,18 @@ import os
 import re
 import shlex
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from .. import validation
-from ..errors import BackendError, InputError, IsVolumeError, OptionError, flag
+from ..errors import BackendError, InputError, IsVolumeError
 from ..io.scan import Scan, Storage
-from ..io.volumes.opening import open_volume
 from ..io.volumes.volume import Volume
 from ..methods.backend import to_host
 from ..pipeline import table
+from ..pipeline.choices import Choices
 from ..pipeline.files.processing import Processing, make_processing
 from ..pipeline.files.slice_signs import refuse_slices
 from ..pipeline.files.step import Step
@@ -25,46 +25,40 @@ from ..preprocessing.masks import as_path
 from ..report.views import SMALLEST_SIDE
 from ..report.words import describe_shape
 
-SCAN_READING = ("layout", "flats", "darks", "angles", "pixel_size", "data_kind")
-READING = ("dataset", *SCAN_READING, "shape", "dtype")
 VOLUME_DEFAULTS = {"centre": None, "strength": 1, "protect": None}
 
 
-@dataclass(eq=False)
 class Subject:
     """An input, from which steps with any method are made.
 
+    It is a volume if `slices` says so, or if it looks so. The `keywords` are those of `Choices`.
+
     Attributes
     ----------
-    reading
-        The arguments that it was opened with.
+    reading, options
+        Those of the keywords that it was opened with, and the rest.
     plain
         A scan's step with its flat-field, which all methods share. None for a volume.
+    shape
+        The frames, rows and columns. Of a volume: y, z and x.
     """
 
-    input: Any
-    source: Scan | Volume
-    backend: str
-    reading: dict[str, Any]
-    plain: Processing | None = None
-    _last: tuple[Step | None, Any] = None, None  # a volume's step and centre: that is slow to find
-
-    @property
-    def is_volume(self) -> bool:
-        return self.plain is None
-
-    @property
-    def name(self) -> str:
-        return self.source.path.name
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        """The frames, rows and columns. Of a volume: y, z and x."""
-        return (self.source.frames if isinstance(self.source, Volume) else self.source).shape
-
-    @property
-    def size(self) -> str:
-        return describe_shape(self.shape, self.is_volume)
+    def __init__(self, input: Any, slices: bool = False, **keywords: Any) -> None:
+        self.input = input if isinstance(input, str | os.PathLike | Scan) else to_host(input)
+        self.plain: Processing | None = None
+        if not (slices or keywords.get("shape") or keywords.get("dtype")):
+            with suppress(IsVolumeError):
+                self.plain = _plain_step(self.input, Choices.of(**keywords))
+        self.is_volume = self.plain is None
+        choices = Choices.of(self.is_volume, **keywords)
+        self.source: Any = self.plain.source if self.plain else _volume(self.input, choices)
+        self.shape = (self.source.frames if self.is_volume else self.source).shape
+        self.name, self.size = self.source.path.name, describe_shape(self.shape, self.is_volume)
+        self.backend, self.reading = choices.backend, choices.reading
+        self.options = choices.options | choices.planning  # nothing is written: those are refused
+        if "data_kind" in self.options:
+            self.reading["data_kind"] = self.options.pop("data_kind")
+        self._last: tuple[Step | None, Any] = None, None  # a volume's step, and the centre given
 
     def survey(self) -> None:
         """Look at every frame once, as `correct` does, for all steps that are made from now on."""
@@ -75,26 +69,25 @@ class Subject:
         names = []
         for name in dict.fromkeys([table.DEFAULT_METHOD, *table.method_names()]):
             with suppress(BackendError):
-                table.deringer_class(name, "cpu")
+                table.find_method(name).load("cpu")
                 names.append(name)
         return [table.SLICES.name] if self.is_volume else names
 
     def defaults(self, method: str) -> dict[str, Any]:
         """Return the options that a method takes, with their defaults."""
         if self.is_volume:
-            validation.one_of("the method for a volume", method, self.methods())
+            validation.one_of("the method for a volume", method, [table.SLICES.name])
             return VOLUME_DEFAULTS
         options = table.full_options(method, {})
         return {name: value for name, value in options.items() if name not in table.DATA_OPTIONS}
 
-    def step(self, method: str | None, options: dict[str, Any]) -> Step:
+    def step(self, method: str, options: dict[str, Any]) -> Any:
         if self.plain:
             return self.plain.with_method(method, options, self.backend)
-        assert isinstance(self.source, Volume)
-        validation.known_names("slices", options, self.defaults(method or table.SLICES.name))
+        validation.known_names("slices", options, self.defaults(method))
         options, (last, centre) = VOLUME_DEFAULTS | options, self._last
         if last and np.array_equal(centre, options["centre"]) and not as_path(options["protect"]):
-            del options["centre"]
+            del options["centre"]  # it is slow to find
             return replace(last, options=last.options | options).checked()
         step = make_volume_step(self.source, options, self.backend)
         self._last = step, options["centre"]
@@ -110,14 +103,11 @@ class Subject:
         words = ["nabu-rings", "slices" if self.is_volume else "correct"]
         words += ["./" * name.startswith("-") + name, "corrected" + suffix * path.is_file()]
         flags = self.reading | ({} if self.backend == "auto" else {"backend": self.backend})
-        for key, given in (flags | options if self.is_volume else flags).items():
-            is_repeated = key in ("flats", "darks") and isinstance(given, list | tuple)
+        typed = {"method": method, "option": [f"{key}={value}" for key, value in options.items()]}
+        for key, given in (flags | (options if self.is_volume else typed)).items():
+            is_repeated = key in ("flats", "darks", "option") and isinstance(given, list | tuple)
             for value in given if is_repeated else [given]:
                 words += [f"--{key.replace('_', '-')}", _typed(key, value)]
-        if not self.is_volume:
-            words += ["--method", method]
-            for key, value in options.items():
-                words += ["--option", f"{key}={value}"]
         return shlex.join(words)
 
     def call(self, method: str, options: dict[str, Any]) -> str:
@@ -142,40 +132,22 @@ def _typed(key: str, value: Any) -> str:
     return f"{value}m" if key == "pixel_size" and not isinstance(value, str) else str(value)
 
 
-def open_subject(
-    input: Any, slices: bool = False, backend: str = "auto", **reading: Any
-) -> Subject:
-    """Open a path, a `Scan` or an array. It is a volume if `slices` says so, or if it looks so."""
-    reading = {name: value for name, value in reading.items() if value is not None}
-    if not isinstance(input, str | os.PathLike | Scan):
-        input = to_host(input)
-    if not (slices or reading.keys() & {"shape", "dtype"}):
-        try:
-            plain = _plain_step(input, **reading)
-            return Subject(input, plain.source, backend, reading, plain)
-        except IsVolumeError:
-            pass
-        except InputError as error:
-            hint = f". To look at slices, give {flag('slices', True)}"
-            raise InputError(f"{error}{hint * ('slices`' in str(error))}") from error
-    if wrong := [name for name in reading if name in SCAN_READING]:
-        raise OptionError(f"{flag(wrong[0])} is for scans, and this is a reconstructed volume")
-    if not isinstance(input, np.ndarray):
-        return Subject(input, open_volume(input, **reading), backend, reading)
-    stack = as_scan(input, layout="sinograms")
-    return Subject(input, Volume(stack.path, "array", stack.projections.images, None), backend, {})
-
-
-def _plain_step(input: Any, data_kind: str | None = None, **reading: Any) -> Processing:
-    if isinstance(input, np.ndarray) and "layout" not in reading:  # as for `remove_rings`
-        scan = as_scan(input, layout="sinograms", **reading)
+def _plain_step(input: Any, choices: Choices) -> Processing:
+    is_bare = isinstance(input, np.ndarray) and "layout" not in choices.reading
+    scan = as_scan(input, **choices.reading | ({"layout": "sinograms"} if is_bare else {}))
+    if is_bare:  # that is the layout of `remove_rings`, but the user has not said that it is a scan
         refuse_slices(replace(scan, storage=Storage()))
-    else:
-        scan = as_scan(input, **reading)
     n_angles, _, n_x = scan.shape
     if min(n_angles, n_x) < SMALLEST_SIDE:
         raise InputError(
             f"a slice needs at least {SMALLEST_SIDE} angles and {SMALLEST_SIDE} columns, but"
             f" {scan.path} has {n_angles} and {n_x}"
         )
-    return make_processing(scan, "mean-subtraction", {}, "cpu", data_kind)
+    return make_processing(scan, "mean-subtraction", {}, "cpu", choices.planning.get("data_kind"))
+
+
+def _volume(input: Any, choices: Choices) -> Scan | Volume:
+    if not isinstance(input, np.ndarray):
+        return choices.open(input)
+    stack = as_scan(input, layout="sinograms")
+    return Volume(stack.path, "array", stack.projections.images, None)

@@ -19,7 +19,7 @@ SETTINGS = ["the method", "the rows", "the format", "the kind of data", "the pix
 SETTINGS += ["the choice of a copy like the input", "the type", "the compression"]
 
 
-def upgraded(entry: Entry, file: Path, job: Job, choices: dict[str, Any]) -> Entry:
+def upgraded(entry: Entry, file: Path, job: Job, options: dict[str, Any]) -> Entry:
     """Give a finished entry a receipt, and the identity of `job` if that is the same work.
 
     What has not changed since the entry's `file` was written is as that run saw it.
@@ -52,7 +52,7 @@ def upgraded(entry: Entry, file: Path, job: Job, choices: dict[str, Any]) -> Ent
         and all(_names(old, role) == _names(made, role) for role in ("flats", "darks"))
         and (angles is None) == (own.angles is None)
         and (angles is None or np.allclose(angles, np.asarray(own.angles), equal_nan=True))
-        and _has_settings(entry.fingerprint or {}, job, choices.get("options") or {})
+        and _has_settings(entry.fingerprint or {}, job, options)
     )
     report = stamps_of([f"{output}.html"], output.parent)
     return replace(

@@ -5,7 +5,7 @@ import json
 import os
 import zipfile
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +56,7 @@ class ScanResult:
     output: Path
     status: str
     error: str | None = None
-    shape: tuple[int, int, int] | None = None
+    shape: tuple[int, ...] | None = None
     stripes_before: float | None = None
     stripes_after: float | None = None
     n_repaired: int = 0
@@ -80,7 +80,7 @@ class Entry:
         A hash of the options and of the stamps of the input's files. While it stays the same, the
         scan need not be opened. `unwatched` lists those files that the search does not know of.
     key, taken
-        The scan's `naming.key_of`, and when its frames were last changed.
+        The key of the scan's `Item`, and when its frames were last changed.
     error
         Why the latest run failed, if it did.
     fingerprint, n_bytes, has_report
@@ -115,7 +115,7 @@ class Ledger:
     def save(self, entry: Entry, arrays: dict[str, np.ndarray] | None = None) -> None:
         """Store an entry, with arrays such as its pictures. By default it keeps those it has."""
         name = entry.result.name
-        content = vars(entry) | {"result": asdict(entry.result), "format_version": FORMAT_VERSION}
+        content = vars(entry) | {"result": vars(entry.result), "format_version": FORMAT_VERSION}
         content["receipt"] = entry.receipt and vars(entry.receipt)
         text = np.frombuffer(json.dumps(content, default=str).encode(), np.uint8)
         stored: dict[str, Any] = (self.arrays(name) if arrays is None else arrays) | {"entry": text}
@@ -131,6 +131,11 @@ class Ledger:
     def arrays(self, name: str, prefix: str = "") -> dict[str, np.ndarray]:
         """Read those arrays of an entry whose names start with `prefix`."""
         return _load(self.path_of(name), prefix)
+
+    def pictures(self, name: str) -> dict[str, bytes]:
+        """Read an entry's JPEG files, by their captions."""
+        jpegs = self.arrays(name, PICTURE_PREFIX).items()
+        return {key.removeprefix(PICTURE_PREFIX): jpeg.tobytes() for key, jpeg in jpegs}
 
     def path_of(self, name: str) -> Path:
         return self.folder / f"{hashlib.sha256(os.fsencode(name)).hexdigest()[:32]}.npz"
@@ -152,7 +157,7 @@ class Ledger:
         content = json.loads(text.tobytes())
         result = ScanResult(**_known(ScanResult, content.pop("result")))
         result.output = self.output_dir / result.name  # the folder may have been moved
-        result.shape = result.shape and (result.shape[0], result.shape[1], result.shape[2])
+        result.shape = result.shape and tuple(result.shape)
         receipt = content.pop("receipt", None)
         content.setdefault("error", result.error)
         return Entry(result, receipt=receipt and Receipt(**receipt), **_known(Entry, content))

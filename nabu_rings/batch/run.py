@@ -2,99 +2,100 @@
 
 import logging
 import os
+import re
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .. import __version__
-from ..errors import InputError, flag, naming_failed_writes
-from ..io.search import Findings, Search
+from .. import __version__, validation
+from ..errors import InputError, OptionError, flag, naming_failed_writes
+from ..io import formats
+from ..io.output import absolute
+from ..io.search import Findings, Found, Search
 from ..locks import holding
-from ..pipeline.files.runner import Progress, Runner
+from ..pipeline import memory, table
+from ..pipeline.backends import BACKENDS
+from ..pipeline.choices import Choices
+from ..pipeline.files.runner import Progress
 from ..pipeline.runners import open_runner
 from ..report.words import printable
-from .ledger import ScanResult
-from .naming import key_of, output_names
-from .one_scan import Item, Work
+from .ledger import Ledger, ScanResult
+from .naming import Item, name_outputs
+from .one_scan import Work
 from .summary import FILE_NAMES, save_summary
+from .watching import Watcher
 
 log = logging.getLogger("nabu_rings")
 
 # While scans run, the summary is written at most this often, and for this share of the time.
 SUMMARY_SECONDS, SUMMARY_SHARE = 20.0, 0.05
-MAX_POLL_SECONDS = 5.0
+SETTLE_SECONDS = 30.0
 STEPS_PER_SCAN = 100
 MAX_LOGGED = 20
 SEARCH_NAME = f"search_{__version__}"  # another version may see other scans in the same files
 
 
-@dataclass
 class Batch:
-    """One run, or the shard ``(i, n)`` of one. `results` has the latest for each output's name."""
+    """A run of `correct_files`, with its arguments. `results` has the latest for each output."""
 
-    search: Search
-    work: Work
-    shard: tuple[int, int] = (1, 1)
-    max_memory: Any = None
-    scheduler: Any = None
-    progress: Progress = lambda *_: None
-    on_result: Callable[[ScanResult], object] = lambda _: None
-    results: dict[str, ScanResult] = field(default_factory=dict)
-    left_out: dict[Path, str] = field(default_factory=dict)
-    _said: set[str] = field(default_factory=set)
+    def __init__(
+        self,
+        inputs: Any,
+        output_dir: str | os.PathLike[str],
+        shard: Any = None,
+        report: bool = False,
+        overwrite: bool = False,
+        resume: bool = False,
+        max_memory: int | str | None = None,
+        scheduler: Any = None,
+        progress: Progress | None = None,
+        on_result: Callable[[ScanResult], object] | None = None,
+        **keywords: Any,
+    ) -> None:
+        given = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+        if not given or len(paths := list(filter(None, _paths_in(given)))) != len(given):
+            raise OptionError(f"the inputs must be one or more paths or patterns, not {inputs!r}")
+        if not isinstance(report, bool | None):
+            raise OptionError("in a batch, report is True or False: each is named after its output")
+        memory.memory_limit(max_memory)
+        self.ledger, choices = Ledger(absolute(output_dir)), _checked(Choices.of(**keywords))
+        self.work = Work(self.ledger, choices, overwrite, overwrite and not resume, bool(report))
+        sources = [choices.reading.get(name) for name in ("flats", "darks", "angles")]
+        shared = _paths_in([*sources, *choices.options.values()])
+        dataset, is_copy = choices.reading.get("dataset"), "like_input" in choices.planning
+        known = self.ledger.recall(SEARCH_NAME)
+        self.search = Search(paths, dataset, shared, choices.slices, is_copy, known)
+        self.shard, self._open_runner = _shard(shard), partial(open_runner, max_memory, scheduler)
+        self.progress, self.on_result = progress or (lambda *_: None), on_result or (lambda _: None)
+        self.results: dict[str, ScanResult] = {}
+        self.left_out: dict[Path, str] = {}
+        self._said: set[str] = set()
 
-    def __post_init__(self) -> None:
-        self.ledger = self.work.ledger
-        self.search.known = self.ledger.recall(SEARCH_NAME)
-
-    def dry_run(self) -> None:
-        for item in self._own(self._items(self._find_some(None)), is_dry=True):
-            self._add(self.work.run(item, None, self.progress))
-
-    def run(self) -> None:
-        findings = self._find_some(MAX_LOGGED)
-        with self._running() as runner:
-            self._correct(runner, findings, lambda _: True)
-
-    def watch(self, settle: float, stop: threading.Event) -> None:
-        """Correct scans as they are completed, until `stop` is set."""
-        from .watching import Watcher
-
-        watcher = Watcher(self.search, self.work.open, settle)
-        findings, due = watcher.poll()
-        self._check_places(findings)
-        for found in findings.scans:
-            if not found.files:
-                log.warning("%s, so far", found.error)
-
-        def is_due(item: Item) -> bool:
-            return item.found.source in due and watcher.is_unchanged(item.found)
-
-        with self._running() as runner:
-            log.info("watching: a scan is taken when it has not changed for %g s", settle)
-            searching = 0.0
-            while True:
-                if due:
-                    self._tell(findings, MAX_LOGGED)
-                    self._correct(runner, findings, is_due)
-                if stop.wait(max(min(settle / 3, MAX_POLL_SECONDS), searching)):
-                    return self._tell(findings, MAX_LOGGED)
-                started = time.monotonic()
-                findings, due = watcher.poll()
-                searching = time.monotonic() - started
+    def run(self, dry_run: bool, watch: bool, settle: float, stop: Any = None) -> list[ScanResult]:
+        if dry_run and watch:
+            raise OptionError(
+                f"give {flag('dry_run', True)} or {flag('watch', True)}, but not both"
+            )
+        if watch:
+            watcher = Watcher(self.search, self.work.open, validation.positive("settle", settle))
+            self._check_places(findings := watcher.poll())
+            self._correct_all(watcher.polls(findings, stop or threading.Event()), watcher.is_due)
+        elif dry_run:
+            for item in self._own(self._items(self._find_some(None))):
+                self._add(self.work.run(item, self.progress))
+        else:
+            self._correct_all([self._find_some(MAX_LOGGED)], lambda _: True)
+        return [result for _, result in sorted(self.results.items())]
 
     def _find_some(self, max_logged: int | None) -> Findings:
-        findings = self.search.run()
-        self._check_places(findings)
+        self._check_places(findings := self.search.run())
         self._tell(findings, max_logged)
         if not any(found.files for found in findings.scans):
             errors = [found.error for found in findings.scans if found.error]
-            kind = "volume" if self.work.slices else "scan"
+            kind = "volume" if self.search.slices else "scan"
             raise InputError(errors[0] if errors else f"no {kind} was found in {findings.root}")
         return findings
 
@@ -124,42 +125,41 @@ class Batch:
             log.log(rest[0][0], "left out: %d more, which the page lists", len(rest))
 
     def _items(self, findings: Findings) -> list[Item]:
-        scans, root, choices = findings.scans, findings.root, self.work.choices
         entries = sorted(self.ledger.entries(), key=lambda entry: entry.taken)
         earlier = {entry.key: entry.result.name for entry in entries}
-        format, like_input = choices.get("format"), choices.get("like_input", self.work.slices)
-        names = output_names(scans, root, format, like_input, earlier)
-        return [Item(f, name, key_of(f, root)) for f, name in zip(scans, names, strict=True)]
+        is_copy = self.search.slices or self.search.joins_parts
+        return name_outputs(findings, self.work.choices.planning.get("format"), is_copy, earlier)
 
-    def _own(self, items: list[Item], is_dry: bool = False) -> list[Item]:
+    def _own(self, items: list[Item]) -> list[Item]:
         """Deal the scans to the shards in turn.
 
         The ledger keeps their order, so that a shard that starts after more scans have arrived
         still agrees with the others.
         """
-        number, count = self.shard
-        if count == 1:
-            return items
-        places = self.ledger.recall("order")
+        (number, count), places = self.shard, self.ledger.recall("order")
         for item in items:
             places.setdefault(item.name, len(places))
-        if not is_dry:
+        if self.work.runner and count > 1:
             self.ledger.remember("order", places)
         return [item for item in items if places[item.name] % count == number - 1]
 
-    @contextmanager
-    def _running(self) -> Iterator[Runner]:
-        """Hold this shard's place in the output folder, and give the runner."""
+    def _correct_all(self, searches: Iterable[Findings], is_due: Callable[[Found], bool]) -> None:
+        """Hold this shard's place in the output folder, and correct what each search finds."""
         folder, (number, count) = self.ledger.output_dir, self.shard
         lock = self.ledger.folder / ("lock" if count == 1 else f"lock_{number}_of_{count}")
-        with open_runner(self.max_memory, self.scheduler) as runner, naming_failed_writes(folder):
+        with self._open_runner() as self.work.runner, naming_failed_writes(folder):
             self.ledger.folder.mkdir(parents=True, exist_ok=True)
             with holding(lock, f"another batch is writing to {folder}"):
-                yield runner
+                for findings in searches:
+                    self._tell(findings, MAX_LOGGED)
+                    self.ledger.remember(SEARCH_NAME, self.search.known)
+                    items = self._items(findings)
+                    try:
+                        self._correct(items, is_due)
+                    finally:
+                        self._save_summary(items)
 
-    def _correct(self, runner: Runner, findings: Findings, is_due: Callable[[Item], bool]) -> None:
-        self.ledger.remember(SEARCH_NAME, self.search.known)
-        items = self._items(findings)
+    def _correct(self, items: list[Item], is_due: Callable[[Found], bool]) -> None:
         own, summary_due = self._own(items), time.monotonic() + SUMMARY_SECONDS
 
         def show(n_done: int, stage: str, done: int, total: int) -> None:
@@ -167,19 +167,16 @@ class Batch:
                 share = n_done + done / total
                 self.progress(stage, int(STEPS_PER_SCAN * share), STEPS_PER_SCAN * len(own))
 
-        try:
-            for n_done, item in enumerate(own):
-                if not is_due(item):
-                    continue
-                self._add(result := self.work.run(item, runner, partial(show, n_done)))
-                if result.status != "skipped" or item is own[-1]:
-                    show(n_done, "correcting", 1, 1)
-                if (started := time.monotonic()) > summary_due:
-                    self._save_summary(items)
-                    taken = time.monotonic() - started
-                    summary_due = time.monotonic() + max(SUMMARY_SECONDS, taken / SUMMARY_SHARE)
-        finally:
-            self._save_summary(items)
+        for n_done, item in enumerate(own):
+            if not is_due(item.found):
+                continue
+            self._add(result := self.work.run(item, partial(show, n_done)))
+            if result.status != "skipped" or item is own[-1]:
+                show(n_done, "correcting", 1, 1)
+            if (started := time.monotonic()) > summary_due:
+                self._save_summary(items)
+                taken = time.monotonic() - started
+                summary_due = time.monotonic() + max(SUMMARY_SECONDS, taken / SUMMARY_SHARE)
 
     def _add(self, result: ScanResult) -> None:
         self.results[result.name] = result
@@ -190,10 +187,43 @@ class Batch:
             log.warning("%s", printable(f"{result.name}: {warning}"))
 
     def _save_summary(self, items: list[Item]) -> None:
-        folder = self.ledger.output_dir
-        found = [ScanResult(i.name, i.found.source, folder / i.name, "waiting") for i in items]
         failures = [result for result in self.results.values() if result.error]
-        for path in save_summary(self.ledger, found, failures, self.left_out, self.work.overwrite):
+        for path in save_summary(self.ledger, items, failures, self.left_out, self.work.overwrite):
             if (text := f"{path} was edited, and is left as it is: move it away") not in self._said:
                 self._said.add(text)
                 log.warning("%s, and the next run writes a new one", printable(text))
+
+
+def _checked(choices: Choices) -> Choices:
+    """Refuse now what would make every scan fail."""
+    planning, options = choices.planning, choices.options
+    backend = validation.one_of("backend", choices.backend, BACKENDS)
+    if choices.slices:
+        validation.known_names("slices", options, ("centre", "strength", "protect"))
+        if "dtype" in choices.reading and "shape" not in choices.reading:
+            raise OptionError(f"{flag('dtype')} is for scans, and for raw volumes with a shape")
+        return choices
+    if "format" in planning:
+        planning["format"] = validation.one_of("format", planning["format"], formats.WRITERS)
+    method = table.find_method(planning.setdefault("method", table.DEFAULT_METHOD))
+    for name in _paths_in(options.get("defects_from")):
+        if not absolute(name).exists():
+            raise InputError(f"{name}, which {flag('defects_from')} names, does not exist")
+    if backend != "cuda":
+        table.full_options(method, table.cpu_options(method, options))
+    return choices
+
+
+def _shard(given: Any) -> tuple[int, int]:
+    text = "/".join(map(str, given)) if isinstance(given, tuple | list) else str(given)
+    match = re.fullmatch(r" *(\d+) */ *(\d+) *", "1/1" if given is None else text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        validation.refuse("shard", "I/N with 1 <= I <= N, such as 3/16", given)
+    return int(match[1]), int(match[2])
+
+
+def _paths_in(source: Any) -> list[str]:
+    """List the paths and patterns in a value, or in lists of them."""
+    if isinstance(source, list | tuple):
+        return [name for each in source for name in _paths_in(each)]
+    return [os.fspath(source)] if isinstance(source, str | os.PathLike) else []

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -16,10 +16,11 @@ from urllib.parse import quote
 from .. import __version__
 from ..errors import without_python_names
 from ..io.stamps import hash_of
-from ..report import words
 from ..report.saving import writing
-from .bad_pixels import Detector, draw_detector, find_detectors
-from .ledger import PICTURE_PREFIX, Entry, Ledger, ScanResult
+from ..report.words import printable
+from .bad_pixels import Detector, find_detectors
+from .ledger import Entry, Ledger, ScanResult
+from .naming import Item
 from .one_scan import report_path
 
 FILE_NAMES = PAGE_NAME, TABLE_NAME, PIXELS_NAME = "index.html", "summary.csv", "bad_pixels.csv"
@@ -30,59 +31,55 @@ STATES = ("failed", "unfinished", "doubtful", "corrected", "waiting")  # in the 
 
 def save_summary(
     ledger: Ledger,
-    found: list[ScanResult],
+    items: list[Item],
     failures: list[ScanResult],
     left_out: dict[Path, str],
     overwrite: bool,
 ) -> list[Path]:
     """Bring the page and the tables up to date. Return those that stay, since they were edited.
 
-    `found` has every scan of the search, and `failures` those that failed in this run.
+    `items` has every scan of the search, and `failures` those that failed in this run.
     """
     paths, marks = [ledger.output_dir / name for name in FILE_NAMES], ledger.folder / "summaries"
-    # Each version that we write leaves a mark, named by its content, that says what it shows.
-    is_marked = marks.exists()
+
+    def mark_of(path: Path) -> Path:
+        """Each version that we write leaves a mark, named by its content: what state it shows."""
+        return marks / hashlib.sha256(path.read_bytes()).hexdigest()[:32]
+
+    is_guarded, shown = marks.exists() and not overwrite, None
     marks.mkdir(exist_ok=True)
-    while True:  # until it holds what other shards have finished in the meantime
-        entries = _entries(ledger, found, failures, left_out)
+    # Repeat until it holds what other shards have finished in the meantime.
+    while (entries := _entries(ledger, items, failures, left_out)) != shown:
         state = hash_of(ascii([__version__, [(e.result, e.report) for e in entries], left_out]))
-        states = {path: _read(marks / _hash(path)) if path.exists() else "" for path in paths}
-        edited = [path for path in paths if states[path] is None and is_marked and not overwrite]
-        due = [path for path in paths if states[path] != state and path not in edited]
-        if not due:
-            return edited
-        detectors = list(find_detectors(ledger, entries))
-        savers = {
-            PAGE_NAME: partial(_save_page, ledger, entries, detectors, left_out),
-            TABLE_NAME: partial(_save_table, _scan_rows(entries)),
-            PIXELS_NAME: partial(_save_table, _pixel_rows(detectors)),
-        }
-        for path in due:
-            with writing(path) as unfinished:
-                savers[path.name](unfinished)
-                (marks / _hash(unfinished)).write_text(state)
-        if _entries(ledger, found, failures, left_out) == entries:
-            return edited
-
-
-def _hash(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()[:32]
-
-
-def _read(path: Path) -> str | None:
-    return path.read_text() if path.exists() else None
+        shown, edited, detectors = entries, [], cache(partial(find_detectors, ledger, entries))
+        for path in paths:
+            mark = mark_of(path) if path.exists() else None
+            if mark and is_guarded and not mark.exists():
+                edited.append(path)
+            elif not (mark and mark.exists() and mark.read_text() == state):
+                with writing(path) as new:
+                    if path.name == PAGE_NAME:
+                        _save_page(new, ledger, entries, detectors(), left_out)
+                    elif path.name == TABLE_NAME:
+                        _save_table(new, _scan_rows(entries))
+                    else:
+                        _save_table(new, _pixel_rows(detectors()))
+                    mark_of(new).write_text(state)
+    return edited
 
 
 def _entries(
-    ledger: Ledger, found: list[ScanResult], failures: list[ScanResult], left_out: dict[Path, str]
+    ledger: Ledger, items: list[Item], failures: list[ScanResult], left_out: dict[Path, str]
 ) -> list[Entry]:
     """List what the summary shows. An output or a failed scan that was deleted is not among it."""
-    by_name = {result.name: Entry(result) for result in found}
+    by_name = {
+        name: Entry(ScanResult(name, found.source, ledger.output_dir / name, "waiting"))
+        for found, name, _ in items
+    }
     for entry in ledger.entries():
-        result = entry.result
-        is_there = result.name in by_name or _exists(result.source)
-        reason = left_out.get(Path(result.source.partition("::")[0]), "")
-        if reason.startswith("part of"):  # its master file came later
+        result, path = entry.result, Path(entry.result.source.partition("::")[0])
+        is_there = result.name in by_name or os.path.exists(path) or glob.glob(result.source)
+        if (reason := left_out.get(path, "")).startswith("part of"):  # its master file came later
             result.warnings.append(f"its input has turned out to be {reason}: use that output")
         if entry.error and is_there:
             by_name[result.name] = Entry(replace(result, status="failed", error=entry.error))
@@ -92,46 +89,25 @@ def _entries(
     return sorted(by_name.values(), key=_place_on_page)
 
 
-def _exists(source: str) -> bool:
-    return any(map(os.path.exists, (source, source.partition("::")[0]))) or bool(glob.glob(source))
-
-
 def _save_page(
-    ledger: Ledger,
-    entries: list[Entry],
-    detectors: list[Detector],
-    left_out: dict[Path, str],
-    path: Path,
+    path: Path, ledger: Ledger, entries: list[Entry], detectors: list[Detector], left_out: Any
 ) -> None:
-    from ..pictures.drawing import data_uri
-    from ..report.page import template
+    from ..report.page import save_page
 
-    def pictures_of(name: str) -> dict[str, str]:
-        """Read one scan's pictures, only when the page has come to it."""
-        jpegs = ledger.arrays(name, PICTURE_PREFIX).items()
-        return {
-            key.removeprefix(PICTURE_PREFIX): data_uri(jpeg.tobytes(), "jpeg")
-            for key, jpeg in jpegs
-        }
-
-    counts = Counter(_state(entry.result) for entry in entries)
-    pieces = template("batch.html").generate(
+    counts = Counter(_state(entry.result) for entry in entries)  # they are in the order of STATES
+    save_page(
+        path,
+        "batch.html",
         name=ledger.output_dir.name,
-        counts=[(state, counts[state]) for state in STATES if counts[state]],
+        counts=counts.items(),
         entries=entries,
         detectors=detectors,
         left_out=left_out,
         date=f"{datetime.now():%Y-%m-%d %H:%M}",
-        version=__version__,
-        words=words,
-        plain=without_python_names,
         state_of=_state,
-        pictures_of=pictures_of,
+        pictures_of=ledger.pictures,  # each is read only when the page has come to it
         link_to=lambda name: "./" + quote(os.fsencode(report_path(Path(name)).as_posix())),
-        draw=lambda detector: data_uri(draw_detector(detector)),
     )
-    with open(path, "w", encoding="utf-8") as page:
-        page.writelines(pieces)
 
 
 def _state(result: ScanResult) -> str:
@@ -158,11 +134,8 @@ def _scan_rows(entries: list[Entry]) -> Iterator[list[Any]]:
             *(result.name, _state(result), *(result.shape or [None] * 3)),
             *(_percent(result.stripes_before), _percent(result.stripes_after)),
             *((result.n_repaired, round(result.seconds, 3)) if result.seconds else (None, None)),
-            *(
-                without_python_names(text)
-                for text in (" | ".join(result.warnings), result.error or "")
-            ),
-            *(result.source, _percent(result.rings_before), _percent(result.rings_after)),
+            *(" | ".join(result.warnings), result.error or "", result.source),
+            *(_percent(result.rings_before), _percent(result.rings_after)),
         ]
 
 
@@ -173,7 +146,7 @@ def _pixel_rows(detectors: list[Detector]) -> Iterator[list[Any]]:
             yield [*detector.shape, z, x, count, len(detector.entries), name]
 
 
-def _save_table(rows: Iterable[list[Any]], path: Path) -> None:
+def _save_table(path: Path, rows: Iterable[list[Any]]) -> None:
     # Without the byte order mark, Excel does not read UTF-8.
     with open(path, "w", encoding="utf-8-sig", newline="") as file:
         # Quotes keep a name whole in a spreadsheet that splits at semicolons too.
@@ -184,5 +157,5 @@ def _save_table(rows: Iterable[list[Any]], path: Path) -> None:
 def _cell(value: Any) -> Any:
     if not isinstance(value, str):
         return value
-    text = words.printable(value)
+    text = printable(without_python_names(value))
     return f"'{text}" if text.lstrip().startswith(FORMULA_STARTS) else text

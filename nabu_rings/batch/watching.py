@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -16,6 +17,8 @@ from ..io.search import Findings, Found, Search
 from ..io.stamps import stamps_of
 
 log = logging.getLogger("nabu_rings")
+
+MAX_POLL_SECONDS = 5.0
 
 
 class Watcher:
@@ -33,11 +36,26 @@ class Watcher:
         self._first_seen: dict[Path, float] = {}
         self._handled: dict[str, int] = {}
 
-    def poll(self) -> tuple[Findings, set[str]]:
-        """Search again. Return the findings, and the sources of the scans that are due."""
-        self._now = monotonic()
+    def polls(self, findings: Findings, stop: threading.Event) -> Iterator[Findings]:
+        """Yield the findings of each search in which a scan is due, until `stop` is set."""
+        for found in findings.scans:
+            if not found.files:
+                log.warning("%s, so far", found.error)
+        log.info("watching: a scan is taken when it has not changed for %g s", self.settle)
+        searching = 0.0
+        while not stop.wait(max(min(self.settle / 3, MAX_POLL_SECONDS), searching)):
+            findings = self.poll()
+            searching = monotonic() - self._now
+            if self.due:
+                yield findings
+        self.due.clear()
+        yield findings  # for the summary
+
+    def poll(self) -> Findings:
+        """Search again, and note the sources of the scans that are `due`."""
+        self._now, self.due = monotonic(), set[str]()
         self._open_files: set[str] | None = None
-        findings, due = self.search.run(self._is_ready), set()
+        findings = self.search.run(self._is_ready)
         for found in findings.scans:
             # One with no files is an input that is not there yet.
             if not found.files or not all([self._is_quiet(file) for file in found.files]):
@@ -49,14 +67,15 @@ class Watcher:
                 continue
             self._handled[found.source] = state
             if self._has_last_frame(found):
-                due.add(found.source)
+                self.due.add(found.source)
             else:
                 log.warning("%s waits for its last frame, which is missing or blank", found.source)
-        return findings, due
+        return findings
 
-    def is_unchanged(self, found: Found) -> bool:
-        """Return whether a scan that is due has stayed as it was while it waited for its turn."""
-        return hash(tuple(map(_state_of, found.files))) == self._handled[found.source]
+    def is_due(self, found: Found) -> bool:
+        """Return whether a scan was due, and has stayed as it was while it waited for its turn."""
+        state = found.source in self.due and hash(tuple(map(_state_of, found.files)))
+        return state == self._handled.get(found.source)
 
     def _is_ready(self, path: Path) -> bool:
         """Return whether a file may be opened. Our lock could make its writer fail."""

@@ -1,7 +1,6 @@
 """The command line: argument parsing and printing, nothing else.
 
-Each command is a module with a Click command of the same name, which imports what it needs only
-when it runs. To add one, list it in `COMMANDS`.
+A command imports what it needs only when it runs, so that ``--help`` is instant.
 """
 
 import io
@@ -10,96 +9,58 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from importlib import import_module
 from typing import Any
 
 import click
 
 from .. import __version__
 from ..errors import RingsError
+from .correcting import batch, correct, fit, httomo, nabu, slices
+from .looking import compare, demo, doctor, inspect, view
+from .printing import say
 
-COMMANDS = [
-    "batch",
-    "compare",
-    "correct",
-    "demo",
-    "doctor",
-    "fit",
-    "httomo",
-    "inspect",
-    "nabu",
-    "slices",
-    "view",
-]
+COMMANDS = [batch, compare, correct, demo, doctor, fit, httomo, inspect, nabu, slices, view]
 
 
-class _Interrupts:
-    """The handler of Ctrl-C. The first stops the run cleanly, and a second stops it at once.
+def _stop_cleanly(*_: Any) -> None:
+    """Handle the first Ctrl-C."""
+    signal.signal(signal.SIGINT, _stop_at_once)
+    raise KeyboardInterrupt
 
-    Stopping at once loses nothing, since an output can be resumed even after a crash.
-    """
 
-    def __init__(self) -> None:
-        self.count, self.is_reported = 0, False
-
-    def __call__(self, *_: Any) -> None:
-        self.count += 1
-        if self.count == 1:
-            raise KeyboardInterrupt
-        if not self.is_reported:
-            # The progress bar may have hidden the cursor.
-            os.write(2, b"\x1b[?25h\n" * os.isatty(2) + b"interrupted\n")
-        os._exit(130)
-
-    @contextmanager
-    def installed(self) -> Iterator[None]:
-        """Handle Ctrl-C in this block. After one, stay in place until the process has ended."""
-        is_main = threading.current_thread() is threading.main_thread()
-        is_ours = is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
-        if is_ours:
-            signal.signal(signal.SIGINT, self)
-        try:
-            yield
-        finally:
-            if is_ours and not self.count:
-                signal.signal(signal.SIGINT, signal.default_int_handler)
+def _stop_at_once(*_: Any) -> None:
+    """Handle the second. That loses nothing, since an output can be resumed even after a crash."""
+    os.write(2, b"\x1b[?25h\n" * os.isatty(2) + b"interrupted\n")  # a progress bar hides the cursor
+    os._exit(130)
 
 
 class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return COMMANDS
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            return None
-        return getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
+    """Ends every command that fails, or is interrupted, with one line and its exit status."""
 
     def invoke(self, ctx: click.Context) -> Any:
-        from .printing import say
-
         for library in ("tifffile", "fabio"):
             logging.getLogger(library).setLevel(logging.CRITICAL)  # our error names the damage
         if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack a name's letters
             sys.stdout.reconfigure(errors="backslashreplace")
-        interrupts = _Interrupts()
+        is_main = threading.current_thread() is threading.main_thread()
+        if is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            signal.signal(signal.SIGINT, _stop_cleanly)
         try:
-            with interrupts.installed():
-                return super().invoke(ctx)
-        except RingsError as error:
-            say(f"error: {error}")
-            sys.exit(2)
-        except MemoryError as error:
-            say(f"error: out of memory: {error}")
+            return super().invoke(ctx)
+        except (RingsError, MemoryError) as error:
+            say(f"error: {'out of memory: ' * isinstance(error, MemoryError)}{error}")
             sys.exit(2)
         except KeyboardInterrupt as interrupt:
-            interrupts.is_reported = True
             say(": ".join(["interrupted", *interrupt.args]))
             sys.exit(130)
+        finally:
+            if is_main and signal.getsignal(signal.SIGINT) is _stop_cleanly:
+                signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands, commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(__version__, prog_name="nabu-rings")
 def main() -> None:
     """Remove ring artefacts from tomography scans."""

@@ -1,6 +1,5 @@
-"""Flags that several commands share, in groups that match the calls that take them."""
+"""The flags that several commands share. Each has the name of its keyword in Python."""
 
-import ast
 from collections.abc import Callable
 from typing import Any
 
@@ -10,203 +9,158 @@ from ..errors import OptionError
 from ..io import formats
 from ..pipeline import table
 from ..pipeline.backends import BACKENDS
+from ..report.words import literal
 from ..threads import set_num_threads
 
-WORDS = {"true": True, "false": False, "none": None}
-OPTIONS = "nabu_rings.options"  # the key in Click's context
+
+class _Command(click.Command):
+    """Passes on only the flags that are given, so that the defaults are those of Python's calls."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        ctx.params = {name: value for name, value in ctx.params.items() if value is not None}
+        return super().invoke(ctx)
 
 
-def parse_options(pairs: tuple[str, ...]) -> dict[str, Any]:
-    """Parse ``KEY=VALUE`` pairs. A value is a Python literal, or else text."""
-    options = {}
-    for pair in pairs:
-        name, equals, text = (part.strip() for part in pair.partition("="))
-        if not name or not equals:
-            raise OptionError(f"an option is written KEY=VALUE, as in sigma=2, not {pair!r}")
+def command(*parameters: click.Parameter | str, **settings: Any) -> Callable[..., click.Command]:
+    """Make a function a command. A text among its `parameters` is the name of an argument."""
+    params = [click.Argument([each]) if isinstance(each, str) else each for each in parameters]
+    return click.command(cls=_Command, params=params, **settings)
+
+
+def value(names: str, metavar: str | None, help: str, **more: Any) -> click.Option:
+    """Make a flag that takes a value."""
+    return click.Option(names.split(), metavar=metavar, help=help, **more)
+
+
+def choice(name: str, choices: tuple[str, ...], help: str) -> click.Option:
+    return value(name, None, help, type=click.Choice(choices, case_sensitive=False))
+
+
+def switch(names: str, help: str) -> click.Option:
+    return value(names, None, help, is_flag=True)
+
+
+def method(help: str, names: str = "--method", **more: Any) -> click.Option:
+    """Make a flag that names a method. Plug-ins are looked up only when a command runs."""
+    metavar = f"[{'|'.join(table.BUILT_IN_NAMES)}|PLUG-IN]"
+    return value(names, metavar, help, type=lambda name: table.find_method(name).name, **more)
+
+
+def option(help: str, gather: Callable[[Any], dict[str, Any]] = dict) -> click.Option:
+    """Make ``--option``. `gather` makes one dictionary of its pairs."""
+
+    def parse(context: Any, parameter: Any, texts: tuple[str, ...]) -> dict[str, Any]:
+        return gather(map(_pair, texts))
+
+    return value("--option options", "KEY=VALUE", help, multiple=True, callback=parse)
+
+
+def _pair(text: str) -> tuple[str, Any]:
+    name, equals, rest = (part.strip() for part in text.partition("="))
+    if not name or not equals:
+        raise OptionError(f"an option is written KEY=VALUE, as in sigma=2, not {text!r}")
+    return name.replace("-", "_"), literal(rest)
+
+
+def _sources(name: str, help: str) -> click.Option:
+    """Make --flats or --darks, whose values are numbers where they can be."""
+
+    def source(text: str) -> float | str:
         try:
-            value = ast.literal_eval(text)
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            value = WORDS.get(text.lower(), text)
-        options[name.replace("-", "_")] = value
-    return options
-
-
-class _MethodName(click.ParamType):
-    """The name of a method. Plug-ins are looked up only when a command runs."""
-
-    name = "method"
-
-    def get_metavar(self, *arguments: Any, **keywords: Any) -> str:
-        return f"[{'|'.join(table.BUILT_IN_NAMES)}|PLUG-IN]"
-
-    def convert(self, value: Any, param: Any, ctx: Any) -> str:
-        return table.find_method(value).name
-
-
-METHOD = _MethodName()
-
-
-def _choice(*names: str) -> click.Choice:
-    return click.Choice(names, case_sensitive=False)
-
-
-def _sources(context: Any, parameter: Any, texts: tuple[str, ...]) -> list[Any] | None:
-    """Turn the values of --flats or --darks into numbers where they are numbers."""
-    sources: list[Any] = []
-    for text in texts:
-        try:
-            sources.append(float(text))
+            return float(text)
         except ValueError:
-            sources.append(text)
-    return sources or None
+            return text
 
-
-def _as_option(context: Any, parameter: Any, value: str | None) -> None:
-    """Pass on a flag that is short for an option of the method. It must be read first."""
-    context.meta[OPTIONS] = {} if value is None else {parameter.name: value}
-
-
-def _together(*flags: Callable[..., Any]) -> Callable[..., Any]:
-    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
-        for flag in reversed(flags):
-            command = flag(command)
-        return command
-
-    return decorate
-
-
-dataset = click.option(
-    "--dataset", metavar="PATH", help="The dataset or entry, if the file has several."
-)
-
-# The arguments of `open_scan`.
-SCAN_FLAGS = ("dataset", "layout", "flats", "darks", "angles", "pixel_size")
-scan = _together(
-    dataset,
-    click.option(
-        "--layout",
-        type=_choice("sinograms", "projections"),
-        help="What the first axis holds, if the file does not say.",
-    ),
-    click.option(
-        "--flats",
-        metavar="SRC",
+    return value(
+        name,
+        "SRC",
+        help,
         multiple=True,
-        callback=_sources,
-        help="Flats: a file, folder or pattern, FILE.h5[::/dataset], frames A:B of the scan, a"
-        " number, or none. Repeat it for those before and after the scan.",
-    ),
-    click.option(
-        "--darks", metavar="SRC", multiple=True, callback=_sources, help="Darks, as for --flats."
-    ),
-    click.option(
-        "--angles",
-        metavar="SRC",
-        help="Angles: a text file[::column], FILE.h5[::/dataset], a range of degrees such as 0:180"
-        " or 0:180:inclusive, or none.",
-    ),
-    click.option(
-        "--pixel-size", metavar="LENGTH", help="The pixel size at the sample, such as 1.2um."
-    ),
-)
-data_kind = click.option(
-    "--data-kind",
-    type=_choice("counts", "transmission", "attenuation"),
-    help="What the values are. By default, what the file states or its values show.",
-)
-backend = click.option(
-    "--backend",
-    type=_choice(*BACKENDS),
-    default="auto",
-    help="Where to compute. By default, on a GPU if one works.",
-)
-threads = click.option(
+        callback=lambda _, __, texts: [*map(source, texts)] or None,
+    )
+
+
+INPUTS = click.Argument(["inputs"], metavar="INPUT...", nargs=-1, required=True)
+OPTION = option("An option of the method. May be repeated.")
+DATASET = value("--dataset", "PATH", "The dataset or entry, if the file has several.")
+BACKEND = choice("--backend", BACKENDS, "Where to compute. By default, on a GPU if one works.")
+THREADS = value(
     "--threads",
+    "N",
+    "CPU threads. By default, every core.",
     type=click.IntRange(1),
-    metavar="N",
     expose_value=False,
-    callback=lambda context, parameter, count: set_num_threads(count) if count else None,
-    help="CPU threads. By default, every core.",
+    callback=lambda _, __, count: count and set_num_threads(count),
 )
-max_memory = click.option(
-    "--max-memory",
-    metavar="SIZE",
-    help="The memory limit, such as 2GB. By default, half of the free memory.",
+MAX_MEMORY = value(
+    "--max-memory", "SIZE", "The memory limit, such as 2GB. By default, half of the free memory."
 )
+SCHEDULER = value(
+    "--scheduler", "ADDRESS", "Work on a running Dask cluster: its address, or its scheduler file."
+)
+QUIET = switch("--quiet -q", "Print warnings and errors only.")
+JSON = switch("--json as_json", "Print the result as JSON.")
+IS_VOLUME = switch("--slices", "INPUT is a reconstructed volume.")
 
-option = click.option(
-    "--option",
-    "options",
-    metavar="KEY=VALUE",
-    multiple=True,
-    callback=lambda context, parameter, pairs: parse_options(pairs) | context.meta.get(OPTIONS, {}),
-    help="An option of the method. May be repeated.",
+MACHINE = BACKEND, MAX_MEMORY, THREADS
+RAW_VOLUME = (
+    value("--shape", "Z,Y,X", "The slices, rows and columns of a raw volume with no header."),
+    value("--dtype", "TYPE", "Its type, such as uint16, float32 or '>u2'."),
 )
-
-# The arguments of `make_job`, and the limits on running it.
-job = _together(
-    click.option(
-        "--method",
-        type=METHOD,
-        default=table.DEFAULT_METHOD,
-        show_default=True,
-        help="How the stripes are removed.",
+# How a scan is read.
+SCAN = (
+    DATASET,
+    choice(
+        "--layout", ("sinograms", "projections"), "What the first axis holds, if it is not stated."
     ),
-    option,
-    click.option(
+    _sources(
+        "--flats",
+        "Flats: a file, folder or pattern, FILE.h5[::/dataset], frames A:B of the scan, a number,"
+        " or none. Repeat it for those before and after the scan.",
+    ),
+    _sources("--darks", "Darks, as for --flats."),
+    value(
+        "--angles",
+        "SRC",
+        "Angles: a text file[::column], FILE.h5[::/dataset], a range of degrees such as 0:180 or"
+        " 0:180:inclusive, or none.",
+    ),
+    value("--pixel-size", "LENGTH", "The pixel size at the sample, such as 1.2um."),
+    choice(
+        "--data-kind",
+        ("counts", "transmission", "attenuation"),
+        "What the values are. By default, what the file states or its values show.",
+    ),
+)
+# How a scan is corrected and stored.
+JOB = (
+    method(f"How the stripes are removed. By default {table.DEFAULT_METHOD}."),
+    OPTION,
+    value(
         "--defects-from",
-        metavar="MODEL|OUTPUT",
-        is_eager=True,
-        expose_value=False,
-        callback=_as_option,
-        help="Apply a model from `fit`, or what auto found for an earlier output, and fit none.",
+        "MODEL|OUTPUT",
+        "Apply a model from `fit`, or what auto found for an earlier output, and fit none.",
     ),
-    backend,
-    data_kind,
-    click.option("--rows", metavar="A:B", help="Only detector rows A to B. B is not included."),
-    click.option(
+    value("--rows", "A:B", "Only detector rows A to B. B is not included."),
+    value(
         "--format",
-        metavar=f"[{'|'.join(formats.WRITERS)}]",
-        help="The output's format. By default it follows from its name, or from the input.",
+        f"[{'|'.join(formats.WRITERS)}]",
+        "The output's format. By default it follows from its name, or from the input.",
     ),
-    click.option(
-        "--like-input",
-        is_flag=True,
-        help="Write a copy of the input in which only the values of the projections differ.",
+    switch(
+        "--like-input", "Write a copy of the input in which only the projections' values differ."
     ),
-    click.option(
-        "--dtype", type=_choice(*formats.DTYPES), help="The output's data type. By default float32."
-    ),
-    click.option(
-        "--compression",
-        type=_choice(*formats.COMPRESSIONS),
-        help="The output's compression. By default none.",
-    ),
-    max_memory,
-    threads,
+    choice("--dtype", formats.DTYPES, "The output's data type. By default float32."),
+    choice("--compression", formats.COMPRESSIONS, "The output's compression. By default none."),
+    *SCAN,
+    *MACHINE,
 )
-
-scheduler = click.option(
-    "--scheduler",
-    metavar="ADDRESS",
-    help="Send the work to a running Dask cluster: its address, or its scheduler file.",
-)
-quiet = click.option("--quiet", "-q", is_flag=True, help="Print warnings and errors only.")
-as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-
 # How one job is run.
-run = _together(
-    scheduler,
-    click.option(
-        "--report", metavar="FILE.html", help="Also write a page that shows what was corrected."
-    ),
-    click.option("--overwrite", is_flag=True, help="Replace an earlier output or report."),
-    click.option("--resume", is_flag=True, help="Finish an interrupted run, if there is one."),
-    quiet,
-    as_json,
+RUN = (
+    SCHEDULER,
+    value("--report", "FILE.html", "Also write a page that shows what was corrected."),
+    switch("--overwrite", "Replace an earlier output or report."),
+    switch("--resume", "Finish an interrupted run, if there is one."),
+    QUIET,
+    JSON,
 )
-
-
-def take_scan_flags(given: dict[str, Any]) -> dict[str, Any]:
-    """Remove the arguments of `open_scan` from a command's, and return them."""
-    return {name: given.pop(name) for name in SCAN_FLAGS}

@@ -1,4 +1,4 @@
-"""Messages, the log and the progress bar. All go to standard error."""
+"""Results go to standard output. Messages, the log and the progress bar go to standard error."""
 
 import logging
 import sys
@@ -7,6 +7,10 @@ from contextlib import contextmanager
 
 from ..errors import without_python_names
 from ..report.words import printable
+
+
+def show(text: str) -> None:
+    print(printable(text), flush=True)
 
 
 def say(text: str) -> None:
@@ -43,7 +47,7 @@ def progress_bar(quiet: bool = False) -> Iterator[Callable[[str, int, int], None
     tenths: dict[str, int] = {}
     is_drawn = console.is_terminal and not quiet
 
-    def show(stage: str, done: int, total: int) -> None:
+    def advance(stage: str, done: int, total: int) -> None:
         if is_drawn:
             if stage not in tasks:
                 bar.start()
@@ -55,7 +59,7 @@ def progress_bar(quiet: bool = False) -> Iterator[Callable[[str, int, int], None
 
     bar = Progress(console=console, transient=True)
     try:
-        yield show
+        yield advance
     finally:
         if tasks:
             bar.stop()

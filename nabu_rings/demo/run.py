@@ -1,23 +1,21 @@
 """Simulate a scan, correct it as a user would, and measure the result against the truth."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 import h5py
 import numpy as np
 
 from ..api.compare import compare
-from ..api.correct import correct_scan
+from ..api.correct import correct
 from ..errors import InputError
 from ..io.opening import open_scan
-from ..pictures.drawing import Sheet
-from ..pictures.greys import stretched
-from ..pipeline.files.runner import Progress
+from ..pictures.drawing import BOLD, Sheet
+from ..pipeline.files.run import Correction, Progress
 from ..report.geometry import Geometry
 from ..report.saving import writing
-from ..report.slices import reconstruct
-from ..report.views import round_slice
-from .simulation import MARK, Simulation, simulate, write_dxchange
+from ..report.slices import round_slice
+from ..report.views import Row
+from .simulation import MARK, simulate, write_dxchange
 
 FILES = {
     "scan.h5": "the simulated scan, with flats and darks",
@@ -29,49 +27,27 @@ FILES = {
 PICTURE_SIZE = 480
 
 
-@dataclass(frozen=True)
-class Errors:
-    """RMS differences from the slices of a perfect detector, as a share of the rock's value."""
-
-    method: str
-    backend: str
-    before: float
-    after: float
-
-
-def run_demo(folder: Path, backend: str = "auto", progress: Progress = lambda *_: None) -> Errors:
-    scan_path, output, picture, figure, report = (folder / name for name in FILES)
+def run_demo(folder: Path, backend: str, progress: Progress) -> tuple[Correction, float, float]:
+    """Return the correction, and the slices' RMS error before and after, as a share of the rock."""
+    scan, output, picture, figure, report = (folder / name for name in FILES)
     _prepare(folder)
-    simulation = simulate()
-    with writing(scan_path) as unfinished:
-        write_dxchange(simulation, unfinished)
+    truth = simulate()
+    with writing(scan) as unfinished:
+        write_dxchange(truth, unfinished)
+    done = correct(scan, output, report, backend=backend, overwrite=True, progress=progress)
+    compare(scan, figure, backend=backend, overwrite=True, progress=progress)
 
-    scan = open_scan(scan_path)
-    done = correct_scan(
-        scan, output, report=report, backend=backend, overwrite=True, progress=progress
-    )
-    compare(scan_path, figure, backend=backend, overwrite=True, progress=progress)
+    stacks, (_, n_z, n_x) = [truth.striped, -np.log(open_scan(output).read())], truth.perfect.shape
+    geometry = Geometry(truth.angles, truth.axis, n_x)
+    _save_picture(Row(n_z // 2, [stack[:, n_z // 2] for stack in stacks], geometry), picture)
 
-    corrected = -np.log(open_scan(output).read())
-    _save_picture(simulation, corrected, picture)
-    before, after = (slice_error(simulation, stack) for stack in (simulation.striped, corrected))
-    return Errors(done.method, done.backend, before, after)
+    def slices(stack: np.ndarray) -> np.ndarray:
+        return np.array([round_slice(stack[:, z], geometry, n_x) for z in range(0, n_z, 4)])
 
-
-def slice_error(simulation: Simulation, attenuation: np.ndarray) -> float:
-    """Measure the error of every fourth slice. The truth has the same noise, which cancels."""
-    geometry = _geometry(simulation)
-    size = int(geometry.field_of_view)
-    across = np.arange(size) - size // 2
-    inside = np.hypot(across, across[:, None]) < size / 2
-    errors = (attenuation - simulation.perfect).swapaxes(0, 1)[::4]
-    squares = [np.mean(reconstruct(error, geometry, size, size)[inside] ** 2) for error in errors]
-    rock = np.median(reconstruct(simulation.perfect[:, 0], geometry, size, size)[inside])
-    return float(np.sqrt(np.mean(squares)) / rock)
-
-
-def _geometry(simulation: Simulation) -> Geometry:
-    return Geometry(simulation.angles, simulation.axis, simulation.perfect.shape[2])
+    rock = np.nanmedian(slices(truth.perfect))
+    # The truth has the same noise, which cancels.
+    before, after = (np.sqrt(np.nanmean(slices(each - truth.perfect) ** 2)) for each in stacks)
+    return done, before / rock, after / rock
 
 
 def _prepare(folder: Path) -> None:
@@ -89,13 +65,11 @@ def _prepare(folder: Path) -> None:
             raise InputError(f"{folder / name} is not from an earlier demo: name another folder")
 
 
-def _save_picture(simulation: Simulation, corrected: np.ndarray, path: Path) -> None:
-    row = corrected.shape[1] // 2
-    pair = [simulation.striped[:, row], corrected[:, row]]
-    slices = [round_slice(sinogram, _geometry(simulation), PICTURE_SIZE) for sinogram in pair]
+def _save_picture(row: Row, path: Path) -> None:
+    _, images, scale = row.panels(PICTURE_SIZE)["slice"]
     sheet = Sheet(2 * PICTURE_SIZE + 16, PICTURE_SIZE)
-    for i, (name, image) in enumerate(zip(("before", "after"), slices, strict=True)):
-        sheet.image(i * (PICTURE_SIZE + 16), 0, stretched(slices).as_bytes(image))
-        sheet.text(i * (PICTURE_SIZE + 16) + 4, 4, name, 22, "Sans-Bold")
+    for left, name, image in zip((0, PICTURE_SIZE + 16), ("before", "after"), images, strict=True):
+        sheet.image(left, 0, scale.as_bytes(image))
+        sheet.text(left + 4, 4, name, 22, BOLD)
     with writing(path) as unfinished:
         unfinished.write_bytes(sheet.as_bytes())

@@ -41,7 +41,7 @@ def maps_png(maps: dict[str, np.ndarray], first_row: int = 0) -> bytes:
 
     for i, (name, (meaning, colour)) in enumerate(MARKS.items()):
         if len(marked := np.argwhere(maps.get(name, False))):
-            sheet.text(LEFT + 200 * i, TOP - 26, f"○ {meaning}", TEXT, colour=colour)
+            sheet.text(LEFT + 200 * i, TOP - 26, f"○ {meaning}", TEXT, fill=colour)
             r = 6 if len(marked) < 300 else 2
             for z, x in marked[:: len(marked) // MAX_MARKS + 1]:
                 box = across[x] - r, down[z] - r, across[x] + r, down[z] + r

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import imagecodecs
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 INK, FAINT, ALERT, ACCENT = "#1b1f24", "#59636e", "#b3400e", "#f5b400"
+PLAIN, BOLD, MONO = "Sans", "Sans-Bold", "SansMono"
 SVG = '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {} {}"><image href="{}"/></svg>'
 
 
@@ -24,24 +26,22 @@ class Sheet:
 
     def text(
         self,
-        left: float,
-        top: float,
+        x: float,
+        y: float,
         text: str,
         size: int,
-        font: str = "Sans",
-        colour: str = INK,
-        anchor: str = "la",
+        font: str = PLAIN,
+        fill: str = INK,
+        **more: Any,
     ) -> None:
-        """Write in "Sans", "Sans-Bold" or "SansMono". `anchor` is as in Pillow."""
-        self.pen.text((left, top), text, colour, _font(font, size), anchor)
+        """Write a text. `more` is as in Pillow, such as ``anchor``."""
+        self.pen.text((x, y), text, fill, _font(font, size), **more)
 
-    def text_upward(
-        self, left: int, middle: float, text: str, size: int, font: str = "Sans"
-    ) -> None:
+    def text_upward(self, x: int, middle: float, text: str, size: int, font: str = PLAIN) -> None:
         line = Sheet(size * len(text), size * 5 // 4)
         line.text(line.picture.width / 2, 0, text, size, font, anchor="ma")
         mask = line.picture.convert("L").point(lambda grey: 255 - grey).rotate(90, expand=True)
-        self.picture.paste(INK, (left, int(middle - mask.height / 2)), mask)
+        self.picture.paste(INK, (x, int(middle - mask.height / 2)), mask)
 
     def image(self, left: int, top: int, colours: np.ndarray) -> None:
         """Paste 8-bit greys ``(height, width)`` or colours ``(height, width, 3)``."""

@@ -15,8 +15,7 @@ from .. import validation
 from ..errors import flag
 from ..pipeline.files.processing import Processing
 from ..preprocessing.mirror import match_mirrored
-from .fan import source_distance_of, to_parallel
-from .geometry import Geometry, covers
+from .geometry import Geometry, covers, to_parallel
 
 # A match counts if it is close (1 is perfect) or, in noisy data, far above the other positions'.
 FAIR_SCORE, GOOD_SCORE = 0.4, 0.7
@@ -25,6 +24,7 @@ MIN_PROMINENCE = 5.0
 OVERLAP_COST, ENDS_OVERLAP_COST = 0.01, 0.1
 MAX_PAIRS = 128
 WEDGE_MARGIN, WEDGE_DEPTH = 2, 8  # in harmonics of a turn
+MIN_FAN_SHIFT = 0.5  # pixels: a fan that moves no ray further counts as parallel
 TINY = 1e-30
 
 
@@ -42,8 +42,12 @@ def geometry_of(
     step: Processing, sinogram: np.ndarray, axis: float | None = None, span: float | None = None
 ) -> Geometry:
     """Find the geometry of a scan from one of its sinograms."""
-    angles = step.normalization.angles
-    return find_geometry(sinogram, angles, axis, span, source_distance_of(step.source))
+    scan = step.source
+    distance = (
+        scan.source_distance / scan.pixel_size if scan.source_distance and scan.pixel_size else 0
+    )
+    is_fan = distance and (scan.shape[2] / 2) ** 2 / distance > MIN_FAN_SHIFT
+    return find_geometry(sinogram, step.normalization.angles, axis, span, distance * is_fan or None)
 
 
 def find_geometry(
@@ -62,7 +66,7 @@ def find_geometry(
     axis, span
         What the user says: the column of the axis, and the degrees that the views evenly cover.
     source_distance
-        Of a cone beam, as `fan.source_distance_of` gives it.
+        Of a cone beam, in pixels.
     """
     n_angles, n_x = sinogram.shape
     notes, warnings = [], []

@@ -1,6 +1,6 @@
 """Where the views of a sinogram were taken from, and how much each value counts in the slice."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -67,6 +67,40 @@ class Geometry:
         rise = np.sin(np.pi / 2 * np.clip((abs(from_axis) - shorter) / blend + 1, 0, 1)) ** 2
         towards_longer = 1 if self.axis < (self.n_x - 1) / 2 else -1
         return 0.5 + 0.5 * towards_longer * np.sign(from_axis) * rise
+
+
+def to_parallel(sinogram: np.ndarray, geometry: Geometry) -> tuple[np.ndarray, Geometry]:
+    """Return the sinogram that a parallel beam would give, and its geometry.
+
+    The central row of a cone beam is a fan beam, and other rows are nearly so. The source is taken
+    to be opposite the middle of a flat detector. The axis keeps its column.
+    """
+    if geometry.source_distance is None:
+        return sinogram, geometry
+    n_x, distance = geometry.n_x, abs(geometry.source_distance)
+    middle = (n_x - 1) / 2
+    # A ray at the angle g to the central one passes the axis at distance * sin g - offset * cos g.
+    offset, from_axis = geometry.axis - middle, np.arange(n_x) - geometry.axis
+    sines = np.clip(from_axis / np.hypot(distance, offset), -0.99, 0.99)
+    widest = np.arctan(middle / distance)
+    fan_angles = np.clip(np.arctan2(offset, distance) + np.arcsin(sines), -widest, widest)
+    columns = middle + distance * np.tan(fan_angles)
+    turns = np.sign(geometry.source_distance) * np.degrees(fan_angles)
+
+    measured = angles = geometry.angles
+    period = 360 if covers(measured, 360) else None
+    if period is None:
+        # Near the ends of a short scan, a parallel view lacks some of its rays.
+        margin = min(np.degrees(widest), max(np.ptp(measured) - 180, 0) / 2)
+        is_whole = (measured >= measured.min() + margin) & (measured <= measured.max() - margin)
+        angles = measured[is_whole] if is_whole.sum() > 1 else measured
+    order = np.argsort(measured, kind="stable")
+    parallel = np.empty((len(angles), n_x), np.float32)
+    for x, (column, turn) in enumerate(zip(columns, turns, strict=True)):
+        left = int(np.clip(column, 0, n_x - 2))
+        values = sinogram[order, left : left + 2] @ [left + 1 - column, column - left]
+        parallel[:, x] = np.interp(angles + turn, measured[order], values, period=period)
+    return parallel, replace(geometry, angles=angles, source_distance=None)
 
 
 def covers(angles: np.ndarray, period: float) -> bool:

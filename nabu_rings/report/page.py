@@ -1,5 +1,8 @@
 """The page of ``--report``, for a scan or a volume."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -9,18 +12,17 @@ from rich.filesize import decimal
 
 from .. import __version__
 from ..errors import without_python_names
+from ..io.volumes.opening import open_volume
 from ..io.volumes.volume import Volume
 from ..pictures.detector_map import maps_png
 from ..pictures.drawing import data_uri
 from ..pipeline.files.job import Job
 from ..pipeline.files.run import Correction
-from ..pipeline.files.runner import Progress
-from ..pipeline.memory import memory_limit
+from ..pipeline.files.volumes import read_slice
 from ..threads import parallel_map
-from .preview import as_jpeg, scores_of, written_rows
+from . import words
 from .saving import writing
-from .views import Row
-from .words import describe_shape, duration, printable
+from .views import SMALLEST_SIDE, Row
 
 ROW_PLACES = (0.5, 0.25, 0.75)  # shares of the height. The page opens at the first
 IMAGE_SIZE = 640
@@ -32,41 +34,65 @@ COUNTED_MAPS = {
 }
 
 
-def save_report(
-    job: Job,
-    done: Correction,
-    path: Path,
-    max_memory: int | str | None = None,
-    progress: Progress = lambda *_: None,
-) -> None:
-    progress("reporting", 0, 2)
-    is_volume = isinstance(job.step.source, Volume)
-    rows = written_rows(job, ROW_PLACES, done.middle_row)
-    progress("reporting", 1, 2)
+def save_report(done: Correction, path: Path, max_memory: int) -> None:
+    source = done.job.step.source
+    is_volume, rows = (
+        isinstance(source, Volume),
+        written_rows(done.job, ROW_PLACES, done.middle_row),
+    )
     parts = [
-        lambda: None if is_volume else _detector_map(job, done, memory_limit(max_memory)),
+        lambda: None if is_volume else _detector_map(done, max_memory),
         *(lambda row=row: _section(row) for row in rows),
     ]
     detector_map, *sections = parallel_map(lambda part: part(), parts)
-    text = template("page.html").render(
-        name=job.step.source.path.name,
-        is_volume=is_volume,
-        counts=_counts(job, done, rows, [each["scores"] for each in sections if each["scores"]]),
-        warnings=[*done.warnings, *(line for section in sections for line in section["left"])],
-        notes=done.notes,
-        sections=sections,
-        detector_map=detector_map,
-        facts=_facts(job, done),
-        version=__version__,
-    )
+    scores = {each["row"]: each["scores"] for each in sections if each["scores"]}
+    left = [line for row, its in scores.items() for line in its.warnings(f"row {row}")]
     with writing(path) as unfinished:
-        unfinished.write_text(text, encoding="utf-8")
-    progress("reporting", 2, 2)
+        save_page(
+            unfinished,
+            "page.html",
+            name=source.path.name,
+            is_volume=is_volume,
+            counts=_counts(done, rows, [*scores.values()]),
+            warnings=[*done.warnings, *left],
+            notes=done.notes,
+            sections=sections,
+            detector_map=detector_map,
+            facts=_facts(done),
+        )
 
 
-def _detector_map(job: Job, done: Correction, limit: int) -> str:
+def written_rows(job: Job, places: Sequence[float], middle_row: Sequence[np.ndarray]) -> list[Row]:
+    """Read the rows at these shares of the output's height. Every "after" is what was written.
+
+    `middle_row` is that of `Correction`, which saves unpacking a compressed scan for one row.
+    """
+    step: Any = job.step
+    rows, written = job.output.rows, cache(job.written)
+    indices = [*dict.fromkeys(rows[int(place * len(rows))] for place in places)]
+    if isinstance(step.source, Volume):
+        both = step.source, open_volume(job.output.path, job.output.dataset)
+        return [Row.of(step, z, [read_slice(volume, z) for volume in both]) for z in indices]
+    if min(len(step.order), step.frames.shape[2]) < SMALLEST_SIDE:
+        return []
+
+    def read(z: int) -> Row:
+        pair = (z == rows[len(rows) // 2] and middle_row) or [
+            step.attenuation(range(z, z + 1))[:, 0],
+            written().attenuation(job.output.own_rows(range(z, z + 1)))[:, 0],
+        ]
+        return Row.of(step, z, pair)
+
+    shown = parallel_map(read, indices)
+    # A row of air has no axis of its own.
+    found = [row.geometry for row in shown if not row.geometry.warnings]
+    return [replace(r, geometry=found[0]) if found and r.geometry.warnings else r for r in shown]
+
+
+def _detector_map(done: Correction, limit: int) -> bytes:
     """Draw the mean of input minus output."""
-    step, written, rows, removed = job.step, job.written(), done.rows, []
+    job, rows, removed = done.job, done.rows, []
+    step, written = job.step, job.written()
     stride = max(len(written.order) // SAMPLED_FRAMES, 1)
     frames = slice(stride // 2, None, stride)
     is_picked = step.frames.layout == written.frames.layout == "projections"  # or read whole
@@ -76,45 +102,31 @@ def _detector_map(job: Job, done: Correction, limit: int) -> str:
     for block in (rows[start : start + height] for start in range(0, len(rows), height)):
         after = written.attenuation(job.output.own_rows(block), frames)
         removed.append((step.attenuation(block, frames) - after).mean(axis=0))
-    return data_uri(maps_png(done.maps | {"offsets": np.concatenate(removed)}, rows.start))
+    return maps_png(done.maps | {"offsets": np.concatenate(removed)}, rows.start)
 
 
 def _section(row: Row) -> dict[str, Any]:
-    scores, panels = scores_of(row), row.panels(IMAGE_SIZE)
-    if row.geometry:  # it is below the slice and its centre
-        panels = {name: panels[name] for name in ("slice", "centre", "removed", "sinogram")}
-    return {
-        "row": row.index,
-        "geometry": row.geometry,
-        "scores": scores,
-        "left": scores.warnings(f"row {row.index}") if scores else [],
-        "panels": [
-            (panel, [data_uri(picture, "jpeg") for picture in as_jpeg(panel)])
-            for panel in panels.values()
-        ],
-    }
+    panels = [(panel, panel.jpegs()) for panel in row.panels(IMAGE_SIZE).values()]
+    scores = row.scores(row.versions[1])
+    return {"row": row.index, "geometry": row.geometry, "scores": scores, "panels": panels}
 
 
-def _counts(job: Job, done: Correction, rows: list[Row], scores: list) -> list[tuple[str, str]]:
+def _counts(done: Correction, rows: list[Row], scores: list) -> list[tuple[str, str]]:
     """Return the few figures at the top of the page, each with its caption."""
-    size = f"{decimal(done.n_bytes)} in {duration(done.seconds)}"
+    size = f"{decimal(done.n_bytes)} in {words.duration(done.seconds)}"
     counts = [
         (done.method, f"on the {done.backend.upper()} back end"),
         (f"{decimal(int(done.throughput))}/s", size),
     ]
-    if isinstance(job.step.source, Volume):
-        y, x = rows[0].centre
-        centre = f"{y:.1f}, {x:.1f}", "the centre of the rings (Y, X) in the middle slice"
-        return [
-            *counts,
-            centre if job.step.options["axis"].is_found else ("no", "rings were found"),
-        ]
+    if isinstance(done.job.step.source, Volume):
+        if not done.options["axis"].is_found:
+            return [*counts, ("no", "rings were found")]
+        centre = "{:.1f}, {:.1f}".format(*rows[0].centre)
+        return [*counts, (centre, "the centre of the rings (Y, X) in the middle slice")]
     for name, pairs in zip(("fine stripes", "wide rings"), zip(*scores, strict=True), strict=False):
         if known := [pair for pair in pairs if pair]:
-            before, after = np.max(known, axis=0)
-            counts.append(
-                (f"{after:.2%}", f"{name} left, from {before:.2%}, in the worst row shown")
-            )
+            before, after = (f"{each:.2%}" for each in np.max(known, axis=0))
+            counts.append((after, f"{name} left, from {before}, in the worst row shown"))
         else:
             counts.append(("unknown", f"{name}: that needs the axis and opposite views"))
     for name, caption in COUNTED_MAPS.items():
@@ -122,14 +134,14 @@ def _counts(job: Job, done: Correction, rows: list[Row], scores: list) -> list[t
     return [*counts, (f"{done.n_filled:,}", "NaN, infinite or too dark values, filled")]
 
 
-def _facts(job: Job, done: Correction) -> dict[str, str]:
-    scan = job.step.source
+def _facts(done: Correction) -> dict[str, str]:
+    job, scan = done.job, done.job.step.source
     is_volume = isinstance(scan, Volume)
     shown = {"strength": done.options["strength"]} if is_volume else done.options
     kind = "" if is_volume else f" {job.output.data_kind}"
     return {
         "Input": f"{scan.path} ({', '.join(filter(None, [scan.format, scan.dataset]))})",
-        "Size": f"{describe_shape(job.step.frames.shape, is_volume)}, {scan.dtype.name}",
+        "Size": f"{words.describe_shape(job.step.frames.shape, is_volume)}, {scan.dtype.name}",
         "Output": f"{done.output} ({done.format}, {job.output.dtype}{kind})",
         "Slices" if is_volume else "Rows": f"{done.rows[0]} to {done.rows[-1]}",
         "Method": done.method,
@@ -138,14 +150,16 @@ def _facts(job: Job, done: Correction) -> dict[str, str]:
     }
 
 
-def template(name: str) -> jinja2.Template:
+def save_page(path: Path, template: str, **values: Any) -> None:
+    """Fill a template of this folder. Whatever the values hold stays text."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=lambda value: value if str(value).isprintable() else printable(str(value)),
+        finalize=lambda value: value if str(value).isprintable() else words.printable(str(value)),
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["plain"] = without_python_names
-    return environment.get_template(name)
+    environment.filters |= {"plain": without_python_names, "uri": data_uri}
+    stream = environment.get_template(template).stream(values, version=__version__, words=words)
+    stream.dump(str(path), "utf-8")

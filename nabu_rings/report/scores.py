@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from .fan import to_parallel
-from .geometry import Geometry
+from .geometry import Geometry, to_parallel
 
 STRIPE_WINDOW = 9  # a stripe is fine if a median filter of this many columns removes it
 # Fine stripes are no cause for doubt below this rms, which a sample's own edges can give, or if

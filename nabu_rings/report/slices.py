@@ -13,8 +13,7 @@ from numba import complex64, float32, float64
 from scipy import fft, special
 
 from ..cpu.jit import compiled, reads
-from .fan import to_parallel
-from .geometry import Geometry
+from .geometry import Geometry, to_parallel
 
 # Together these keep the error of the gridding near 1e-4 of the slice's contrast.
 OVERSAMPLING = 1.5
@@ -74,6 +73,14 @@ def reconstruct(sinogram: np.ndarray, geometry: Geometry, width: float, size: in
     # The kernel's Fourier transform.
     fading = (TAPS * np.sinh(root) / root / special.i0(BETA)).astype(np.float32)
     return image / np.outer(fading, fading)
+
+
+def round_slice(sinogram: np.ndarray, geometry: Geometry, size: int) -> np.ndarray:
+    """Reconstruct the field of view as `size` x `size` pixels, with NaN outside it."""
+    image = reconstruct(sinogram, geometry, geometry.field_of_view, size)
+    squares = (np.arange(size, dtype=np.float32) - size // 2) ** 2
+    image[squares + squares[:, None] > (size / 2) ** 2] = np.nan
+    return image
 
 
 def ramp(length: int) -> np.ndarray:

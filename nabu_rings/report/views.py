@@ -1,17 +1,21 @@
 """The pictures of one detector row, or of one slice of a volume, in several versions."""
 
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
+from ..io.volumes.volume import Volume
 from ..pictures.drawing import resized
 from ..pictures.greys import GreyScale, about_zero, stretched
 from ..threads import parallel_map
-from .fan import to_parallel
-from .geometry import Geometry
-from .slices import reconstruct
+from .axis import geometry_of
+from .geometry import Geometry, to_parallel
+from .scores import Scores, score
+from .slices import reconstruct, round_slice
 
 SMALLEST_SIDE = 8  # angles and columns, for a slice
 # The zoom shows this share of the slice, but no fewer and no more pixels than these.
@@ -24,6 +28,12 @@ class Panel(NamedTuple):
     title: str
     images: Sequence[np.ndarray]
     scale: GreyScale
+
+    def jpegs(self) -> list[bytes]:
+        files = [io.BytesIO() for _ in self.images]
+        for image, file in zip(self.images, files, strict=True):
+            Image.fromarray(self.scale.as_bytes(image)).save(file, "jpeg", quality=92)
+        return [file.getvalue() for file in files]
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +49,13 @@ class Row:
     geometry: Geometry | None = None
     centre: tuple[float, float] = (0, 0)
 
+    @classmethod
+    def of(cls, step: Any, index: int, versions: Sequence[np.ndarray], *given: Any) -> "Row":
+        """Find the centre or the geometry. The user may have `given` the axis and the span."""
+        if isinstance(step.source, Volume):
+            return cls(index, versions, centre=step.options["axis"].centre(index))
+        return cls(index, versions, geometry_of(step, versions[1], *given))
+
     @property
     def width(self) -> float:
         """Of the slice, in pixels of the detector or of the volume."""
@@ -47,6 +64,10 @@ class Row:
     @property
     def zoom_width(self) -> int:
         return max(round(min(np.clip(ZOOM_SHARE * self.width, *ZOOM_LIMITS), self.width / 2)), 1)
+
+    def scores(self, after: np.ndarray) -> Scores | None:
+        """Score one of the versions. A volume has no scores."""
+        return score(self.versions[0], after, self.geometry) if self.geometry else None
 
     def panels(self, size: int, sinogram_height: int | None = None) -> dict[str, Panel]:
         """Make the "slice", its "centre", what was "removed", and a scan's "sinogram"."""
@@ -60,7 +81,7 @@ class Row:
         }
         if self.geometry:
             sinograms = [resized(each, sinogram_height or size, size) for each in self.versions]
-            return {"sinogram": Panel("Sinogram", sinograms, stretched(sinograms)), **panels}
+            return panels | {"sinogram": Panel("Sinogram", sinograms, stretched(sinograms))}
         removed = [centres[0] - after for after in centres[1:]]
         return panels | {"removed there": Panel("Removed there", removed, about_zero(removed))}
 
@@ -73,11 +94,3 @@ class Row:
         top, left = np.clip(np.rint(np.array(self.centre) - zoom / 2), 0, shape - zoom).astype(int)
         whole = resized(image, *np.maximum(shape * size // shape.max(), 1))
         return whole, resized(image[top : top + zoom, left : left + zoom], size, size)
-
-
-def round_slice(sinogram: np.ndarray, geometry: Geometry, size: int) -> np.ndarray:
-    """Reconstruct the field of view as `size` x `size` pixels, with NaN outside it."""
-    image = reconstruct(sinogram, geometry, geometry.field_of_view, size)
-    squares = (np.arange(size, dtype=np.float32) - size // 2) ** 2
-    image[squares + squares[:, None] > (size / 2) ** 2] = np.nan
-    return image

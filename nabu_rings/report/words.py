@@ -1,4 +1,17 @@
-"""Numbers and names, as a figure, a page or the terminal shows them. Importing it is cheap."""
+"""Numbers and names, as users read and type them. Importing this module is cheap."""
+
+import ast
+from typing import Any
+
+WORDS = {"true": True, "false": False, "none": None}
+
+
+def literal(text: str) -> Any:
+    """Read the value of an option: a Python literal, or else text."""
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return WORDS.get(text.lower(), text)
 
 
 def printable(text: str) -> str:
@@ -16,7 +29,7 @@ def counted(count: int, name: str) -> str:
     return f"{count} {name}{'s' * (count != 1)}"
 
 
-def describe_shape(shape: tuple[int, int, int], is_volume: bool = False) -> str:
+def describe_shape(shape: tuple[int, ...], is_volume: bool = False) -> str:
     if is_volume:
         return f"{counted(shape[1], 'slice')} of {shape[0]} x {shape[2]}"
     return ", ".join(map(counted, shape, ("angle", "row", "column")))

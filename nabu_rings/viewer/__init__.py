@@ -1,7 +1,7 @@
 """`view`: a page that shows any slice before and after, and steers the correction by pointing.
 
-`page` turns clicks into a `Request` for the `session`, whose threads make the `pictures`. `marks`
-holds what the user has chosen, `saving` writes it, and `server` serves the page.
+`page` and its `controls` ask the `session`, whose threads make the `pictures` of some `rows`.
+`marks` holds what the user has chosen, `saving` writes it, and `server` serves the page.
 """
 
 from importlib.util import find_spec
@@ -19,7 +19,6 @@ def view(
     *,
     slices: bool = False,
     port: int | None = None,
-    backend: str = "auto",
     max_memory: int | str | None = None,
     **options: Any,
 ) -> "Viewer":
@@ -29,9 +28,9 @@ def view(
     ----------
     input, slices
         As for `compare`: a path, a `Scan` or an array, and whether it is a reconstructed volume.
-    method, backend, max_memory, **options
-        As for `correct_file`, with its arguments for reading, such as `layout` and `angles`. The
-        page can change the method and its options.
+    method, max_memory, **options
+        As for `correct_file`, with `backend` and its arguments for reading, such as `layout` and
+        `angles`. The page can change the method and its options.
     port
         The port to listen on, on this machine's loopback only. By default a free one.
 
@@ -48,11 +47,11 @@ def view(
     """
     if not find_spec("bokeh"):
         raise BackendError('the viewer needs Bokeh: pip install "nabu_rings[view]"')
-    from ..api.subject import READING, open_subject
+    from ..api.subject import Subject
     from ..pipeline.memory import memory_limit
     from .server import Viewer
     from .session import Session
 
-    reading = {name: options.pop(name, None) for name in READING}
-    subject = open_subject(input, slices, backend, **reading)
-    return Viewer(Session(subject, method, options, memory_limit(max_memory)), port)
+    return Viewer(
+        Session(Subject(input, slices, **options), method, memory_limit(max_memory)), port
+    )

@@ -13,11 +13,12 @@ from bokeh.models import widgets
 from bokeh.models.callbacks import CustomJS
 
 from ..errors import OptionError
+from ..report.words import literal
 from .marks import MASKS
+from .pictures import KINDS
 from .saving import Saver
 from .session import Session
 
-KINDS = ["Slice", "Sinogram", "Projection", "Vertical slice"]
 HAVE_CONTROLS = ("strength", "axis", "centre", *MASKS)  # the other options are typed
 UNSAVED = "Save the marks first: the command needs their files."
 COPY = "navigator.clipboard.writeText(command.value)"
@@ -45,7 +46,7 @@ class Controls:
         self.options = on(widgets.TextInput(title="Options", **WIDE), self._set_options)
         on(self.method, lambda name: self._change(method=name, options={}))
         on(self.strength, lambda value: session.set_strength(round(value, 2)))
-        on(self.axis, lambda text: self._change(axis=_literal(text.strip() or "None")))
+        on(self.axis, lambda text: self._change(axis=literal(text.strip() or "None")))
 
         self.protect = button("Protect as sample", partial(self._mark, "protect"))
         self.mend = button("Mend as defect", partial(self._mark, "bad_pixels"))
@@ -80,7 +81,7 @@ class Controls:
     def _set_options(self, text: str) -> None:
         try:  # Python's parser, since a value can hold commas. Nothing is run
             call: Any = ast.parse(f"options(first=0, {text})", mode="eval").body
-            typed = {each.arg: _literal(ast.unparse(each.value)) for each in call.keywords[1:]}
+            typed = {each.arg: literal(ast.unparse(each.value)) for each in call.keywords[1:]}
         except (SyntaxError, AttributeError):
             raise OptionError(f"options are written as in sigma=2, levels=3, not {text}") from None
         if others := [name for name in typed if name in HAVE_CONTROLS]:
@@ -89,11 +90,10 @@ class Controls:
         self._change(options={k: v for k, v in options.items() if k in HAVE_CONTROLS} | typed)
 
     def _mark(self, name: str) -> None:
-        session, (n_y, n_z, n_x) = self.session, self.session.rows.shape
+        session, every = self.session, range(self.session.subject.shape[1])
         if selection := session.selection:
-            selection = replace(selection, rows=range(n_z)) if self.all_rows.active else selection
-            shape = n_y if session.subject.is_volume else n_z, n_x
-            session.change(session.settings.marking(name, selection, shape))
+            selection = replace(selection, rows=every) if self.all_rows.active else selection
+            session.change(session.settings.marking(name, selection, session.subject))
 
     def _save(self) -> None:
         self.session.error, self.session.message = "", "Saving…"
@@ -118,11 +118,11 @@ class Controls:
         self.options.update(value=_as_text(settings.options), placeholder=_as_text(defaults))
         self.options.visible = not session.subject.is_volume
         axis = "" if settings.axis is None else str(settings.axis)
-        self.axis.update(value=axis, placeholder=session.rows.axis_in_use(place.row))
+        self.axis.update(value=axis, placeholder=_axis_in_use(session.rows, place.row))
         self.protect.disabled = not session.selection or "protect" not in defaults
         self.mend.disabled = not session.selection or "bad_pixels" not in defaults
         self.undo.disabled = not session.history
-        command = self.saver.command(settings)
+        command = self.saver.command()
         self.command.value, self.copy.disabled = command or UNSAVED, not command
         self._is_following = False
 
@@ -137,14 +137,12 @@ def row(*children: Any) -> layouts.Row:
     return layouts.row(*children, **WIDE)
 
 
+def _axis_in_use(rows: Any, row: int) -> str:
+    if rows.is_volume:
+        return "{:.1f}, {:.1f}".format(*rows.centre(row))
+    return f"{rows.found.axis:.1f}" if rows.found else ""
+
+
 def _as_text(options: dict[str, Any]) -> str:
     typed = {name: value for name, value in options.items() if name not in HAVE_CONTROLS}
     return ", ".join(f"{name}={value!r}" for name, value in typed.items())
-
-
-def _literal(text: str) -> Any:
-    """Read a value as ``--option`` does: a Python literal, or else text."""
-    try:
-        return ast.literal_eval(text)
-    except (ValueError, SyntaxError):
-        return text

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ..api.subject import Subject
 from ..io.frames import runs
-from ..io.volumes.volume import Volume
-from ..pipeline.files.step import Step
 from ..preprocessing.masks import read_mask
 
 MASKS = ("protect", "bad_pixels")  # the options that marks go into
@@ -64,19 +63,31 @@ class Settings:
     axis: Any
     masks: dict[str, np.ndarray]
 
+    @classmethod
+    def first(cls, subject: Subject, method: str | None) -> "Settings":
+        """Sort the options that the viewer was started with."""
+        method, options, masks = method or subject.methods()[0], dict(subject.options), {}
+        axis = options.pop("centre" if subject.is_volume else "axis", None)
+        step = subject.step(method, cls(method, options, axis, {}).given(subject))
+        for name in (name for name in MASKS if options.pop(name, None) is not None):
+            mask = read_mask(name, step.options[name], subject.shape[2])
+            masks[name] = np.broadcast_to(mask, _mask_shape(subject))
+        return cls(step.method, options, axis, masks)
+
     @property
     def strength(self) -> float:
         return self.options.get("strength", 1)
 
-    def marking(self, name: str, selection: Selection, shape: tuple[int, int]) -> "Settings":
+    def marking(self, name: str, selection: Selection, subject: Subject) -> "Settings":
         """Add pixels to one mask, and take them out of the other."""
-        pixels = selection.as_mask(shape, with_mirror=name == "protect")
+        pixels = selection.as_mask(_mask_shape(subject), with_mirror=name == "protect")
         masks = {other: mask & ~pixels for other, mask in self.masks.items()}
         masks[name] = self.masks.get(name, False) | pixels
         return replace(self, masks={name: mask for name, mask in masks.items() if mask.any()})
 
-    def options_for(self, accepted: Any) -> dict[str, Any]:
-        """Return the options for a method that has the `accepted` ones."""
+    def given(self, subject: Subject) -> dict[str, Any]:
+        """Return the options for the method, with those of the masks and the axis that it takes."""
+        accepted = subject.defaults(self.method)
         more: dict[str, Any] = {name: mask for name, mask in self.masks.items() if name in accepted}
         if "bad_pixels" in accepted:  # whole columns can be typed, so that no file is needed
             more |= {name: _columns(m[0]) for name, m in more.items() if (m == m[0]).all()}
@@ -85,12 +96,9 @@ class Settings:
         return self.options | more
 
 
-def as_mask(step: Step, name: str) -> np.ndarray:
-    """Return an option of a step as a mask of the detector, or of a volume's slices."""
-    (_, n_z, n_x), given = step.frames.shape, step.options[name]
-    if isinstance(step.source, Volume):
-        return np.asarray(given)
-    return np.broadcast_to(read_mask(name, given, n_x), (n_z, n_x))
+def _mask_shape(subject: Subject) -> tuple[int, int]:
+    n_y, n_z, n_x = subject.shape
+    return n_y if subject.is_volume else n_z, n_x
 
 
 def _columns(mask: np.ndarray) -> str:

@@ -104,7 +104,7 @@ class Page:
     def refresh(self) -> None:
         session, rows = self.session, self.session.rows
         chosen = session.place, session.settings, session.selection, session.message, session.error
-        if self._is_new("controls", *chosen, rows, rows.found, rows.n_mapped):
+        if self._is_new("controls", *chosen, rows, rows.found, rows.n_mapped, rows.failure):
             self.controls.follow()
             told = pointing.describe(rows, session.selection) if session.selection else HINT
             self.said.text = _escaped(session.message or told)
@@ -137,11 +137,11 @@ class Page:
 
     def _show_detector(self, rows: Rows) -> None:
         session = self.session
-        if self._is_new("map", rows, rows.n_mapped, session.settings):
+        if rows.n_mapped and self._is_new("map", rows, rows.n_mapped, session.settings):
             self.detector.show(rows.removed, rows.maps | session.settings.masks)
-        if self._is_new("frame_of_map"):
+        if self._is_new("frame_of_map", self.detector.picture.versions[0].shape):
             self.detector.show_whole(has_square_pixels=False)
-        if self._is_new("cross", session.selection, session.place.row):
+        if self._is_new("cross", rows.n_mapped, session.selection, session.place.row):
             self.detector.point_out(session.place.row, session.selection)
         self.detector.draw()
 
@@ -152,14 +152,14 @@ class Page:
             text = f"<b>This is what the command gives</b>{filtered}."
         else:
             text = "<b>Preview.</b>"
-        for stage, done in filter(None, (session.working, session.preparing)):
+        for stage, done in [*session.stages.values()]:
             text += f' {stage.capitalize()} <progress value="{done:.2f}"></progress>'
         self.status.text = ALERT.format("Error", _escaped(session.error)) if session.error else text
 
     def _show_facts(self, rows: Rows) -> None:
         subject, about = self.session.subject, rows.found or rows.step
         text = _escaped("; ".join([f"{subject.name}: {subject.size}", *about.notes]))
-        warnings = dict.fromkeys([*rows.step.warnings, *about.warnings])
+        warnings = dict.fromkeys(filter(None, [*rows.step.warnings, *about.warnings, rows.failure]))
         self.facts.text = text + "".join(ALERT.format("Warning", _escaped(w)) for w in warnings)
 
 

@@ -1,20 +1,19 @@
 """The pictures of each kind. Each function yields better and better ones, so it can be stopped."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import fft
 
 from ..pictures.drawing import resized
-from ..report.fan import to_parallel
 from ..report.geometry import Geometry
-from ..report.slices import reconstruct
-from ..report.views import round_slice
+from ..report.slices import reconstruct, round_slice
 from ..threads import parallel_map
 from .rows import Rows
 
+KINDS = ["Slice", "Sinogram", "Projection", "Vertical slice"]
 COARSE_SIZE, VERTICAL_WIDTH = 512, 512  # pixels
 SLICE_BYTES = 80  # for each pixel of a pair of slices, while they are reconstructed
 DARKEST = 1e-6  # transmission
@@ -30,17 +29,18 @@ class Place:
     frame: int
     paganin: float = 0
 
+    @property
+    def has_rows(self) -> bool:
+        """Whether the picture has a line for each row, and is not of one row."""
+        return self.kind in ("Projection", "Vertical slice")
+
 
 @dataclass(frozen=True, eq=False)
 class Picture:
     """An image before and, once that is known, after. What is not known yet is NaN.
 
-    Attributes
-    ----------
-    origin, step
-        The coordinates ``(y, x)`` of the first pixel's centre, and from one pixel to the next.
-    done
-        The share of the work on it that is done.
+    `origin` has the coordinates ``(y, x)`` of the first pixel's centre, and `step` those from one
+    pixel to the next. `done` is the share of the work on it that is done.
     """
 
     versions: list[np.ndarray]
@@ -51,83 +51,74 @@ class Picture:
 
 def pictures(rows: Rows, place: Place) -> Iterator[Picture]:
     make = {"Projection": _projection, "Vertical slice": _vertical}.get(place.kind, _of_row)
-    return make(rows, place)
+    for picture in make(rows, place):
+        # A scan's row needs its neighbours for the filter, which `_of_row` sees to.
+        if place.paganin and picture.done == 1 and (place.has_rows or rows.is_volume):
+            versions = [_filtered(each, place, picture.step[1]) for each in picture.versions]
+            picture = replace(picture, versions=versions)
+        yield picture
 
 
 def _of_row(rows: Rows, place: Place) -> Iterator[Picture]:
     def draw(versions: list[np.ndarray], done: float) -> Picture:
         if place.kind == "Sinogram" or rows.is_volume:
             return Picture(versions, done=done)
-        geometry = rows.geometry(place.row, versions[-1])
+        geometry = rows.geometry(versions[-1])
         size = min(int(geometry.field_of_view), math.isqrt(rows.share // SLICE_BYTES))
         size = max(size if done == 1 else min(size, COARSE_SIZE), 2)
         slices = parallel_map(lambda each: round_slice(each, geometry, size), versions)
         pixel = geometry.field_of_view / size
         return Picture(slices, (-pixel * (size // 2),) * 2, (pixel, pixel), done)
 
-    if not rows.held(place.row):
+    if place.row not in rows.held:
         yield draw([rows.before(place.row)], 0.1)
     if not rows.can_correct:
         return
-    pair = rows.pair(place.row)
-    if place.paganin and rows.is_volume:
-        pair = [_blurred(image, place.paganin) for image in pair]
-    elif place.paganin:
-        draft, filtered = draw(pair, 0), np.zeros((2, *pair[0].shape), np.float32)
-        for done in _add_paganin_row(rows, place, filtered):
-            yield replace(draft, done=0.9 * done)
+    yield (draft := draw(pair := rows.pair(place.row), 0.9))
+    if place.paganin and not rows.is_volume:
+        filtered = np.zeros((2, *pair[0].shape), np.float32)
+        yield from (replace(draft, done=done) for done in _add_paganin_row(rows, place, filtered))
         pair = list(-np.log(np.maximum(fft.idct(filtered), DARKEST)))
-    if place.kind == "Slice" and not rows.is_volume:
-        yield draw(pair, 0.9)
     yield draw(pair, 1)
 
 
 def _projection(rows: Rows, place: Place) -> Iterator[Picture]:
-    n_frames, n_z, _ = rows.shape
-    frame = min(place.frame, n_frames - 1)
+    frame, whole = min(place.frame, rows.shape[0] - 1), range(rows.shape[1])
     if rows.model:  # it corrects single frames
-        pair = [each[0] for each in rows.step.correct_rows(range(n_z), slice(frame, frame + 1))]
+        yield Picture([each[0] for each in rows.step.correct_rows(whole, slice(frame, frame + 1))])
     else:
-        before = rows.step.attenuation(range(n_z), slice(frame, frame + 1))[0]
-        pair = [before, np.full_like(before, np.nan)]
-        yield Picture([before], done=0)
-        if not rows.is_exact:
-            return  # it is asked for again when the fit is done
-        for block, done, (_, after) in rows.sweep(range(n_z), place.row):
-            pair[1][block] = after[frame]
-            yield Picture(pair, done=0.99 * done)
-    if place.paganin:
-        pair = [-np.log(_blurred(np.exp(-each), place.paganin).clip(DARKEST)) for each in pair]
-    yield Picture(pair)
+        before = rows.step.attenuation(whole, slice(frame, frame + 1))[0]
+        yield from _swept(rows, place, Picture([before]), lambda sinogram, z: sinogram[frame])
 
 
 def _vertical(rows: Rows, place: Place) -> Iterator[Picture]:
     """Cut the volume through the axis. For a scan, each row is reconstructed coarsely."""
     n_y, n_z, n_x = rows.shape
     if rows.is_volume:
-        size, pixel, left = n_x, 1.0, 0.0
         lines = np.clip([round(rows.centre(z)[0]) for z in range(n_z)], 0, n_y - 1)
-    else:
-        geometry = rows.found or rows.geometry(place.row)
-        size = min(int(geometry.field_of_view), VERTICAL_WIDTH)
-        pixel = geometry.field_of_view / size
-        left = -pixel * (size // 2)
-    if rows.vertical.shape != (2, n_z, size):
-        rows.vertical = np.full((2, n_z, size), np.nan, np.float32)
-    pair = rows.vertical
-    yield Picture(list(pair), (0, left), (1, pixel), 0)
-    if not rows.is_exact:
-        return  # it is asked for again when the fit is done
-    for block, done, versions in rows.sweep(range(n_z), place.row, pair[1]):
-        for plane, slab in zip(pair, versions, strict=True):
-            if rows.is_volume:
-                plane[block] = [slab[y, i] for i, y in enumerate(lines[block])]
-            else:
-                sinograms = list(slab.swapaxes(0, 1))
-                plane[block] = parallel_map(lambda each: _line(each, geometry, size), sinograms)
-        yield Picture(list(pair), (0, left), (1, pixel), 0.99 * done)
-    planes = [_blurred(plane, place.paganin, pixel) if place.paganin else plane for plane in pair]
-    yield Picture(planes, (0, left), (1, pixel))
+        blank = Picture([np.full((n_z, n_x), np.nan)])
+        return _swept(rows, place, blank, lambda image, z: image[lines[z]])
+    geometry = rows.found or rows.geometry(rows.before(place.row))
+    size = min(int(geometry.field_of_view), VERTICAL_WIDTH)
+    pixel = geometry.field_of_view / size
+    blank = Picture([np.full((n_z, size), np.nan)], (0, -pixel * (size // 2)), (1, pixel))
+    return _swept(rows, place, blank, lambda sinogram, z: _line(sinogram, geometry, size))
+
+
+def _swept(rows: Rows, place: Place, first: Picture, line_of: Callable) -> Iterator[Picture]:
+    """Fill a picture with ``line_of(image, z)`` of each row, outward from the one looked at."""
+    (before,), key = first.versions, (place.kind, place.frame, first.step)
+    if key not in rows.swept:
+        rows.swept = {key: np.array([before, before * np.nan], np.float32)}
+    pair = rows.swept[key]
+    yield replace(first, versions=list(pair), done=0)
+    if rows.is_exact:  # or else it is asked for again when the fit is done
+        for block, done, slabs in rows.sweep(range(len(before)), place.row, pair[1]):
+            images = [(slab[:, i], z) for slab in slabs for i, z in enumerate(block)]
+            lines = parallel_map(lambda image: line_of(*image), images)
+            pair[:, block] = np.reshape(lines, (2, len(block), -1))
+            yield replace(first, versions=list(pair), done=done)
+        yield replace(first, versions=list(pair))
 
 
 def _line(sinogram: np.ndarray, geometry: Geometry, size: int) -> np.ndarray:
@@ -136,23 +127,23 @@ def _line(sinogram: np.ndarray, geometry: Geometry, size: int) -> np.ndarray:
     n_angles, n_x = max(len(sinogram) // factor, min(len(sinogram), size)), geometry.n_x // factor
     scale, distance = n_x / geometry.n_x, geometry.source_distance
     angles = resized(geometry.angles[None], 1, n_angles)[0].astype(float)
-    axis = (geometry.axis + 0.5) * scale - 0.5
+    axis, width = (geometry.axis + 0.5) * scale - 0.5, scale * geometry.field_of_view
     binned = Geometry(angles, axis, n_x, source_distance=distance and distance * scale)
-    parallel = to_parallel(resized(sinogram, n_angles, n_x), binned)
-    return scale * reconstruct(*parallel, scale * geometry.field_of_view, size)[size // 2]
+    return scale * reconstruct(resized(sinogram, n_angles, n_x), binned, width, size)[size // 2]
 
 
-def _response(shape: tuple[int, ...], length: float, pixel: float = 1) -> np.ndarray:
+def _response(n_z: int, n_x: int, length: float, pixel: float = 1) -> np.ndarray:
     """Return Paganin's filter, 1 / (1 + length² k²), for the cosine transform of an image."""
-    n_z, n_x = shape
     down, across = np.pi * np.arange(n_z)[:, None] / n_z, np.pi * np.arange(n_x) / n_x / pixel
     return (1 / (1 + length**2 * (down**2 + across**2))).astype(np.float32)
 
 
-def _blurred(image: np.ndarray, length: float, pixel: float = 1) -> np.ndarray:
-    known = np.isfinite(image)
-    spectrum = fft.dctn(np.where(known, image, 0)) * _response(image.shape, length, pixel)
-    return np.where(known, fft.idctn(spectrum), np.nan)
+def _filtered(image: np.ndarray, place: Place, pixel: float) -> np.ndarray:
+    """Apply Paganin's filter: to the transmission of a projection, and to a slice as it is."""
+    known, is_projection = np.isfinite(image), place.kind == "Projection"
+    spectrum = fft.dctn(np.where(known, np.exp(-image) if is_projection else image, 0))
+    image = fft.idctn(spectrum * _response(*image.shape, place.paganin, pixel))
+    return np.where(known, -np.log(image.clip(DARKEST)) if is_projection else image, np.nan)
 
 
 def _add_paganin_row(rows: Rows, place: Place, sums: np.ndarray) -> Iterator[float]:
@@ -160,13 +151,12 @@ def _add_paganin_row(rows: Rows, place: Place, sums: np.ndarray) -> Iterator[flo
 
     Each row within reach adds its part, so that few rows are in memory at a time.
     """
-    _, n_z, n_x = rows.shape
-    reach = math.ceil(PAGANIN_REACH * place.paganin)
+    (_, n_z, n_x), reach = rows.shape, math.ceil(PAGANIN_REACH * place.paganin)
     band = range(max(place.row - reach, 0), min(place.row + reach + 1, n_z))
     impulse = fft.dct(np.equal(band, place.row).astype(np.float32))[:, None]
-    shares = fft.idct(impulse * _response((len(band), n_x), place.paganin), axis=0)
-    for block, done, versions in rows.sweep(band, place.row):
-        for total, slab in zip(sums, versions, strict=True):
+    shares = fft.idct(impulse * _response(len(band), n_x, place.paganin), axis=0)
+    for block, done, slabs in rows.sweep(band, place.row):
+        for total, slab in zip(sums, slabs, strict=True):
             for i, z in enumerate(block):
                 total += shares[z - band.start] * fft.dct(np.exp(-slab[:, i]))
         yield done

@@ -38,12 +38,11 @@ def select(rows: Rows, place: Place, box: Box, version: int) -> Selection:
         inner, outer = (box if place.kind == "Slice" else box._replace(top=y, bottom=y)).radii(y, x)
         slack = max(box.slack, 1)
         return Selection(range(n_y), range(n_x), ring=(y, x, inner - slack, outer + slack))
-    has_rows = place.kind not in ("Slice", "Sinogram")
-    chosen = _span(box.top, box.bottom, n_z) if has_rows else range(place.row, place.row + 1)
+    chosen = _span(box.top, box.bottom, n_z) if place.has_rows else range(place.row, place.row + 1)
     sizes = _stripe_sizes(rows, chosen[0], version)
     if place.kind not in ("Slice", "Vertical slice") or rows.found is None:
         return Selection(chosen, _snapped(box.left, box.right, box.slack, sizes))
-    box = box._replace(top=0, bottom=0) if has_rows else box
+    box = box._replace(top=0, bottom=0) if place.has_rows else box
     geometry, radii = rows.found, np.array(box.radii())
     if distance := abs(geometry.source_distance or 0):  # a ray of a fan that touches the ring
         radii = distance * np.tan(np.arcsin(np.minimum(radii / distance, 0.99)))
@@ -75,7 +74,7 @@ def _sides(geometry: Geometry, box: Box) -> tuple[int, ...]:
 def _stripe_sizes(rows: Rows, row: int, version: int) -> np.ndarray:
     """Return how much of a stripe each column has, as far as that is known without reading."""
     removed = abs(np.nan_to_num(rows.removed[row]))
-    left = abs(fine_stripes(pair[1])) if (pair := rows.held(row)) else 0 * removed
+    left = abs(fine_stripes(pair[1])) if (pair := rows.held.get(row)) else 0 * removed
     return left if version == 1 else left + removed
 
 
@@ -123,7 +122,7 @@ def outline(rows: Rows, place: Place, selection: Selection) -> list[np.ndarray]:
     if selection.ring:
         y, x, *radii = selection.ring
         return [radius * circle + [[x], [y]] for radius in radii]
-    if place.kind in ("Slice", "Sinogram") and not rows.is_volume:
+    if not (place.has_rows or rows.is_volume):
         if place.row not in selection.rows:
             return []
         top, bottom = -0.5, n_frames - 0.5

@@ -1,6 +1,5 @@
 """Writing the masks and the model, and the command that uses them."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,6 @@ from ..io.output import absolute
 from ..pipeline.files.safety import check_place
 from ..pipeline.files.step import file_states
 from ..report.saving import writing
-from .marks import Settings
 from .session import Session
 
 MODEL_NAME = "detector.h5"
@@ -24,27 +22,24 @@ class Saver:
         self.session = session
         self.folder = f"{session.subject.source.path.stem.replace('*', '')}_rings"
         self._written: set[tuple[str, int, int]] = set()
-        self._masks: dict[str, tuple[np.ndarray, Path]] = {}
+        self._masks: dict[str, tuple[Any, Any]] = {}
 
-    def command(self, settings: Settings) -> str | None:
-        """Return the command for these settings, or None if it needs a mask that is not saved."""
-        options = self.session.options(settings)
-        for name, mask in _masks_in(options).items():
+    def command(self) -> str | None:
+        """Return the command for the settings, or None if it needs a mask that is not saved."""
+        subject, settings = self.session.subject, self.session.settings
+        options = settings.given(subject)
+        for name in [name for name in settings.masks if isinstance(options.get(name), np.ndarray)]:
             saved, path = self._masks.get(name, (None, None))
-            if saved is None or not np.array_equal(mask, saved):
+            if not np.array_equal(settings.masks[name], saved):
                 return None
             options[name] = str(path)
-        subject = self.session.subject
         return subject.command(settings.method, options) or subject.call(settings.method, options)
 
     def save(self, folder_name: str) -> str:
         """Write what there is, and return a sentence that says so."""
-        session, folder = self.session, absolute(folder_name.strip())
-        source, settings = session.subject.source, session.settings
-        is_ready = session.is_ready
-        model = session.rows.model if is_ready else None
-        is_due = not is_ready and (session.rows.model or session.rows.step.needs_fit)
-        later = " The model is not fitted yet: save again when it is." if is_due else ""
+        source, rows = self.session.subject.source, self.session.rows
+        folder, settings, model = absolute(folder_name.strip()), rows.settings, rows.model
+        later = " The model is not fitted yet: save again when it is." * rows.step.needs_fit
         paths = {name: folder / f"{name}.tif" for name in settings.masks}
         paths |= {"model": folder / MODEL_NAME} if model else {}
         if not paths:
@@ -69,7 +64,3 @@ class Saver:
             self._written.update(file_states([path]))
         self.folder = str(folder)
         return f"Saved {', '.join(path.name for path in paths.values())} in {folder}.{later}"
-
-
-def _masks_in(options: dict[str, Any]) -> dict[str, np.ndarray]:
-    return {name: value for name, value in options.items() if isinstance(value, np.ndarray)}

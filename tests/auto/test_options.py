@@ -7,7 +7,7 @@ import tifffile
 from click.testing import CliRunner
 
 from nabu_rings import InputError, OptionError, compare, correct_file, open_scan, remove_rings
-from nabu_rings.cli.correct import correct as correct_command
+from nabu_rings.cli.correcting import correct as correct_command
 from nabu_rings.pipeline import RingsStage
 
 from ..files import scans

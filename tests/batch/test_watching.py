@@ -6,8 +6,8 @@ import h5py
 import numpy as np
 import pytest
 
-from nabu_rings.api.batch import make_batch
 from nabu_rings.batch import watching
+from nabu_rings.batch.run import Batch
 
 from ..files import scans
 from .beamtime import batch, table
@@ -18,7 +18,7 @@ def due(tmp_path, monkeypatch):
     """Call it to poll a watcher of the folder "in", so many seconds later."""
     monkeypatch.chdir(tmp_path)
     (tmp_path / "in").mkdir()
-    run, clock = make_batch("in", "out"), [0.0]
+    run, clock = Batch("in", "out"), [0.0]
     watcher = watching.Watcher(run.search, run.work.open, settle=10)
     monkeypatch.setattr(watching, "monotonic", lambda: clock[0])
 
@@ -26,9 +26,8 @@ def due(tmp_path, monkeypatch):
         names = []
         for seconds in steps:
             clock[0] += seconds
-            names += [
-                source.split("/in/")[1].split("::")[0] for source in sorted(watcher.poll()[1])
-            ]
+            watcher.poll()
+            names += [source.split("/in/")[1].split("::")[0] for source in sorted(watcher.due)]
         return names
 
     return poll

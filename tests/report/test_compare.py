@@ -12,12 +12,12 @@ import tifffile
 from PIL import Image
 
 from nabu_rings import Comparison, OptionError, compare, open_scan, remove_rings
-from nabu_rings.api.compare import compare_subject, plan_trials
-from nabu_rings.api.subject import open_subject
+from nabu_rings.api.compare import plan_trials
+from nabu_rings.api.subject import Subject
 from nabu_rings.io.frames import Frames
 from nabu_rings.pictures.drawing import Sheet
 from nabu_rings.pipeline.table import METHODS
-from nabu_rings.report import figure
+from nabu_rings.report import comparison as figure
 from nabu_rings.report.geometry import Geometry
 from nabu_rings.report.slices import reconstruct
 from nabu_rings.report.views import Row
@@ -100,17 +100,15 @@ def test_a_volume_in_a_file_or_an_array(cli, simulation):
 
 
 def test_values_are_combined_for_the_methods_that_have_them(scan_file):
-    subject = open_subject(scan_file)
-    trials = plan_trials(
-        subject, ["munch", "vo", "auto"], {"sigma": [1, 2], "levels": [3, 4], "snr": [2]}
-    )
+    subject = Subject(scan_file, sigma=[1, 2], levels=[3, 4], snr=2)
+    trials = plan_trials(subject, ["munch", "vo", "auto"])
     assert [(method, *options.values()) for method, options in trials] == [
         *[("munch", sigma, levels) for sigma in (1, 2) for levels in (3, 4)],
         ("vo", 2),
         ("auto",),
     ]
     with pytest.raises(OptionError, match="24 results at most"):
-        plan_trials(subject, ["munch"], {"sigma": range(1, 1000), "levels": range(1, 1000)})
+        compare(scan_file, None, "munch", sigma=[*range(1, 1000)], levels=[*range(1, 1000)])
 
 
 @pytest.mark.parametrize(("method", "max_rows"), [("vo", 1), ("auto", 16)])
@@ -122,10 +120,12 @@ def test_only_the_rows_needed_are_read(scan_file, monkeypatch, method, max_rows)
         sizes.append(len(rows) * (len(frames) == 150))
         return read(frames, rows, *buffer)
 
-    subject = open_subject(scan_file)
-    subject.survey()  # it samples the scan, and of so small a one it takes all
-    monkeypatch.setattr(Frames, "read", spy)
-    notes = compare_subject(subject, None, [method], {}, False, 3, None, None, print).notes
+    def survey(subject, own=Subject.survey):
+        own(subject)  # it samples the scan, and of so small a one it takes all
+        monkeypatch.setattr(Frames, "read", spy)
+
+    monkeypatch.setattr(Subject, "survey", survey)
+    notes = compare(scan_file, None, method, row=3).notes
     assert any("preview" in note for note in notes) == (method == "auto")
     assert 0 < sum(sizes) <= max_rows
 

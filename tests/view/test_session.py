@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tifffile
 
-from nabu_rings import DetectorModel, InputError, open_scan, remove_rings  # noqa: F401
+from nabu_rings import DetectorModel, InputError, OptionError, open_scan, remove_rings  # noqa: F401
 from nabu_rings.report.geometry import Geometry
 from nabu_rings.report.slices import reconstruct
 from nabu_rings.viewer import pictures
@@ -18,28 +18,28 @@ from nabu_rings.viewer.pointing import Box, select
 from nabu_rings.viewer.saving import Saver
 
 from ..report.test_slices import HALF, WHOLE, projections, truth
-from .conftest import settled, wait_for
+from .conftest import settled
 
 AXIS = 101.5
 AS_IT_IS = {"data_kind": "attenuation"}
 
 
 def mark(session, name, rows, columns):
-    session.change(session.settings.marking(name, Selection(rows, columns), (40, 128)))
+    session.change(session.settings.marking(name, Selection(rows, columns), session.subject))
 
 
 def test_what_is_shown_is_what_the_command_writes(viewing, scan_file, cli):
     session = viewing("scan.h5", darks=90, max_memory="40MB")._session
     saver = Saver(session)
     mark(session, "protect", range(40), range(30, 34))
-    assert "--option protect=30:34" in saver.command(session.settings)
+    assert "--option protect=30:34" in saver.command()
     mark(session, "bad_pixels", range(19, 21), range(32, 36))
     session.set_strength(0.8)
     session.look_at(kind="Sinogram")
     before, after = settled(session).versions
-    assert saver.command(session.settings) is None
+    assert saver.command() is None
     saver.save("my marks")
-    cli(*shlex.split(saver.command(session.settings))[1:])
+    cli(*shlex.split(saver.command())[1:])
     written = -np.log(open_scan("corrected.h5").read())
     np.testing.assert_allclose(after, written[:, 20], atol=2e-6)
     assert np.array_equal(after[:, 30:32], before[:, 30:32])
@@ -60,7 +60,7 @@ def test_an_array_gets_a_python_call(viewing, simulation, method):
     session = viewing(data, method, layout="projections", angles=angles)._session
     session.look_at(kind="Sinogram")
     shown = settled(session).versions[1]
-    called = eval(Saver(session).command(session.settings))
+    called = eval(Saver(session).command())
     np.testing.assert_allclose(shown, -np.log(called[:, 3]), atol=1e-3)
 
 
@@ -121,13 +121,12 @@ def test_a_new_strength_shows_at_once_and_a_drag_is_one_step(viewing, simulation
     assert session.settings is first
 
 
-def test_a_wrong_setting_is_named_and_taken_back(viewing, scan_file):
+def test_a_wrong_setting_is_named_and_not_taken(viewing, scan_file):
     session = viewing(scan_file, "munch")._session
     good = session.settings
     for wrong, words in [({"options": {"sigma": -1}}, "sigma must"), ({"axis": "x"}, "axis must")]:
-        session.change(replace(good, **wrong))
-        wait_for(lambda: session.error and not session.working)
-        assert words in session.error
+        with pytest.raises(OptionError, match=words):
+            session.change(replace(good, **wrong))
         assert (session.settings, session.history) == (good, [])
 
 
@@ -168,14 +167,16 @@ def test_a_volume(viewing, simulation, cli):
     session = viewing("recon.tif")._session
     saver = Saver(session)
     ring = select(session.rows, session.place, Box(90, 90, 60, 60, slack=3), 0)
-    session.change(replace(session.settings.marking("protect", ring, (120, 120)), axis=(60, 60)))
+    session.change(
+        replace(session.settings.marking("protect", ring, session.subject), axis=(60, 60))
+    )
     session.set_strength(0.5)
     before, after = settled(session).versions
     on_ring = abs(np.hypot(*np.indices((120, 120)) - 60) - 30) < 2
     assert np.array_equal(after[on_ring], before[on_ring])
     assert not np.array_equal(after, before)
     saver.save("marks")
-    cli(*shlex.split(saver.command(session.settings))[1:])
+    cli(*shlex.split(saver.command())[1:])
     written = tifffile.imread("corrected.tif")
     np.testing.assert_allclose(after, written[2], atol=1e-7)
     session.look_at(kind="Vertical slice")

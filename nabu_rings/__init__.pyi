@@ -24,11 +24,11 @@ from .methods.vo import VoDeringer as VoDeringer
 from .methods.vsnr import VSNRDeringer as VSNRDeringer
 from .methods.wavelets_median import WaveletsMedianDeringer as WaveletsMedianDeringer
 from .pipeline.arrays import remove_rings as remove_rings
+from .pipeline.arrays import remove_rings_from_slices as remove_rings_from_slices
 from .pipeline.files.run import Correction as Correction
 from .pipeline.model.corrected import open_corrected as open_corrected
 from .pipeline.model.detector import DetectorModel as DetectorModel
 from .pipeline.model.fit import fit_detector as fit_detector
-from .pipeline.slices import remove_rings_from_slices as remove_rings_from_slices
 from .pipeline.stage import RingsStage as RingsStage
 from .pipeline.table import Method as Method
 from .pipeline.table import register_method as register_method

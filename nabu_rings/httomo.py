@@ -15,7 +15,7 @@ from httomo_backends.methods_database.query import MethodsDatabaseQuery
 from .errors import OptionError
 from .io.opening import open_scan
 from .pipeline import arrays
-from .pipeline.stand_in import CorrectedDataset
+from .pipeline.model.corrected import CorrectedDataset
 
 PATTERNS = {"auto": "all", "remove_rings": "sinogram"}
 _PROPERTIES = {"implementation": "cpu", "memory_gpu": None} | dict.fromkeys(

@@ -29,7 +29,7 @@ from . import validation
 from .methods.backend import Array
 from .methods.vo import Steps, VoDeringer
 from .pipeline import table
-from .pipeline.arrays import as_array, plan_for_array
+from .pipeline.plans import as_array, plan_for_array
 from .threads import using_threads
 from .validation import MAX_COLUMNS, stack_shape
 

@@ -18,7 +18,7 @@ from nabu_rings.cuda import (
     self_check,
     transfer,
 )
-from nabu_rings.pipeline import RingsStage, backends, table
+from nabu_rings.pipeline import RingsStage, backends, plans, table
 
 from .cuda_host import kernels, streams
 from .cuda_host.counting import counting
@@ -243,9 +243,10 @@ def test_host_data_goes_to_the_gpu_only_for_methods_that_gain_there(
     monkeypatch.setitem(table.METHODS, METHOD, BUILT_IN[METHOD])
     expected = "cuda" if method in ("auto", "vo", "wavelets-median", "vsnr") else "cpu"
     stage, device = RingsStage(method, cuda_options={"device_id": 0}), cupy.asarray(SINOS)
-    assert stage.plan_for(SINOS).backend.name == expected
+    assert plans.place_for(stage.entry, "auto", {}, SINOS)[0] == expected
     assert backends.find_backend("auto", stage.entry, for_files=True) == (expected, None)
-    assert stage.plan_for(device).backend.name == stage.plan(SINOS.shape).backend.name == "cuda"
+    assert plans.place_for(stage.entry, "auto", {}, device)[0] == "cuda"
+    assert stage.plan(SINOS.shape).backend.name == "cuda"
     assert backends.choose_backend("cuda", stage.entry) == "cuda"
     if method == METHOD:
         assert correct(scan).backend == "cpu"

@@ -10,8 +10,8 @@ from ..io.scan import Scan
 from ..methods.base import Outcome
 from ..pipeline.choices import Choices
 from ..pipeline.files.run import Correction, Progress, run_job
+from ..pipeline.inputs import open_runner
 from ..pipeline.memory import memory_limit
-from ..pipeline.runners import open_runner
 from ..report.saving import REPORT_SUFFIXES, checked_place
 
 

@@ -17,9 +17,8 @@ from ..methods.backend import to_host
 from ..pipeline import table
 from ..pipeline.choices import Choices
 from ..pipeline.files.processing import Processing, make_processing
-from ..pipeline.files.slice_signs import refuse_slices
 from ..pipeline.files.step import Step
-from ..pipeline.files.volumes import make_volume_step
+from ..pipeline.files.volumes import make_volume_step, refuse_slices
 from ..pipeline.inputs import as_scan
 from ..preprocessing.masks import as_path
 from ..report.views import SMALLEST_SIDE

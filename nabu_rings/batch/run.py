@@ -20,7 +20,7 @@ from ..pipeline import memory, table
 from ..pipeline.backends import BACKENDS
 from ..pipeline.choices import Choices
 from ..pipeline.files.runner import Progress
-from ..pipeline.runners import open_runner
+from ..pipeline.inputs import open_runner
 from ..report.words import printable
 from .ledger import Ledger, ScanResult
 from .naming import Item, name_outputs

@@ -16,6 +16,11 @@ C_TYPES = {np.dtype(np.uint16): "unsigned short", np.dtype(np.float32): "float"}
 class CudaConversion(Conversion):
     """A `Conversion` on the back end's device. `raw` and `out` can be there or on the host."""
 
+    def __init__(self, backend: Any, *arguments: Any) -> None:
+        self.backend = backend
+        with backend.activate():
+            super().__init__(*arguments)
+
     def finish(self, level: float | None) -> None:
         with self.backend.activate():
             if level is not None:
@@ -41,6 +46,10 @@ class CudaConversion(Conversion):
             *(stack(work.swapaxes(0, 1)), raw.shape[2]),
         )
         return work, self._launch("to_attenuation", cp.asarray(field.eigen_flats))
+
+    def _fill(self, rows: np.ndarray) -> None:
+        if len(rows):
+            self.backend.fill(self.sinos[int(rows[0]) : int(rows[-1]) + 1])
 
     def _launch(self, kernel: str, *settings: Any) -> np.ndarray:
         counts = cp.zeros(self.raw.shape[1], np.uint64)

@@ -91,7 +91,7 @@ class CpuBackend:
 
     def conversion(self, raw: Array, field: FlatField, order: np.ndarray, out: Array) -> Conversion:
         """Flat-field a slab of raw frames, and hold it for a method."""
-        return Conversion(self, raw, field, order, out)
+        return Conversion(raw, field, order, out)
 
     def host_buffer(self, size: int, dtype: Any) -> np.ndarray:
         """Allocate host memory from which this back end reads quickly."""

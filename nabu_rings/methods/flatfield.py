@@ -6,8 +6,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..cpu import flatfield as kernels
-from ..io.frames import runs
-from ..threads import parallel_for
+from ..cpu.fill import fill_non_finite
+from ..io.frames import Frames
+from ..threads import parallel_for, parallel_map
 
 # A NumPy array, or an array in device memory.
 Array: TypeAlias = Any
@@ -62,6 +63,21 @@ class FlatField:
             is_blank=self.is_blank[frames],
         )
 
+    @staticmethod
+    def joined(parts: list["FlatField"]) -> "FlatField":
+        """Join the flat-fields of consecutive rows."""
+        planes: dict[str, Any] = {
+            name: np.concatenate([getattr(part, name) for part in parts], axis=1)
+            for name in ("beams", "darks", "eigen_flats")
+        }
+        return replace(parts[0], **planes)
+
+    def attenuation(self, frames: Frames, which: np.ndarray, rows: range) -> np.ndarray:
+        """Read the frames `which` as finite float32 attenuation. `rows` are this flat-field's."""
+        raw = read_frames(frames, which, rows)
+        out, in_turn = np.empty(raw.shape, np.float32), np.arange(len(which))
+        return Conversion(raw, self.part(which), in_turn, out).sinos.swapaxes(0, 1)
+
 
 class Conversion:
     """One slab on its way from raw values to attenuation, and on to the output's units.
@@ -80,19 +96,14 @@ class Conversion:
         For each row, the values that were filled from their neighbours, dead pixels aside.
     """
 
-    def __init__(
-        self, backend: Any, raw: Array, field: FlatField, order: np.ndarray, out: Array
-    ) -> None:
-        self.backend, self.raw, self.field, self.out = backend, raw, field, out
+    def __init__(self, raw: Array, field: FlatField, order: np.ndarray, out: Array) -> None:
+        self.raw, self.field, self.out = raw, field, out
         used = order[~field.is_blank[order]]
         self.order = np.concatenate([used, np.flatnonzero(field.is_blank)]).astype(np.int32)
         self.n_used = len(used)
-        with backend.activate():
-            attenuation, n_invalid = self._to_attenuation()
-            self.sinos = attenuation[: self.n_used].swapaxes(0, 1)
-            rows = np.flatnonzero(n_invalid)
-            for run in runs(rows):
-                backend.fill(self.sinos[int(rows[run][0]) : int(rows[run][-1]) + 1])
+        attenuation, n_invalid = self._to_attenuation()
+        self.sinos = attenuation[: self.n_used].swapaxes(0, 1)
+        self._fill(np.flatnonzero(n_invalid))
         self.n_filled = n_invalid - self.n_used * field.dead.sum(axis=1)
 
     def finish(self, level: float | None) -> None:
@@ -104,6 +115,9 @@ class Conversion:
     def _to_attenuation(self) -> tuple[Array, np.ndarray]:
         return self.out, self._run(kernels.TO_ATTENUATION, self.field.eigen_flats)
 
+    def _fill(self, rows: np.ndarray) -> None:
+        parallel_map(fill_non_finite, [self.sinos[z] for z in rows])
+
     def _run(self, by_type: dict[np.dtype, Any], *settings: Any) -> np.ndarray:
         field, kernel = self.field, by_type[self.raw.dtype]
         arguments = (
@@ -113,6 +127,16 @@ class Conversion:
         )
         counts = parallel_for(lambda start, stop: kernel(*arguments, start, stop), len(self.order))
         return np.sum(counts, axis=0)
+
+
+def read_frames(frames: Frames, which: np.ndarray, rows: range) -> np.ndarray:
+    """Read some rows of the frames `which`, in any order, as a contiguous array."""
+    if frames.layout == "sinograms":  # there, frames are read in one piece
+        stored, places = np.arange(which.min(), which.max() + 1), which - which.min()
+    else:
+        stored, places = np.unique(which, return_inverse=True)
+    values = frames[stored].read(rows)
+    return np.ascontiguousarray(values if np.array_equal(stored, which) else values[places])
 
 
 def as_stored(slab: Array) -> tuple[Array, bool]:

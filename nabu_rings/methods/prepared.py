@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,6 +15,7 @@ from .base import Deringer, Outcome
 
 # Plans the method for a shape of sinograms.
 Plan: TypeAlias = Callable[[tuple[int, ...]], Deringer]
+LEFT_TO_THE_METHOD = "rows_needed require_self_check check_detector option_files findings warnings"
 
 
 class PreparedDeringer(Deringer):
@@ -24,44 +24,18 @@ class PreparedDeringer(Deringer):
     The result is in the units and the order of the input. Use `prepared` to make one.
     """
 
-    def __init__(
-        self,
-        sinos_shape: tuple[int, ...],
-        method: Deringer,
-        plan: Plan,
-        domain: str,
-        data_kind: str | None,
-        air_level: float | None,
-        order: np.ndarray | None,
-    ) -> None:
-        super().__init__(sinos_shape)
-        self.method, self.backend, self.domain = method, method.backend, domain
-        self.data_kind, self.air_level, self.order = data_kind, air_level, order
-        self.plan = plan
-
-    def rows_needed(self, start: int, stop: int, n_z: int) -> tuple[int, int]:
-        return self.method.rows_needed(start, stop, n_z)
-
-    def require_self_check(self) -> None:
-        self.method.require_self_check()
-
-    def check_detector(self, n_z: int) -> None:
-        self.method.check_detector(n_z)
+    def __init__(self, method: Deringer, plan: Plan, domain: str, *of_data: Any) -> None:
+        super().__init__(method.sinos_shape)
+        self.method, self.backend, self.plan, self.domain = method, method.backend, plan, domain
+        self.data_kind, self.air_level, self.order = of_data
+        for name in LEFT_TO_THE_METHOD.split():
+            setattr(self, name, getattr(method, name))
 
     def for_rows(self, start: int, stop: int) -> Deringer:
         part = copy.copy(self)
         part.method = self.method.for_rows(start, stop)
         part.plan = lambda shape: self.plan(shape).for_rows(start, stop)
         return part
-
-    def option_files(self) -> dict[str, Path]:
-        return self.method.option_files()
-
-    def findings(self, maps: dict[str, np.ndarray]) -> list[str]:
-        return self.method.findings(maps)
-
-    def warnings(self) -> list[str]:
-        return self.method.warnings()
 
     def scratch_bytes(self, n_z: int) -> int:
         sinogram = 4 * self.n_angles * self.n_x
@@ -174,4 +148,4 @@ def prepared(
     is_ready = data_kind is None or (data_kind == "attenuation" and domain != "transmission")
     if is_ready and order is None:
         return method
-    return PreparedDeringer(method.sinos_shape, method, plan, domain, data_kind, air_level, order)
+    return PreparedDeringer(method, plan, domain, data_kind, air_level, order)

@@ -1,19 +1,15 @@
-"""`remove_rings`: any method by name, on an array."""
+"""Ring removal from arrays in memory: from sinograms by any method, and from slices."""
 
 import sys
+import warnings
 from typing import Any
 
-import numpy as np
-
 from .. import validation
-from ..errors import InputError, OptionError
-from ..methods.backend import Array, is_on_device
-from ..methods.base import Deringer
-from ..validation import LAYOUTS, stack_shape
-from .backends import BACKENDS, choose_backend, with_device
-from .plans import kept_plan
-from .table import DEFAULT_METHOD, Method, find_method, options_for
-from .wrong_kind import warn_if_wrong_kind
+from ..errors import NoRingsWarning, OptionError
+from ..methods.backend import Array
+from .plans import plan_for_array, warn_if_wrong_kind
+from .stage import RingsStage
+from .table import DEFAULT_METHOD, NO_RINGS, SLICES, find_method
 
 
 def remove_rings(
@@ -57,46 +53,90 @@ def remove_rings(
 
     Examples
     --------
+    >>> import numpy as np
     >>> sinos = np.random.default_rng(0).normal(1, 0.01, (4, 180, 256))
     >>> sinos[..., 100] += 0.1
     >>> bool(abs(remove_rings(sinos, method="vo").mean(axis=1) - 1).max() < 0.01)
     True
     """
-    layout = validation.one_of("layout", layout, LAYOUTS)
+    layout = validation.one_of("layout", layout, validation.LAYOUTS)
     entry = find_method(method)
     if (dask := sys.modules.get("dask.array")) and isinstance(data, dask.Array):
         from .dask.array import remove_rings_lazily
-        from .stage import RingsStage
 
         if out is not None:
             raise OptionError("the result for a Dask array is lazy: use its store(), not out=")
         return remove_rings_lazily(data, RingsStage(entry, layout, backend, **options))
     data, deringer = plan_for_array(entry, data, layout, backend, options, out)
-    if out is None:
-        out = deringer.backend.new_result(data)
-    warn_if_wrong_kind(entry, options, deringer, data, layout, stacklevel=2)
+    out = deringer.backend.new_result(data) if out is None else out
+    warn_if_wrong_kind(entry, options, deringer, data, layout)
     deringer.apply(data, out, layout).warn(stacklevel=2)
     return out
 
 
-def plan_for_array(
-    method: Method, data: Any, layout: str, backend: str, options: dict[str, Any], out: Any = None
-) -> tuple[Array, Deringer]:
-    """Return `data` as an array, and a deringer for its shape on the right back end and device."""
-    data, backend = as_array(data), validation.one_of("backend", backend, BACKENDS)
-    on_device = [array for array in (data, out) if is_on_device(array)]
-    if on_device and backend != "cpu":
-        from ..cuda.backend import device_of
+def remove_rings_from_slices(
+    volume: Array,
+    centre: Any = None,
+    strength: float = 1,
+    protect: Array | None = None,
+    *,
+    backend: str = "auto",
+    out: Array | None = None,
+) -> Array:
+    """Remove the rings from reconstructed slices. Use `remove_rings` if you have the projections.
 
-        backend, options = "cuda", with_device(options, device_of(on_device[0]))
-    shape = stack_shape(data.shape, layout)
-    chosen = choose_backend(backend, method, options)
-    return data, kept_plan(method, shape, options_for(method, options, backend, chosen), chosen)
+    Only an estimate of the rings is subtracted, so the image is never resampled. A mask around the
+    field of view, saturated pixels and NaNs stay as they are.
 
+    Parameters
+    ----------
+    volume
+        One slice ``(n_y, n_x)`` or neighbouring slices ``(n_z, n_y, n_x)``, of any real type, in
+        host or device memory. It is left alone, unless it is also `out`.
+    centre
+        The centre of the rings ``(y, x)``, in pixels from the middle of the first one. For a
+        leaning axis, two of those: in the first slice and in the last. By default it is found.
+    strength
+        The share of the estimate to subtract, from 0 to 2.
+    protect
+        A boolean mask with the shape of a slice or of the volume. Where it is set, pixels are
+        neither changed nor used.
+    backend
+        As for `remove_rings`.
+    out
+        Where to write the result. For an integer type it is rounded and clipped.
 
-def as_array(data: Any) -> Array:
-    """Return a device array as it is, and anything else as a NumPy array."""
-    try:
-        return data if is_on_device(data) else np.asarray(data)
-    except ValueError as error:
-        raise InputError(f"the data is not an array: {error}") from error
+    Returns
+    -------
+    array
+        `out`, or else new float32 data on the same device.
+
+    Warns
+    -----
+    NoRingsWarning
+        If no centre is given and none is found. The values then stay as they are.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> radius = np.hypot(*(np.indices((200, 200)) - [[[90]], [[120]]]))
+    >>> rng = np.random.default_rng(0)
+    >>> clean = rng.normal(1, 0.01, radius.shape)
+    >>> rings = np.interp(radius, range(200), np.diff(rng.normal(0, 0.01, 201)))
+    >>> bool((remove_rings_from_slices(clean + rings) - clean).std() < 0.4 * rings.std())
+    True
+    """
+    from ..methods.slices import find_axis  # other methods need not load it
+
+    options: dict[str, Any] = {"strength": strength}
+    volume, plain = plan_for_array(SLICES, volume, "sinograms", backend, options, out)
+    with plain.backend.activate(volume):
+        slices = plain.as_sinograms(plain.backend.view(volume, "the volume"), "sinograms")
+        axis = find_axis(lambda z: plain.backend.to_host(slices[z]), slices.shape, centre)
+    options |= {"axis": axis, "protect": protect}
+    _, deringer = plan_for_array(SLICES, volume, "sinograms", backend, options, out)
+    out = deringer.backend.new_result(volume) if out is None else out
+    deringer.apply(volume, out)
+    if not axis.is_found:
+        warnings.warn(NO_RINGS, NoRingsWarning, stacklevel=2)
+    return out

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from .. import validation
 from ..errors import BackendError, BackendWarning
@@ -11,16 +11,8 @@ if TYPE_CHECKING:
     from ..cuda.self_check import Check
 
 BACKENDS = ("auto", "cpu", "cuda")
-FALLBACK = "the CPU is used instead of the GPU"
 
 _warned: set[str] = set()
-
-
-class Choice(NamedTuple):
-    """``"cpu"`` or ``"cuda"``, and a warning if there is a GPU that cannot be used."""
-
-    backend: str
-    warning: str | None = None
 
 
 def wants_gpu(backend: str, method: Any) -> bool:
@@ -35,57 +27,37 @@ def wants_gpu(backend: str, method: Any) -> bool:
 
 def choose_backend(backend: str, method: Any = None, options: dict[str, Any] | None = None) -> str:
     """Return the back end of `find_backend`, and give its warning once in each process."""
-    choice = find_backend(backend, method, options)
-    if choice.warning and choice.warning not in _warned:
-        _warned.add(choice.warning)
-        warnings.warn(choice.warning, BackendWarning, stacklevel=2)
-    return choice.backend
+    chosen, warning = find_backend(backend, method, options)
+    if warning and warning not in _warned:
+        _warned.add(warning)
+        warnings.warn(warning, BackendWarning, stacklevel=2)
+    return chosen
 
 
 def find_backend(
     backend: str, method: Any = None, options: dict[str, Any] | None = None, for_files: bool = False
-) -> Choice:
+) -> tuple[str, str | None]:
     """Choose CUDA for host data if `wants_gpu` says so and the method passes its self-check.
 
-    If it fails, ``"auto"`` gives the CPU, and ``"cuda"`` raises `BackendError`.
-
-    Parameters
-    ----------
-    method
-        A `Method` of the table, or None for the flat-field alone.
-    options
-        The method's options. Their ``cuda_options`` may name a device other than the current one.
-    for_files
-        Also check the flat-field, which runs on the GPU with the method.
+    If it fails, ``"auto"`` gives the CPU and a warning, and ``"cuda"`` raises `BackendError`.
+    The `options` may name a device. `for_files` also checks the flat-field, which runs there too.
     """
     backend = validation.one_of("backend", backend, BACKENDS)
     if not wants_gpu(backend, method):
-        return Choice("cpu")
+        return "cpu", None
     if method is not None and method.cuda is None:
-        raise BackendError(
-            f"the method {method.name!r} has no CUDA class: use host arrays on the CPU"
-        )
+        raise BackendError(f"method {method.name!r} has no CUDA class: use host arrays on the CPU")
     from ..cuda import runtime
 
     if backend == "auto" and runtime.why_no_gpu():
-        return Choice("cpu")
-    reason = runtime.why_no_gpu() or runtime.why_no_context()
-    if reason is None:
+        return "cpu", None
+    if not (reason := runtime.why_no_gpu() or runtime.why_no_context()):
         from ..cuda.backend import chosen_device
 
-        device_id = chosen_device((options or {}).get("cuda_options"))
-        reason = why_not_on(device_id, method, for_files)
+        reason = why_not_on(chosen_device((options or {}).get("cuda_options")), method, for_files)
     if backend == "cuda":
         runtime.refuse_cuda(reason)
-    return Choice("cpu", f"{FALLBACK}: {reason}") if reason else Choice("cuda")
-
-
-def with_device(options: dict[str, Any], device_id: int | None) -> dict[str, Any]:
-    """Return `options` with this device in ``cuda_options``, unless they name one."""
-    given = options.get("cuda_options") or {}
-    if not isinstance(given, dict):  # the back end raises the error
-        return options
-    return options | {"cuda_options": {"device_id": device_id} | given}
+    return ("cpu", f"the CPU is used instead of the GPU: {reason}") if reason else ("cuda", None)
 
 
 def why_not_on(device_id: int, method: Any, for_files: bool = False) -> str | None:

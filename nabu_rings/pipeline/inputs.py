@@ -1,11 +1,14 @@
-"""What every call on a scan takes as its input: a path, an array, or an open `Scan`."""
+"""What every call on a scan opens: its input, and the runner that does the work."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from ..errors import OptionError
+from ..errors import BackendError, OptionError
 from ..io.folders.parts import open_whole
 from ..io.opening import open_scan
 from ..io.scan import Scan
+from .files.runner import Runner
 
 
 def as_scan(input: Any, like_input: bool = False, **reading: Any) -> Scan:
@@ -22,3 +25,19 @@ def as_scan(input: Any, like_input: bool = False, **reading: Any) -> Scan:
 
         input = cp.asarray(input).get()
     return (open_whole if like_input else open_scan)(input, **reading)
+
+
+@contextmanager
+def open_runner(max_memory: int | str | None = None, scheduler: Any = None) -> Iterator[Runner]:
+    """Make the runner for this machine, or for the cluster of `scheduler`."""
+    if scheduler is None:
+        yield Runner(max_memory)
+        return
+    try:
+        from .dask.cluster import ClusterRunner, connect
+    except ModuleNotFoundError as error:
+        raise BackendError(
+            f"a scheduler needs Dask ({error}): install it with `pip install 'dask[distributed]'`"
+        ) from error
+    with connect(scheduler) as client:
+        yield ClusterRunner(client, max_memory)

@@ -11,13 +11,14 @@ import numpy as np
 
 from .. import validation
 from ..errors import InputError
-from ..methods.backend import Array, is_on_device
+from ..methods.backend import Array
 from ..methods.base import Deringer
 from ..validation import LAYOUTS, stack_shape
 from . import table
-from .backends import BACKENDS, choose_backend, with_device
+from .backends import BACKENDS
+from .model.detector import backend_of
 from .nabu import config as nabu_config
-from .wrong_kind import warn_if_wrong_kind
+from .plans import place_for, warn_if_wrong_kind, with_device
 
 MAX_PLANS = 8
 
@@ -56,11 +57,11 @@ class RingsStage:
         backend: str = "auto",
         **options: Any,
     ) -> None:
-        self.entry = None if method is None else table.find_method(method)
-        self.method = self.entry and self.entry.name
+        self.entry = table.Method(_Unchanged) if method is None else table.find_method(method)
+        self.method = self.entry.name or None
         self.layout = validation.one_of("layout", layout, LAYOUTS)
         self.backend = validation.one_of("backend", backend, BACKENDS)
-        self.options = options
+        self.options = options if self.method else {}
         self._plans = lru_cache(MAX_PLANS)(self._make)
         self._lock = threading.Lock()
         self._is_kind_checked = False
@@ -101,21 +102,24 @@ class RingsStage:
         A chunk holds every angle and column of some consecutive rows, on the host or a device.
         `first_row` is its place on the detector. It is needed for a model, or a mask of pixels.
         """
-        deringer = self.plan_for(chunk, out)
+        if not hasattr(chunk, "shape"):
+            raise InputError(f"the chunk must be an array, not {type(chunk).__name__}")
+        if self.method is None:
+            return chunk if out is None else _copied(chunk, out)
+        n_z, *size = stack_shape(chunk.shape, self.layout)
+        deringer = self._plans(
+            *size, *place_for(self.entry, self.backend, self.options, chunk, out)
+        )
         if first_row is not None:
             start = validation.whole("first_row", first_row, 0, 2**31 - 1)
-            deringer = deringer.for_rows(start, start + stack_shape(chunk.shape, self.layout)[0])
-        if self.entry is not None and not self._is_kind_checked:
+            deringer = deringer.for_rows(start, start + n_z)
+        if not self._is_kind_checked:
             self._is_kind_checked = True
-            warn_if_wrong_kind(self.entry, self.options, deringer, chunk, self.layout, stacklevel=2)
+            warn_if_wrong_kind(self.entry, self.options, deringer, chunk, self.layout)
         # One chunk fills a GPU, and its FFT plans are not for two threads at once.
         with self._lock if deringer.backend.name == "cuda" else nullcontext():
             deringer.apply(chunk, out, self.layout).warn(stacklevel=2)
         return chunk if out is None else out
-
-    @property
-    def cpu_options(self) -> dict[str, Any]:
-        return table.cpu_options(self.entry, self.options) if self.entry else {}
 
     @property
     def margin(self) -> int:
@@ -147,39 +151,17 @@ class RingsStage:
 
     def plan(self, chunk_shape: tuple[int, ...]) -> Deringer:
         """Return a deringer for chunks of this shape, on the current GPU if one can be used."""
-        entry = self.entry and replace(self.entry, memory_bound=False)
-        return self._plan(chunk_shape, choose_backend(self.backend, entry, self.options), None)
-
-    def plan_for(self, chunk: Array, out: Array | None = None) -> Deringer:
-        """Return the deringer that a call with these arrays uses."""
-        if not hasattr(chunk, "shape"):
-            raise InputError(f"the chunk must be an array, not {type(chunk).__name__}")
-        on_device = [array for array in (chunk, out) if is_on_device(array)]
-        if not on_device or self.backend == "cpu":
-            backend = choose_backend(self.backend, self.entry, self.options)
-            return self._plan(chunk.shape, backend, None)
-        from ..cuda.backend import device_of
-
-        return self._plan(chunk.shape, "cuda", device_of(on_device[0]))
-
-    def _plan(self, shape: tuple[int, ...], backend: str, device: int | None) -> Deringer:
-        if backend == "cuda" and device is None:
-            from ..cuda.runtime import cp
-
-            device = cp.cuda.runtime.getDevice()
-        _, n_angles, n_x = stack_shape(shape, self.layout)
-        return self._plans(n_angles, n_x, backend, device)
+        entry, backend = replace(self.entry, memory_bound=False), self.backend
+        place = place_for(entry, backend if self.method else "cpu", self.options)
+        return self._plans(*stack_shape(chunk_shape, self.layout)[1:], *place)
 
     def _make(self, n_angles: int, n_x: int, backend: str, device: int | None) -> Deringer:
-        shape = 1, n_angles, n_x
-        options = self.cpu_options if backend == "cpu" else with_device(self.options, device)
-        if self.entry is None:
-            return _Unchanged(shape, options.get("cuda_options"))
-        return table.make_deringer(self.entry, shape, options, backend)
+        options = table.options_for(self.entry, with_device(self.options, device), "auto", backend)
+        return table.make_deringer(self.entry, (1, n_angles, n_x), options, backend)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The process that unpickles it may not have called `register_method`.
-        method = self.method if self.method in table.BUILT_IN_NAMES else self.entry
+        method = self.method if self.method in (None, *table.BUILT_IN_NAMES) else self.entry
         return partial(type(self), **self.options), (method, self.layout, self.backend)
 
     def __repr__(self) -> str:
@@ -189,18 +171,13 @@ class RingsStage:
 
 
 class _Unchanged(Deringer):
-    """A copy without correction, so that a pipeline needs no special case for it."""
-
-    def __init__(self, sinos_shape: tuple[int, ...], cuda_options: Any = None) -> None:
-        super().__init__(sinos_shape)
-        if cuda_options is not None:
-            from ..cuda.backend import CudaBackend
-
-            self.backend = CudaBackend(cuda_options)
+    """The plan of a stage with no method, so that a pipeline needs no special case for that."""
 
     def scratch_bytes(self, n_z: int) -> int:
         return 0
 
-    def _correct(self, source: Array, target: Array) -> Array:
-        target[...] = source
-        return self.backend.xp.zeros(len(source), np.uint8)
+
+def _copied(chunk: Array, out: Array) -> Array:
+    with (backend := backend_of(chunk, out)).activate(chunk, out):
+        backend.store(backend.load(backend.view(chunk, "the input")), backend.view(out, "out"))
+    return out

@@ -7,7 +7,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from .. import validation
-from ..errors import BackendError, OptionError
+from ..errors import BackendError, OptionError, flag
 from ..threads import first_use_lock
 from .backends import choose_backend
 
@@ -63,6 +63,10 @@ class Method:
             raise _broken(self.name, source, error) from error
         return found
 
+    def takes(self, option: str) -> bool:
+        """Return whether the class has this option. With `angles`, it sorts the frames itself."""
+        return option in self.load("cpu").option_defaults()
+
 
 @cache
 def _resolve_name(name: str) -> Any:
@@ -106,6 +110,9 @@ METHODS = {method.name: method for method in _BUILT_IN}
 DEFAULT_METHOD = "auto"
 # It takes reconstructed slices, so it is not among the methods that can be chosen by name.
 SLICES = _built_in("slices", "slices:SliceDeringer", domain="any")
+NO_RINGS = (
+    f"no rings were found, so the slices are unchanged: if you see some, give {flag('centre')}"
+)
 
 
 def register_method(name: str, entry: "Method | type[Deringer] | str") -> None:
@@ -181,7 +188,7 @@ def full_options(
 ) -> dict[str, Any]:
     """Return every option of the method's class: those given, and defaults for the rest."""
     method = find_method(method)
-    defaults = deringer_class(method, backend).option_defaults()
+    defaults = method.load(backend).option_defaults()
     defaults = {name: value for name, value in defaults.items() if name not in method.fixed}
     validation.known_names(f"method {method.name!r}", options, defaults)
     return defaults | method.defaults | options
@@ -190,10 +197,10 @@ def full_options(
 def cpu_options(method: str | Method, options: dict[str, Any]) -> dict[str, Any]:
     """Return `options` without those that only the method's CUDA class has."""
     method = find_method(method)
-    on_cpu = deringer_class(method, "cpu").option_defaults()
+    on_cpu = method.load("cpu").option_defaults()
     if method.cuda is None or options.keys() <= {*on_cpu, *DATA_OPTIONS}:
         return options
-    only_cuda = deringer_class(method, "cuda").option_defaults().keys() - on_cpu.keys()
+    only_cuda = method.load("cuda").option_defaults().keys() - on_cpu.keys()
     return {name: value for name, value in options.items() if name not in only_cuda}
 
 
@@ -202,18 +209,10 @@ def options_for(method: Method, options: dict[str, Any], asked: str, chosen: str
     return cpu_options(method, options) if (asked.lower(), chosen) == ("auto", "cpu") else options
 
 
-def takes_angles(method: str | Method) -> bool:
-    """Return whether the class takes `angles`. Then it gets its frames in the order of the scan."""
-    return "angles" in deringer_class(method, "cpu").option_defaults()
-
-
 def make_deringer(
-    method: str | Method,
-    sinos_shape: tuple[int, ...],
-    options: dict[str, Any],
-    backend: str = "cpu",
+    method: str | Method, shape: tuple[int, ...], options: dict[str, Any], backend: str = "cpu"
 ) -> "Deringer":
-    """Plan a method by name.
+    """Plan a method by name, for sinograms of `shape`.
 
     The `DATA_OPTIONS` go to the class if it takes them. Otherwise the data is converted and sorted
     for it. `backend` is that of `backends.find_backend`.
@@ -223,15 +222,12 @@ def make_deringer(
     method = find_method(method)
     asked, backend = backend, choose_backend(backend, method, options)
     options = options_for(method, options, asked, backend)
-    cls = deringer_class(method, backend)
     options = {k: v for k, v in options.items() if k not in DATA_OPTIONS or v is not None}
-    of_data = {
-        k: options.pop(k) for k in DATA_OPTIONS if k in options.keys() - cls.option_defaults()
-    }
-    plan = partial(cls, **full_options(method, options, backend) | method.fixed)
-    deringer = prepared(plan, sinos_shape, method.domain, **of_data)
+    of_data = {k: options.pop(k) for k in DATA_OPTIONS if k in options and not method.takes(k)}
+    plan = partial(method.load(backend), **full_options(method, options, backend) | method.fixed)
+    deringer = prepared(plan, shape, method.domain, **of_data)
     if method.name == "auto" and options.get("defects_from") is not None:
-        from .raw_chunks import with_flat_field
+        from .model.raw_chunks import with_flat_field
 
         return with_flat_field(deringer, options)
     return deringer

@@ -34,9 +34,9 @@ def sample_indices(n_z: int, n_angles: int) -> tuple[list[int], np.ndarray]:
 
 
 def sample_of(sinos: Any) -> Any:
-    """Take the lines of `sample_indices` from a host, device or Dask stack of sinograms."""
+    """Take the lines of `sample_indices` from a host or device stack of sinograms."""
     rows, frames = sample_indices(*sinos.shape[:2])
-    return getattr(sinos, "vindex", sinos)[[[z] for z in rows], frames.tolist()]
+    return sinos[[[z] for z in rows], frames.tolist()]
 
 
 def guess_data_kind(values: np.ndarray, expects_intensity: bool = False) -> Guess:

@@ -20,9 +20,9 @@ def slab_height(monkeypatch):
     """Call it to cut the runs that follow into slabs of exactly so many rows."""
 
     def use(n_rows, overlaps=True):
-        def plan(worker, limit, todo, max_rows):
-            cuts = [(z, min(z + n_rows, rows.stop)) for rows in todo for z in rows[::n_rows]]
-            return runner.Plan([worker.slab(*ends) for ends in cuts], overlaps, False, 0, limit)
+        def plan(work, deringer, limit, todo, max_rows=None):
+            cuts = [range(z, min(z + n_rows, rows.stop)) for rows in todo for z in rows[::n_rows]]
+            return runner.Plan([work.slab(deringer, rows) for rows in cuts], overlaps)
 
         monkeypatch.setattr(runner, "plan_slabs", plan)
 

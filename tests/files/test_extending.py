@@ -9,8 +9,6 @@ from nabu_rings.io.formats import find_reader
 from nabu_rings.io.frames import Frames
 from nabu_rings.io.raw import RawImages
 from nabu_rings.io.reader import Reader
-from nabu_rings.pipeline.files.job import make_job
-from nabu_rings.pipeline.files.slabs import SlabWorker
 
 from . import plug_ins, scans
 from .test_commands import run
@@ -66,17 +64,6 @@ def test_a_reader_lists_the_scans_and_the_parts_of_a_file(tmp_path, raw):
     first, second = (open_scan(path, dataset=name) for name in reader.datasets(path))
     assert (first.dataset, second.dataset) == (scans.NX_DATA, scans.NX_DATA.replace("00/", "01/"))
     assert reader.parts(second) == set(tmp_path.iterdir())
-
-
-def test_scans_of_one_shape_share_a_planned_method(scan_file, tmp_path):
-    other = scans.write_dxchange(tmp_path / "other.h5", scans.raw_scan(n_z=3, seed=1))
-    plans = {}
-
-    def deringer(path, **options):
-        job = make_job(open_scan(path), "out.h5", method="munch", backend="cpu", options=options)
-        return SlabWorker(job, plans).deringer
-
-    assert deringer(scan_file) is deringer(other) is not deringer(other, sigma=3)
 
 
 def test_a_batch_names_the_outputs_of_a_format_that_is_only_read(tmp_path, raw, monkeypatch):

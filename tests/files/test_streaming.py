@@ -9,7 +9,8 @@ import pytest
 
 from nabu_rings import Deringer, OptionError, correct_file, open_scan
 from nabu_rings.pipeline import memory
-from nabu_rings.pipeline.files.slabs import SlabWorker
+from nabu_rings.pipeline.files.planning import Pass
+from nabu_rings.pipeline.files.processing import Processing
 from nabu_rings.pipeline.table import METHODS
 
 from . import scans
@@ -74,14 +75,14 @@ def test_a_limit_below_the_smallest_slab_says_what_is_needed(tmp_path):
 
 
 def test_slabs_shrink_when_memory_runs_out(scan_file, raw, tmp_path, monkeypatch):
-    correct, room = SlabWorker.compute, 0
+    correct, room = Pass.compute, 0
 
     def cramped(self, slab, *arguments):
         if len(slab.rows) > room:
             raise MemoryError
         return correct(self, slab, *arguments)
 
-    monkeypatch.setattr(SlabWorker, "compute", cramped)
+    monkeypatch.setattr(Pass, "compute", cramped)
     with pytest.raises(MemoryError):
         scans.correct(scan_file, tmp_path / "out.h5")
     assert list(tmp_path.iterdir()) == [scan_file]
@@ -125,11 +126,11 @@ def test_a_containers_limit_counts_but_not_its_file_cache(tmp_path):
 def test_the_next_slab_is_read_during_the_correction(
     scan_file, raw, tmp_path, slab_height, monkeypatch
 ):
-    read, apply, is_read, waits = SlabWorker.read, Deringer.apply, threading.Event(), []
+    read, apply, is_read, waits = Processing.read, Deringer.apply, threading.Event(), []
 
-    def reading(self, slab, buffer):
-        loaded = read(self, slab, buffer)
-        if slab.rows.start:
+    def reading(self, rows, buffer):
+        loaded = read(self, rows, buffer)
+        if rows.start:
             is_read.set()
         return loaded
 
@@ -139,7 +140,7 @@ def test_the_next_slab_is_read_during_the_correction(
 
     expected = raw.expected()
     slab_height(3)
-    monkeypatch.setattr(SlabWorker, "read", reading)
+    monkeypatch.setattr(Processing, "read", reading)
     monkeypatch.setattr(Deringer, "apply", applying)
     scans.assert_close(scans.correct(scan_file, tmp_path / "out.h5"), expected)
     assert waits == [True, True]

@@ -2,24 +2,24 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
-import time
-from contextlib import contextmanager
-from dataclasses import replace
-from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from nabu_rings import BackendError, InputError, OptionError, correct_file, remove_rings
+from nabu_rings import BackendError, InputError, OptionError, correct_file, open_scan, remove_rings
 from nabu_rings.cli import main
 from nabu_rings.io.raw import RawImages
 from nabu_rings.pipeline import table
-from nabu_rings.pipeline.files.slabs import SlabWorker
+from nabu_rings.pipeline.files.job import make_job
+from nabu_rings.pipeline.files.planning import Pass
+from nabu_rings.pipeline.inputs import open_runner
 
 from ..files import plug_ins, scans
 from ..synthetic import distance, striped_sinograms
@@ -27,7 +27,6 @@ from ..synthetic import distance, striped_sinograms
 distributed = pytest.importorskip("distributed")
 
 from nabu_rings.pipeline.dask import cluster  # noqa: E402
-from nabu_rings.pipeline.dask import runner as cluster_runner  # noqa: E402
 from nabu_rings.pipeline.dask import worker as cluster_worker  # noqa: E402
 
 RAW = scans.raw_scan(n_angles=32, n_z=75, n_x=50)
@@ -75,13 +74,6 @@ def compare(tmp_path):
         return there
 
     return compare
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 @pytest.mark.parametrize("method", table.METHODS)
@@ -150,7 +142,7 @@ def test_the_workers_unpack_correct_and_write_and_the_client_does_not(
     (traces := tmp_path / "traces").mkdir()
     client.run(log_writes, traces)
     monkeypatch.delattr(RawImages, "write")
-    monkeypatch.delattr(SlabWorker, "read")
+    monkeypatch.delattr(Pass, "compute")
     result = scans.correct(source, tmp_path / "out.h5", scheduler=client, max_memory="200kB")
     scans.assert_close(result, RAW.expected())
     pids = client.run(os.getpid).values()
@@ -177,7 +169,7 @@ def test_a_worker_is_killed_midway(scan, client, compare, method):
     assert victim not in client.nthreads()
 
 
-def test_an_interrupted_run_is_resumed_and_the_workers_let_go(scan, client, tmp_path):
+def test_an_interrupted_run_is_resumed(scan, client, tmp_path):
     def interrupt(stage, done, total):
         if done:
             raise KeyboardInterrupt
@@ -189,11 +181,6 @@ def test_an_interrupted_run_is_resumed_and_the_workers_let_go(scan, client, tmp_
     done = correct_file(scan, tmp_path / "out.h5", resume=True, **arguments)
     assert any(note.startswith("resuming") for note in done.notes)
     scans.assert_close(scans.read(done.output), RAW.expected())
-    wait_until(lambda: not any(client.run(count_states).values()))
-
-
-def count_states():
-    return len(cluster_runner._states)
 
 
 def test_the_command_takes_a_scheduler_file(scan, client, tmp_path):
@@ -237,13 +224,13 @@ def threaded():
 @pytest.mark.parametrize(("backend", "expected"), [("auto", "cpu+cuda"), ("cuda", "cuda")])
 def test_one_gpu_goes_to_one_worker(scan, tmp_path, threaded, cupy, monkeypatch, backend, expected):
     monkeypatch.setattr(cupy.cuda.runtime, "getDeviceCount", lambda: 1)
-    used, correct = set(), SlabWorker.compute
+    used, correct = set(), Pass.compute
 
-    def spy(self, *arguments):
-        used.add((distributed.get_worker().address, self.deringer.backend.name))
-        return correct(self, *arguments)
+    def spy(self, slab, deringer, *arguments):
+        used.add((distributed.get_worker().address, deringer.backend.name))
+        return correct(self, slab, deringer, *arguments)
 
-    monkeypatch.setattr(SlabWorker, "compute", spy)
+    monkeypatch.setattr(Pass, "compute", spy)
     done = correct_file(
         scan,
         tmp_path / "out.h5",
@@ -256,26 +243,6 @@ def test_one_gpu_goes_to_one_worker(scan, tmp_path, threaded, cupy, monkeypatch,
     scans.assert_close(scans.read(done.output), RAW.expected("wavelets-median")[:, :8])
 
 
-def as_described(info, method):
-    return info.value
-
-
-@contextmanager
-def workers_saying(monkeypatch, threaded, change, backend="auto"):
-    describe = cluster_worker.describe
-
-    def changed(paths, dask_worker):
-        return replace(describe(paths, dask_worker), **change(dask_worker.name))
-
-    with distributed.Client(threaded, set_as_default=False) as client:
-        # Dask would send a copy of `changed`, so it is called here for each worker.
-        workers = {worker.address: worker for worker in threaded.workers.values()}
-        run = lambda _, *given, **__: {a: changed(*given, w) for a, w in workers.items()}  # noqa: E731
-        monkeypatch.setattr(client, "run", run)
-        monkeypatch.setattr(cluster, "check_gpus", as_described)
-        yield cluster.Cluster(client, backend, [], None, table.METHODS["munch"])
-
-
 @pytest.mark.parametrize(
     ("gpus", "devices"),
     [
@@ -284,37 +251,45 @@ def workers_saying(monkeypatch, threaded, change, backend="auto"):
         ([["a"], ["b"]], [0, 0]),  # a GPU for each batch job
     ],
 )
-def test_two_gpus_go_to_two_workers(threaded, monkeypatch, gpus, devices):
-    with workers_saying(
-        monkeypatch, threaded, lambda name: {"gpus": dict(enumerate(gpus[name]))}
-    ) as workers:
-        assert sorted(resources.gpu for resources in workers.assigned.values()) == ["a", "b"]
-        assert sorted(resources.device for resources in workers.assigned.values()) == devices
+def test_two_gpus_go_to_two_workers(scan, threaded, monkeypatch, gpus, devices):
+    seen = iter(gpus)
+    monkeypatch.setattr(
+        cluster_worker, "_working_gpus", lambda _: (dict(enumerate(next(seen))), [])
+    )
+    with open_runner(scheduler=threaded) as runner:
+        assert make_job(open_scan(scan), "out.h5", runner).step.backend == "cuda"
+        workers = runner.workers().values()
+    assert sorted(worker.gpus[worker.device] for worker in workers) == ["a", "b"]
+    assert sorted(worker.device for worker in workers) == devices
 
 
 @pytest.mark.parametrize(
-    ("change", "backend", "message"),
+    ("name", "value", "message"),
     [
-        ({"version": "0.0"}, "auto", "has nabu_rings 0.0"),
-        ({"unseen": [Path("/data/scan.h5")]}, "auto", "cannot see /data/scan.h5"),
-        ({"why_no_cuda": "no driver"}, "cuda", "no worker of the cluster can use a GPU: no driver"),
+        ("__version__", "0.0", "has nabu_rings 0.0"),
+        (
+            "os",
+            SimpleNamespace(path=SimpleNamespace(exists=lambda _: False)),
+            "cannot see .*scan.h5",
+        ),
+        ("_working_gpus", lambda _: ({}, ["no driver"]), "no worker .* can use a GPU: no driver"),
     ],
 )
-def test_unfit_workers_are_named(threaded, monkeypatch, change, backend, message):
-    with (
-        pytest.raises(BackendError, match=message),
-        workers_saying(monkeypatch, threaded, lambda name: change, backend),
-    ):
-        pass
+def test_unfit_workers_are_named(scan, tmp_path, threaded, monkeypatch, name, value, message):
+    monkeypatch.setattr(cluster_worker, name, value)
+    with pytest.raises(BackendError, match=message):
+        correct_file(scan, tmp_path / "out.h5", backend="cuda", scheduler=threaded)
 
 
 def test_a_worker_that_does_not_share_the_folder_writes_nothing(
     scan, tmp_path, threaded, monkeypatch
 ):
-    monkeypatch.setattr(Path, "touch", lambda path: None)  # its run_token never shows
+    def hide_the_runs_folder(stage, done, total):
+        shutil.rmtree(tmp_path / "out.h5.partial/scratch")
+
     monkeypatch.delattr(RawImages, "write")
     with pytest.raises(BackendError, match="file system that every worker has"):
-        scans.correct(scan, tmp_path / "out.h5", scheduler=threaded)
+        scans.correct(scan, tmp_path / "out.h5", scheduler=threaded, progress=hide_the_runs_folder)
 
 
 def test_a_full_disk_on_a_worker_is_reported_as_such(scan, tmp_path, threaded, monkeypatch):
@@ -328,14 +303,14 @@ def test_a_full_disk_on_a_worker_is_reported_as_such(scan, tmp_path, threaded, m
 
 
 def test_a_worker_short_of_memory_gets_smaller_slabs(scan, tmp_path, threaded, monkeypatch):
-    correct = SlabWorker.compute
+    correct = Pass.compute
 
     def cramped(self, slab, *arguments):
         if len(slab.rows) > 2:
             raise MemoryError
         return correct(self, slab, *arguments)
 
-    monkeypatch.setattr(SlabWorker, "compute", cramped)
+    monkeypatch.setattr(Pass, "compute", cramped)
     scans.assert_close(scans.correct(scan, tmp_path / "out.h5", scheduler=threaded), RAW.expected())
 
 

@@ -18,7 +18,7 @@ from nabu_rings.cli import main
 from nabu_rings.demo.simulation import simulate
 from nabu_rings.io.opening import open_stack
 from nabu_rings.io.volumes.opening import open_volume
-from nabu_rings.pipeline.files.slice_signs import refuse_slices
+from nabu_rings.pipeline.files.volumes import refuse_slices
 
 from .volumes import MIDDLE, NOISE, disc, gain, ringed, rings, sample
 

@@ -1,140 +1,136 @@
-"""Describing a Dask worker's machine, and running a task on its share of the threads and GPUs."""
+"""What runs on a Dask worker: describing its machine, and tasks on its threads and its GPU."""
 
+import asyncio
 import copy
 import os
 import pickle
 import socket
-from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import distributed
+import numpy as np
 import psutil
 
 from ... import __version__
 from ...cuda import runtime
 from ...errors import BackendError
+from ...io.writer import Target
 from ...threads import ENVIRONMENT_VARIABLE, get_num_threads, using_threads
 from .. import memory
 from ..backends import why_not_on
+from ..files.planning import Pass
+from ..files.runner import Runner
+from ..files.step import SlabResult
+
+SAME_FILES = "the input and the output must be on a file system that every worker has, at one path"
 
 
-@dataclass(frozen=True)
-class WorkerInfo:
-    """The memory, GPUs and version that a worker reports.
+class Worker(NamedTuple):
+    """What a worker has for a job.
 
     Attributes
     ----------
-    own_memory, host_memory
+    limit, host_limit
         The bytes that a job may take of its Dask limit, and of what its machine has free.
-    gpus
-        By device number, a name that is the same for every worker that sees that GPU.
-    gpu_faults
-        Why each of its other GPUs cannot be used.
-    unseen
-        Those of the job's paths that do not exist for it.
+    gpus, gpu_faults
+        By device number, a name that is the same for every worker that sees that GPU; and why
+        each of its other GPUs cannot be used.
+    device
+        The one of `gpus` that the client has given it, or None.
     """
 
-    version: str
     host: str
     n_threads: int
-    own_memory: int
-    host_memory: int
-    unseen: list[Path]
-    gpus: dict[int, str] = field(default_factory=dict)
-    why_no_cuda: str | None = None
-    gpu_faults: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class WorkerResources:
-    """The threads, the memory limit in bytes and the GPU that are assigned to one worker.
-
-    `gpu` identifies the GPU across the cluster, and `device` is its CUDA index on this worker. Both
-    are None for a CPU worker.
-    """
-
-    n_threads: int
     limit: int
-    device: int | None
-    gpu: str | None
+    host_limit: int
+    gpus: dict[int, str]
+    gpu_faults: list[str]
+    device: int | None = None
 
     @property
     def backend(self) -> str:
         return "cpu" if self.device is None else "cuda"
 
 
-def describe(paths: list[Path], dask_worker: Any) -> WorkerInfo:
-    """Describe this worker. It runs in the worker's event loop, so it must be quick."""
-    host_memory = own_memory = memory.memory_limit(None)
+async def describe(version: str, paths: list[Path], method: Any, dask_worker: Any) -> Worker:
+    """Check that this worker can run a job, and describe it. A `method` is tried on its GPUs."""
+    if version != __version__:
+        raise BackendError(f"it has nabu_rings {__version__}, and the client has {version}")
+    if unseen := [path for path in paths if not os.path.exists(path)]:
+        raise BackendError(f"it cannot see {unseen[0]}: {SAME_FILES}")
+    host_limit = limit = memory.memory_limit(None)
     if dask_limit := dask_worker.memory_manager.memory_limit:
         # Dask pauses a worker at 80% of its limit, and kills it at 95%.
-        unused = dask_limit - psutil.Process().memory_info().rss
-        own_memory = max(1, int(memory.DEFAULT_SHARE * unused))
-    unseen = [path for path in paths if not os.path.exists(path)]
-    n_threads = thread_count(dask_worker)
-    return WorkerInfo(__version__, socket.gethostname(), n_threads, own_memory, host_memory, unseen)
+        limit = max(
+            1, int(memory.DEFAULT_SHARE * (dask_limit - psutil.Process().memory_info().rss))
+        )
+    # The self-check is long, and the worker's event loop must keep running.
+    gpus = await asyncio.to_thread(_working_gpus, method) if method else ({}, [])
+    return Worker(socket.gethostname(), thread_count(dask_worker), limit, host_limit, *gpus)
 
 
-def check_gpus(sealed_info: Any, sealed_method: Any) -> WorkerInfo:
-    """Add to a worker's description the GPUs on which a method passes its self-check."""
-    info, why_no_cuda = sealed_info.value, runtime.why_no_gpu()
-    gpus, faults = {}, []
-    for device in range(0 if why_no_cuda else runtime.cp.cuda.runtime.getDeviceCount()):
-        if why_no_cuda := why_not_on(device, sealed_method.value, for_files=True):
-            faults.append(f"on {info.host}, {why_no_cuda}")
-            continue
-        found = runtime.cp.cuda.runtime.getDeviceProperties(device)
-        names = map(found.get, ("name", "uuid", "pciDomainID", "pciBusID"))
-        gpus[device] = repr([info.host, *names])
-    return replace(info, gpus=gpus, why_no_cuda=why_no_cuda, gpu_faults=faults)
+def _working_gpus(method: Any) -> tuple[dict[int, str], list[str]]:
+    gpus, faults, host = {}, [], socket.gethostname()
+    for device in range(0 if runtime.why_no_gpu() else runtime.cp.cuda.runtime.getDeviceCount()):
+        if fault := why_not_on(device, method, for_files=True):
+            faults.append(f"on {host}, {fault}")
+        else:
+            found = runtime.cp.cuda.runtime.getDeviceProperties(device)
+            gpus[device] = repr(
+                [host, *map(found.get, ("name", "uuid", "pciDomainID", "pciBusID"))]
+            )
+    return gpus, faults
 
 
-def thread_count(worker: Any) -> int:
+def thread_count(dask_worker: Any) -> int:
     """Return the threads that Dask gave the worker, so that workers do not compete for cores."""
     is_set = os.environ.get(ENVIRONMENT_VARIABLE, "").strip()
-    return get_num_threads() if is_set else int(worker.state.nthreads)
+    return get_num_threads() if is_set else int(dask_worker.state.nthreads)
 
 
-class Shared:
-    """A value that all tasks of a run need. It is unpickled once on each worker, by a task.
+def run_task(pickled_function: bytes, pickled_arguments: bytes) -> tuple[Any, Exception | None]:
+    """Return the result of ``function(worker, item)``, and its error.
 
-    If Dask unpickled it, a plug-in that a worker lacks would look like a failure of that worker.
+    Both come pickled, so that neither a missing plug-in nor an error looks like a failed worker.
+    """
+    try:
+        function, (worker, item) = pickle.loads(pickled_function), pickle.loads(pickled_arguments)
+    except (ImportError, AttributeError) as error:
+        advice = "install the package of the method or the format there"
+        return None, BackendError(f"a worker cannot load the job ({error}): {advice}")
+    try:
+        device = nullcontext() if worker.device is None else runtime.cp.cuda.Device(worker.device)
+        with using_threads(worker.n_threads), device:
+            return function(worker, item), None
+    except MemoryError as error:  # CuPy's own class for it does not survive pickling
+        return None, MemoryError(str(error))
+    except Exception as error:  # a copy has no traceback, whose frames would hold the slabs
+        return None, copy.copy(error)
+
+
+def run_rows(work: Pass, folder: Path, worker: Worker, rows: range) -> list[SlabResult]:
+    """Do some rows of a pass, as a run on this machine alone would. The client does any fit."""
+    step = replace(work.step, backend=worker.backend)
+    target = work.target and _TargetOfRun(work.target.shared(), folder)
+    return list(Runner(worker.limit).results(Pass(step, work.output, target, 0), [rows], folder))
+
+
+class _TargetOfRun(NamedTuple):
+    """A target that is written only while the run's own `folder` is seen.
+
+    That proves that the output is shared. And since Dask cannot stop a running task, it keeps one
+    that outlives an interrupted run from writing into the next.
     """
 
-    def __init__(self, pickled: bytes) -> None:
-        self.pickled = pickled
+    target: Target
+    folder: Path
 
-    @cached_property
-    def value(self) -> Any:
+    def write(self, rows: range, slab: np.ndarray) -> None:
         try:
-            return pickle.loads(self.pickled)
-        except (ImportError, AttributeError) as error:
-            raise BackendError(
-                f"worker {distributed.get_worker().address} cannot load the job ({error}): install"
-                " the package of the method or the format there"
-            ) from error
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Shared, (self.pickled,)
-
-
-def run_task(
-    function: Callable[..., Any], shared: Shared, resources: WorkerResources, sealed: Any
-) -> tuple[Any, Exception | None]:
-    """Run a task on the assigned threads and GPU. Return its result and its error."""
-    distributed.secede()  # so that even a worker of one thread reads while it corrects
-    try:
-        with ExitStack() as contexts:
-            contexts.enter_context(using_threads(resources.n_threads))
-            if resources.device is not None:
-                contexts.enter_context(runtime.cp.cuda.Device(resources.device))
-            return function(shared.value, resources, sealed.value), None
-    except Exception as error:
-        if isinstance(error, MemoryError):  # CuPy's own class for it does not survive pickling
-            return None, MemoryError(str(error))
-        # A copy has no traceback, whose frames would hold the slab until a garbage collection.
-        return None, copy.copy(error)
+            os.listdir(self.folder)  # NFS may answer a plain stat from its cache
+        except FileNotFoundError:
+            host = socket.gethostname()
+            raise BackendError(f"{host} cannot see {self.folder}: {SAME_FILES}") from None
+        self.target.write(rows, slab)

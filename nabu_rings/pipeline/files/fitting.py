@@ -1,6 +1,7 @@
 """What comes before the correction of any slab: unpacking, the survey, and `auto`'s fit."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -8,55 +9,87 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...errors import InputError
+from ...io.frames import Frames, runs
+from ...io.raw import RawImages
 from ...methods.flatfield import FlatField
+from ...threads import get_num_threads
 from .. import memory
-from .decompression import decompress
-from .planning import Plan
-from .processing import Processing
+from .planning import Pass, fit_bytes
+from .processing import Processing, summed
 from .runner import Progress, Runner
-from .slabs import Pass
 from .step import AnyStep, Step
+
+BLOCK_BYTES_PER_THREAD = 2**24
 
 
 class Measured(NamedTuple):
-    """A scan after one pass. `fields` has the flat-field of each slab, from the top, if wanted."""
+    """A scan after one pass, with the flat-field of its whole detector."""
 
     step: Processing
     summary: Any
-    flat: np.ndarray | None
-    fields: list[FlatField]
+    field: FlatField
 
 
-def made_ready(step: Step, runner: Runner, plan: Plan, folder: Path, progress: Progress) -> Step:
-    """Return the step for the slabs of `plan`. It may read a copy of the frames in `folder`."""
-    step = unpacked(step, runner, plan, folder, progress)
+def made_ready(step: Step, runner: Runner, rows: range, folder: Path, progress: Progress) -> Step:
+    """Return the step that corrects slabs. It reads a copy in `folder`, if any `rows` need one."""
+    step = unpacked(step, runner, rows, folder, progress)
     if not (isinstance(step, Processing) and step.needs_fit):
         return step
-    if (known := own_defects(step)) is not None:
-        return replace(step, defects=known)
-    return replace(step, defects=fit([measure(step, runner, folder, progress)], runner, progress))
+    defects = _own_defects(step) or fit([measure(step, runner, folder, progress)], runner, progress)
+    return replace(step, defects=defects)
 
 
 def unpacked(
-    step: AnyStep, runner: Runner, plan: Plan, folder: Path, progress: Progress
+    step: AnyStep, runner: Runner, rows: range, folder: Path, progress: Progress
 ) -> AnyStep:
-    """Survey the step, after copying its frames to `folder` if the `plan` says so."""
-    folder.mkdir(exist_ok=True)
-    if plan.decompresses:
-        rows = unpacked_rows(step, plan)
-        if len(rows) < step.frames.shape[1]:  # the copy will lack rows that the survey reads
-            step = step.surveyed()
-        step = decompress(step, rows, folder / "unpacked", plan.limit, progress, runner.copy_frames)
-    return step.surveyed()
+    """Copy `rows` of the compressed frames to `folder`, each chunk once, and survey the step.
+
+    A slab takes a few rows of every frame, so it could otherwise decompress the whole scan.
+    """
+    if len(rows) < step.frames.shape[1]:  # the copy will lack rows that the survey reads
+        step = step.surveyed()
+    if not rows:
+        return step
+    (path := folder / "unpacked").write_bytes(b"")
+    os.truncate(path, total := unpacked_bytes(step, rows))
+    block_bytes = min(BLOCK_BYTES_PER_THREAD * get_num_threads(), runner.limit // 5)
+    copies, offset = [], 0
+    for frames in step.all_frames:
+        if frames.compressed_chunk_shape:
+            shape = len(frames), len(rows), frames.shape[2]
+            copy = RawImages.in_a_row(path, offset, shape, frames.dtype)
+            work = partial(_copy_block, frames, replace(copy, is_shared=runner.is_remote), rows)
+            for n_bytes in runner.map(work, _blocks(frames, rows, block_bytes)):
+                progress("unpacking", offset := offset + n_bytes, total)
+            frames = replace(Frames.whole(copy), window=(rows.start, frames.shape[1]))
+        copies.append(frames)
+    return step.with_frames(copies).surveyed()
 
 
-def unpacked_rows(step: Step, plan: Plan) -> range:
-    """Return the rows that a copy must hold. A fit reads all, whichever are corrected."""
-    return range(step.frames.shape[1]) if step.needs_fit else plan.loaded
+def unpacked_bytes(step: Step, rows: range) -> int:
+    packed = [frames for frames in step.all_frames if frames.compressed_chunk_shape]
+    return len(rows) * sum(len(each) * each.shape[2] * each.dtype.itemsize for each in packed)
 
 
-def own_defects(step: Processing) -> Any:
+def _blocks(frames: Frames, rows: range, block_bytes: int) -> Iterator[tuple[slice, range]]:
+    """Yield blocks of whole chunks: as tall as `block_bytes` allows, then with as many frames."""
+    depth, height = frames.compressed_chunk_shape or (1, 1)
+    n_lines = block_bytes // (frames.shape[2] * frames.dtype.itemsize)
+    height *= max(1, n_lines // (depth * height))
+    depth *= max(1, n_lines // (depth * min(height, len(rows))))
+    for which in runs(frames.indices // depth, step=0):
+        for top in range(rows.start // height * height, rows.stop, height):
+            yield which, range(max(top, rows.start), min(top + height, rows.stop))
+
+
+def _copy_block(frames: Frames, copy: RawImages, rows: range, block: tuple[slice, range]) -> int:
+    which, part = block
+    values = frames[which].read(part)
+    copy.write(range(which.start, which.stop), part.start - rows.start, values)
+    return values.nbytes
+
+
+def _own_defects(step: Processing) -> Any:
     """Return the option `defects_from` if it was fitted to this very scan, and needs no more."""
     from ...methods.auto.defects import read_defects
 
@@ -69,41 +102,30 @@ def own_defects(step: Processing) -> Any:
 
 
 def measure(
-    step: Processing,
-    runner: Runner,
-    folder: Path,
-    progress: Progress,
-    n_scans: int = 1,
-    keeps_fields: bool = False,
+    step: Processing, runner: Runner, folder: Path, progress: Progress, n_scans: int = 1
 ) -> Measured:
     """Read a surveyed scan once. A summary that would crowd the memory is kept in `folder`."""
-    from ...methods.auto import Summary
+    deringer, n_z = step.make_deringer("cpu"), step.frames.shape[1]
+    n_bytes = n_scans * deringer.summary_bytes(n_z)
+    is_held = 4 * n_bytes + fit_bytes(step, deringer, n_scans) < runner.limit
+    work, fields = Pass(step, n_scans=n_scans, held_bytes=n_bytes * is_held), {}
 
-    deringer: Any = step.make_deringer("cpu")
-    _, n_z, n_x = step.frames.shape
-    n_bytes = deringer.summary_bytes(n_z)
-    is_held = 4 * n_scans * n_bytes + step.fit_bytes(deringer, n_scans) < runner.limit
-    summary, flat = Summary(deringer, None if is_held else folder), np.ones((n_z, n_x), np.float32)
-    work, n_done = Pass(step, n_scans=n_scans, held_bytes=n_scans * n_bytes * is_held), 0
-    fields: dict[int, FlatField] = {}
-    for result in runner.results(work, [range(n_z)], folder):
-        part, field = result.measured
-        if not part.is_finite:
-            raise InputError(f"{step.source.path} holds values too large to filter in float32")
-        summary.add(part)
-        flat[result.rows.start : result.rows.stop] = field.beams.mean(axis=0)
-        fields |= {result.rows.start: field} if keeps_fields else {}
-        progress("measuring", n_done := n_done + len(result.rows), n_z)
-    in_order = [fields[start] for start in sorted(fields)]
-    return Measured(step, summary, flat if step.normalization.use_flats else None, in_order)
+    def parts() -> Iterator[Any]:
+        n_done = 0
+        for result in runner.results(work, [range(n_z)], folder):
+            part, fields[result.rows.start] = result.measured
+            yield part
+            progress("measuring", n_done := n_done + len(result.rows), n_z)
+
+    summary = summed(deringer, parts(), None if is_held else folder)
+    return Measured(step, summary, FlatField.joined([fields[z] for z in sorted(fields)]))
 
 
 def fit(scans: Sequence[Measured], runner: Runner, progress: Progress) -> Any:
     """Fit the defects that some scans share, on this machine, with the options of the first."""
-    step, flats = scans[0].step, [scan.flat for scan in scans if scan.flat is not None]
-    deringer: Any = step.make_deringer("cpu" if runner.is_remote else None)
-    flat = np.mean(flats, axis=0) if flats else None
-    summaries = [scan.summary for scan in scans]
+    deringer = scans[0].step.make_deringer("cpu" if runner.is_remote else None)
+    flats = [flat for step, _, field in scans if (flat := step.flat_of(field)) is not None]
+    summaries, flat = [scan.summary for scan in scans], np.mean(flats, axis=0) if flats else None
     memory.give_back()
     defects = deringer.fit(summaries, flat, 2 * runner.limit // 3, partial(progress, "fitting"))
     memory.give_back()

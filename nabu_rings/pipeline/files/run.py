@@ -12,13 +12,12 @@ from rich.filesize import decimal
 
 from ...errors import OutputError, flag, naming_failed_writes, output_error
 from ...io import record
-from . import decompression, safety
-from .fitting import made_ready, unpacked_rows
+from . import safety
+from .fitting import made_ready, unpacked_bytes
 from .job import Job
-from .planning import Plan
+from .planning import Pass, Plan
 from .runner import Progress, Runner
-from .slabs import Pass
-from .step import Step, to_jsonable
+from .step import SlabResult, Step, to_jsonable
 from .workspace import Workspace
 
 log = logging.getLogger("nabu_rings")
@@ -111,10 +110,9 @@ def run_job(
     """
     started, tell = time.perf_counter(), StepLog(logs)
     output, progress = job.output, progress or (lambda *_: None)
-    if resume is True and not overwrite and (earlier := _finished(job)):
-        job = replace(job, step=job.step.noting([f"{output.path} is finished already"]))
-        tell(job.step)
-        return _correction(job, *earlier, started, n_rows=0, middle_row=[])
+    if resume is True and not overwrite and (whole := _finished(job)):
+        tell(step := job.step.noting([f"{output.path} is finished already"]))
+        return _correction(replace(job, step=step), whole, started, n_rows=0)
     safety.check_destination(output, overwrite)
     tell(job.step)
 
@@ -122,67 +120,33 @@ def run_job(
     try:
         with naming_failed_writes(output.path), workspace.locked():
             safety.check_destination(output, overwrite)  # another run may have just finished
-            resume = workspace.is_this_job() if resume == "if possible" else resume
-            if resume and workspace.has_work():
+            if resume is True or (resume and workspace.earlier_run() == workspace.fingerprint):
                 workspace.reopen()
-            n_resumed = int(workspace.is_written.sum())
+            n_rows = len(output.rows) - workspace.n_done
             step = _fill(workspace, runner, overwrite, progress, tell)
             workspace.check_unchanged(workspace.fingerprint, "during the run")
-            counts, maps = workspace.gather()
-            step = step.noting(warnings=_findings(job, step, counts, maps))
-            tell(step)
+            whole = workspace.gather()
+            tell(step := step.noting(warnings=_findings(job, step, whole)))
             job = replace(job, step=step)
-            workspace.publish(job.description() | counts, maps, overwrite, runner.limit, progress)
+            items = job.description() | _counts(whole)
+            workspace.publish(items, whole.maps, overwrite, runner.limit, progress)
     except OutputError as error:
-        if not workspace.has_work():
+        if not workspace.earlier_run():
             raise
         hint = f"; fix that, then give {flag('resume', True)}"
         raise output_error(f"{error}{hint}", error.errno) from error
-
-    n_rows = len(output.rows) - n_resumed
-    return _correction(job, counts, maps, started, n_rows, workspace.middle_row)
+    return _correction(job, whole, started, n_rows)
 
 
-def _finished(job: Job) -> tuple[dict[str, int], dict[str, np.ndarray]] | None:
+def _finished(job: Job) -> SlabResult | None:
     """Return the counts and maps of the output, if this very job has written it whole."""
-    path = job.output.path
-    if (
-        not path.exists()
-        or not (own := record.read(path))
-        or own.items.get("job") != job.identity()
-    ):
+    own = record.read(path) if (path := job.output.path).exists() else None
+    if not own or own.items.get("job") != job.identity():
         return None
     if not all((path / name).exists() for name in own.files or []):
         return None
-    counts = {name: int(own.items[name]) for name in ("n_filled", "n_clipped", "n_dead_pixels")}
-    return counts, record.read_maps(path)[0]
-
-
-def _correction(
-    job: Job,
-    counts: dict[str, int],
-    maps: dict[str, np.ndarray],
-    started: float,
-    n_rows: int,
-    middle_row: list[np.ndarray],
-) -> Correction:
-    step, output = job.step, job.output
-    return Correction(
-        output=output.path,
-        format=output.format,
-        rows=output.rows,
-        method=step.method,
-        options=step.options,
-        backend=step.backend,
-        maps=maps,
-        notes=list(step.notes),
-        warnings=list(step.warnings),
-        seconds=time.perf_counter() - started,
-        n_bytes=4 * len(step.frames) * n_rows * step.frames.shape[2],
-        job=job,
-        middle_row=middle_row,
-        **counts,
-    )
+    n_filled, n_clipped = int(own.items["n_filled"]), int(own.items["n_clipped"])
+    return SlabResult(job.output.rows, n_filled, n_clipped, maps=record.read_maps(path)[0])
 
 
 def _fill(
@@ -196,57 +160,80 @@ def _fill(
     job, todo = workspace.job, workspace.todo()
     step, output = job.step, job.output
     plan = runner.plan(Pass(step, output), todo)
-    if plan.n_bytes > plan.limit:
+    if plan.n_bytes > runner.limit:
         step = step.noting([f"the smallest slab takes {decimal(plan.n_bytes)}, over the limit"])
-    if n_done := int(workspace.is_written.sum()):
-        step = step.noting([f"resuming: {n_done} of {len(output.rows)} rows are done"])
+    if workspace.done:
+        step = step.noting([f"resuming: {workspace.n_done} of {len(output.rows)} rows are done"])
     else:
-        if workspace.has_work():
+        if workspace.earlier_run():
             text = f"the interrupted run in {workspace.folder} is not resumed: starting again"
             step = step.noting(warnings=[text])
         workspace.clear()
     tell(step)
     safety.check_disk(workspace.folder.parent, disk_bytes(job, plan))
-    if not n_done:
+    if not workspace.done:
         workspace.create()
 
-    step = made_ready(step, runner, plan, workspace.scratch, progress)
-    tell(step)
+    workspace.scratch.mkdir(parents=True)
+    tell(step := made_ready(step, runner, plan.unpacked, workspace.scratch, progress))
     if step.n_blank:
         safety.check_destination(output, overwrite, step.n_blank)
-    target = workspace.target(plan.limit)
-    work = Pass(step, output, target.shared() if runner.is_remote else target)
-    progress("correcting", n_done, len(output.rows))
+    progress("correcting", workspace.n_done, len(output.rows))
+    work = Pass(step, output, workspace.target(runner.limit))
     for result in runner.results(work, todo, workspace.scratch):
         workspace.add(result)
-        progress("correcting", int(workspace.is_written.sum()), len(output.rows))
-    if runner.is_remote:
-        workspace.check_slabs()
+        progress("correcting", workspace.n_done, len(output.rows))
+    if runner.is_remote:  # a network file system can lose the ends of rows
+        workspace.keep_intact_slabs()
+    for lost in workspace.todo():
+        rows = f"rows {lost.start}:{lost.stop}"
+        raise output_error(f"{rows} of {output.path} did not reach the disk whole", None)
     return step.with_frames(job.step.all_frames)
 
 
-def _findings(job: Job, step: Step, counts: dict[str, int], maps: dict[str, Any]) -> list[str]:
-    found = step.make_deringer("cpu").findings(maps) if maps else []
-    n_filled = counts["n_filled"] + counts["n_dead_pixels"] * len(step.frames)
+def _counts(whole: SlabResult) -> dict[str, int]:
+    n_dead = int(np.sum(whole.maps.get("dead_pixels", 0)))
+    return {"n_filled": whole.n_filled, "n_clipped": whole.n_clipped, "n_dead_pixels": n_dead}
+
+
+def _findings(job: Job, step: Step, whole: SlabResult) -> list[str]:
+    found: list[str] = step.make_deringer("cpu").findings(whole.maps) if whole.maps else []
+    n_filled = whole.n_filled + _counts(whole)["n_dead_pixels"] * len(step.frames)
     if (share := n_filled / math.prod(job.output.shape)) > SUSPICIOUS_SHARE:
         found.append(f"{share:.0%} of the values hold no signal, and were filled")
-    if n_clipped := counts["n_clipped"]:
+    if n_clipped := whole.n_clipped:
         found.append(f"{n_clipped} values were clipped to the range of {job.output.dtype.name}")
     return found
+
+
+def _correction(job: Job, whole: SlabResult, started: float, n_rows: int) -> Correction:
+    step, output = job.step, job.output
+    return Correction(
+        output=output.path,
+        format=output.format,
+        rows=output.rows,
+        method=step.method,
+        options=step.options,
+        backend=step.backend,
+        maps=whole.maps,
+        notes=list(step.notes),
+        warnings=list(step.warnings),
+        seconds=time.perf_counter() - started,
+        n_bytes=4 * len(step.frames) * n_rows * step.frames.shape[2],
+        job=job,
+        middle_row=whole.middle_row,
+        **_counts(whole),
+    )
 
 
 def disk_bytes(job: Job, plan: Plan) -> int:
     """Return the most that running `plan` adds to the disk, even if nothing compresses."""
     output, (n_frames, _, n_x) = job.output, job.step.frames.shape
-    row_bytes = n_frames * n_x * output.dtype.itemsize
     n_rows = sum(len(slab.rows) for slab in plan.slabs)
     # The maps are stored twice: with each slab, and in the record.
-    n_bytes = n_rows * (row_bytes + 48 * n_x) + 2**16
-    decompressed = 0
-    if plan.decompresses:
-        decompressed = decompression.disk_bytes(job.step, unpacked_rows(job.step, plan))
-    extra = output.writer.extra_bytes(output)
+    n_bytes = n_rows * n_x * (n_frames * output.dtype.itemsize + 48) + 2**16
+    unpacked, extra = unpacked_bytes(job.step, plan.unpacked), output.writer.extra_bytes(output)
     if output.writer.takes_slabs(output):
-        return n_bytes + decompressed + extra * n_rows // len(output.rows)
-    # The decompressed input is deleted before the output is written from the collected slabs.
-    return n_bytes + max(decompressed, len(output.rows) * row_bytes + extra)
+        return n_bytes + unpacked + extra * n_rows // len(output.rows)
+    # The unpacked input is deleted before the output is written from the collected slabs.
+    return n_bytes + max(unpacked, output.n_bytes + extra)

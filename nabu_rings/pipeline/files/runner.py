@@ -1,19 +1,17 @@
 """The runner: one thread reads and another writes while a slab is computed."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from ...io.frames import Frames
-from ...io.raw import RawImages
+import numpy as np
+
 from ...methods.base import Deringer
 from .. import memory
-from . import decompression
-from .planning import Plan, plan_slabs
-from .slabs import Pass, SlabWorker
+from .planning import Pass, Plan, plan_slabs
 from .step import AnyStep, SlabResult
 
 # Called with the stage, such as "correcting", and the work done and in all.
@@ -21,68 +19,67 @@ Progress: TypeAlias = Callable[[str, int, int], object]
 
 
 class Runner:
-    """Passes over slabs on this machine, for any number of jobs in turn.
-
-    `dask/runner.py` has the same for a cluster.
-    """
+    """Runs passes on this machine. `dask/cluster.py` shares them out to a runner on each worker."""
 
     # Whether other machines write to the output.
     is_remote = False
 
     def __init__(self, max_memory: int | str | None = None) -> None:
         self.limit = memory.memory_limit(max_memory)
-        self._plans: dict[str, Deringer] = {}
 
     def step_for(self, make: Callable[..., AnyStep], backend: str) -> AnyStep:
         """Return ``make(backend=...)``, for the back end that the runner's machines have."""
         return make(backend=backend)
 
-    def plan(self, work: Pass, todo: list[range], max_rows: int | None = None) -> Plan:
-        return plan_slabs(SlabWorker(work, self._plans), self.limit, todo, max_rows)
+    def plan(self, work: Pass, todo: list[range]) -> Plan:
+        """Foresee what a pass needs. That comes before the survey and the fit, which change it."""
+        return plan_slabs(work, work.step.make_deringer(), self.limit, todo)
+
+    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+        """Yield ``function(item)`` for each item, in any order. Two overlap their waits."""
+        with ThreadPoolExecutor(2) as pool:
+            yield from pool.map(function, items)
 
     def results(self, work: Pass, todo: list[range], folder: Path) -> Iterator[SlabResult]:
         """Yield the result of each slab of the rows `todo`, in any order.
 
-        `folder` is for temporary files, on a file system that every machine has.
+        `folder` exists for this run only, on a file system that every machine has.
         """
-        plan = self.plan(work, todo)
-        while left := list(plan.slabs):
+        deringer, max_rows = work.step.make_deringer(), None
+        while todo:
+            plan = plan_slabs(work, deringer, self.limit, todo, max_rows)
+            todo = [slab.rows for slab in plan.slabs]
             try:
-                with closing(self.run(work, plan, folder)) as results:
+                with closing(_run(work, deringer, plan)) as results:
                     for result in results:
-                        left = [slab for slab in left if slab.rows != result.rows]
+                        todo.remove(result.rows)
                         yield result
-                return
             except MemoryError:  # another program may have taken the GPU's memory since the plan
-                if (most := max(len(slab.rows) for slab in left)) == 1:
+                if not (max_rows := max(map(len, todo)) // 2):
                     raise
-            plan = self.plan(work, [slab.rows for slab in left], most // 2)
 
-    def run(self, work: Pass, plan: Plan, folder: Path) -> Generator[SlabResult, None, None]:
-        worker, slabs = SlabWorker(work, self._plans), plan.slabs
-        depth = 2 if plan.overlaps else 1
-        buffers = [worker.buffers(plan.max_rows) for _ in range(depth)]
-        writes: deque[Future[SlabResult]] = deque()
-        with ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(1) as writer:
 
-            def read(i: int) -> Future[Any]:
-                return reader.submit(worker.read, slabs[i], buffers[i % depth][0])
+def _run(work: Pass, deringer: Deringer, plan: Plan) -> Generator[SlabResult, None, None]:
+    slabs, frames, backend = plan.slabs, work.step.frames, deringer.backend
+    size = len(frames) * max(len(slab.loaded) for slab in slabs) * frames.shape[2]
+    depth = min(1 + plan.overlaps, len(slabs))
+    with backend.activate():
+        raws = [backend.host_buffer(size, frames.dtype) for _ in range(depth)]
+        outs = [backend.host_buffer(size, np.float32) for _ in range(depth)]
+    writes: deque[Future[SlabResult]] = deque()
+    with ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(1) as writer:
 
-            reading = read(0)
-            for i, slab in enumerate(slabs):
-                loaded, has_more = reading.result(), i + 1 < len(slabs)
-                if has_more and plan.overlaps:
-                    reading = read(i + 1)
-                while writes and (len(writes) >= depth or writes[0].done()):
-                    yield writes.popleft().result()
-                computed = worker.compute(slab, loaded, buffers[i % depth][1])
-                if has_more and not plan.overlaps:
-                    reading = read(i + 1)
-                writes.append(writer.submit(worker.write, *computed))
-            while writes:
+        def read(i: int) -> Future[Any]:
+            return reader.submit(work.step.read, slabs[i].loaded, raws[i % depth])
+
+        reads = deque(read(i) for i in range(depth))
+        for i, slab in enumerate(slabs):
+            loaded = reads.popleft().result()
+            while writes and (len(writes) >= depth or writes[0].done()):
                 yield writes.popleft().result()
-
-    def copy_frames(
-        self, frames: Frames, rows: range, copy: RawImages, block_bytes: int
-    ) -> Iterator[int]:
-        return decompression.copy_frames(frames, rows, copy, block_bytes)
+            computed = work.compute(slab, deringer, loaded, outs[i % depth])
+            writes.append(writer.submit(work.write, *computed))
+            if i + depth < len(slabs):
+                reads.append(read(i + depth))
+        while writes:
+            yield writes.popleft().result()

@@ -100,8 +100,11 @@ def check_place(
         raise InputError(f"{path} exists: give {flag('overwrite', True)} to replace it")
 
 
-def check_destination(output: Output, overwrite: Permission, n_blank: int = 0) -> None:
-    """Check the path of an output, and those beside it. `n_blank` of its frames will be blank."""
+def check_destination(output: Output, overwrite: Permission, n_blank: int = 0) -> list[Path]:
+    """Check the path of an output, and those beside it. `n_blank` of its frames will be blank.
+
+    Return the stale files that must go when it takes its name.
+    """
     path, source = output.path, output.source
     check_place(path, source, True, output.is_folder)
     _check_not_input(output.beside, source)
@@ -116,12 +119,19 @@ def check_destination(output: Output, overwrite: Permission, n_blank: int = 0) -
     else:
         _check_is_ours(output)
         check_place(path, source, bool(overwrite), output.is_folder)
-    _check_side_files(output, overwrite)
-    stale_files(output, overwrite)
+    for original, copy in output.writer.side_files(output).items():
+        # The pixels of a volume go with their header, but flats can be another program's.
+        is_ours = isinstance(source, Volume) and record.has_own_file(path)
+        is_ours = is_ours or _is_copy(copy, original) or _is_listed(copy, overwrite)
+        if os.path.lexists(copy) and not is_ours:
+            raise InputError(
+                f"{copy} exists, and is not a copy of {original}: remove it, or choose another name"
+            )
+    return _stale_files(output, overwrite)
 
 
-def stale_files(output: Output, overwrite: Permission = False) -> list[Path]:
-    """List our copies of raw flats and darks that must go when the output takes its name.
+def _stale_files(output: Output, overwrite: Permission) -> list[Path]:
+    """List our copies of raw flats and darks beside an earlier output.
 
     A program that found them beside corrected values would apply them again. So any others that
     are there are refused.
@@ -185,19 +195,6 @@ def _check_is_ours(output: Output) -> None:
             f"{path} is damaged, or holds data that nabu_rings did not write, so it is never"
             " replaced: remove it, or choose another output"
         )
-
-
-def _check_side_files(output: Output, overwrite: Permission) -> None:
-    for source, target in output.writer.side_files(output).items():
-        # The pixels of a volume go with their header, but flats can be another program's.
-        is_ours = isinstance(output.source, Volume) and record.has_own_file(output.path)
-        if os.path.lexists(target) and not (
-            is_ours or _is_copy(target, source) or _is_listed(target, overwrite)
-        ):
-            raise InputError(
-                f"{target} exists, and is not a copy of {source}: remove it, or choose another"
-                " output"
-            )
 
 
 def _is_empty(path: Path) -> bool:

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,18 +14,22 @@ from ...io.scan import Scan
 from ...io.volumes.volume import Volume
 from ...io.writer import Output
 from ...methods.base import Deringer
+from ...methods.flatfield import round_for_type
 from .. import table
 from ..backends import find_backend
 
 AnyStep = TypeVar("AnyStep", bound="Step")
 
 
-@dataclass(frozen=True)
-class Slab:
+class Slab(NamedTuple):
     """`rows` are corrected and written. `loaded` adds the margin that the method needs."""
 
     rows: range
     loaded: range
+
+    @classmethod
+    def around(cls, rows: range, margin: int, n_z: int) -> "Slab":
+        return cls(rows, range(max(rows.start - margin, 0), min(rows.stop + margin, n_z)))
 
     @property
     def inner(self) -> slice:
@@ -41,35 +45,35 @@ class SlabResult:
 
     rows: range
     n_filled: int = 0
-    maps: dict[str, np.ndarray] = field(default_factory=dict)
-    checksum: int = 0
     n_clipped: int = 0
-    measured: Any = None
+    checksum: int = 0
+    maps: dict[str, np.ndarray] = field(default_factory=dict)
     middle_row: list[np.ndarray] = field(default_factory=list)
+    measured: Any = None
 
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """A source and a method. It pickles, and holds no open file and no plan.
+    """A method on values as they are stored, as for a volume. `Processing` adds a flat-field.
+
+    It pickles, and holds no open file and no plan.
 
     Attributes
     ----------
     frames
         Where to read: the source's own, or a copy that is not compressed.
-    options
-        Every option of the method, except those that the source decides.
-    option_files
-        The files that those name, such as masks.
+    options, option_files
+        Every option of the method but those that the source decides; the files that they name.
     """
 
     source: Scan | Volume
     frames: Frames
-    entry: table.Method
-    options: dict[str, Any]
-    backend: str
-    notes: tuple[str, ...]
-    warnings: tuple[str, ...]
-    option_files: tuple[Path, ...]
+    entry: table.Method = table.SLICES
+    options: dict[str, Any] = field(default_factory=dict)
+    option_files: tuple[Path, ...] = ()
+    backend: str = "cpu"
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     @property
     def method(self) -> str:
@@ -90,29 +94,21 @@ class Step:
         """Everything that is read for a slab, with `frames` first."""
         return [self.frames]
 
-    @property
-    def resident_bytes(self) -> int:
-        """The memory that it takes whatever the size of the slabs."""
-        return 0
-
-    def fit_bytes(self, deringer: Deringer, n_scans: int) -> int:
-        """Return the least memory for the fit, if it `needs_fit`."""
-        return 0
-
-    def scratch_bytes(self, deringer: Deringer, n_rows: int) -> int:
-        """Return the memory that the method needs beside a slab."""
-        return deringer.scratch_bytes(n_rows)
-
     def with_frames(self: AnyStep, all_frames: list[Frames]) -> AnyStep:
         """Return the step that reads these in place of its `all_frames`."""
         return replace(self, frames=all_frames[0])
 
-    def noting(self: AnyStep, notes: Iterable[str] = (), warnings: Iterable[str] = ()) -> AnyStep:
-        return replace(self, notes=(*self.notes, *notes), warnings=(*self.warnings, *warnings))
-
-    def surveyed(self: AnyStep) -> AnyStep:
-        """Return the step, with what can be decided only after a look at every frame."""
-        return self
+    def with_method(
+        self: AnyStep, method: str | table.Method | None, options: dict[str, Any], backend: str
+    ) -> AnyStep:
+        """Return the step that corrects the same values in another way."""
+        entry = table.find_method(table.DEFAULT_METHOD if method is None else method)
+        chosen, fallback = find_backend(backend, entry, options, for_files=True)
+        options = table.options_for(entry, options, backend, chosen)
+        options = table.full_options(entry, options, chosen)
+        options = {name: value for name, value in options.items() if name not in table.DATA_OPTIONS}
+        step = replace(self, entry=entry, options=options, backend=chosen)
+        return step.noting(warnings=[fallback] if fallback else []).checked()
 
     def checked(self: AnyStep) -> AnyStep:
         """Plan the method once, so that a wrong option is refused now, and note its files."""
@@ -123,16 +119,35 @@ class Step:
         step = replace(self, options=options, option_files=tuple(files.values()))
         return step.noting(warnings=deringer.warnings())
 
-    def make_deringer(self, backend: str | None = None) -> Deringer:
+    def noting(self: AnyStep, notes: Iterable[str] = (), warnings: Iterable[str] = ()) -> AnyStep:
+        return replace(self, notes=(*self.notes, *notes), warnings=(*self.warnings, *warnings))
+
+    def surveyed(self: AnyStep) -> AnyStep:
+        """Return the step, with what can be decided only after a look at every frame."""
+        return self
+
+    def make_deringer(self, backend: str | None = None) -> Any:
         shape, options = self._deringer_arguments()
         if backend == "cpu":
             options = table.cpu_options(self.entry, options)
         return table.make_deringer(self.entry, shape, options, backend or self.backend)
 
-    def plan_key(self) -> str:
-        """Return a text that is the same for all steps that can share one deringer."""
-        files = file_states(self.option_files)
-        return digest([repr(self.entry), self.backend, files, *self._deringer_arguments()])
+    def _deringer_arguments(self) -> tuple[tuple[int, int, int], dict[str, Any]]:
+        return (1, len(self.frames), self.frames.shape[2]), self.options
+
+    def slab(self, deringer: Deringer, rows: range) -> Slab:
+        return Slab(rows, range(*deringer.rows_needed(rows.start, rows.stop, self.frames.shape[1])))
+
+    def read(self, rows: range, buffer: np.ndarray) -> Any:
+        """Read what `correct` needs of these rows. `buffer` has room for those of `frames`."""
+        return self.frames.read(rows, buffer)
+
+    def correct(
+        self, deringer: Deringer, slab: Slab, loaded: Any, out: np.ndarray, output: Output
+    ) -> SlabResult:
+        """Fill ``(n_frames, len(slab.loaded), n_x)`` with the values for the output."""
+        deringer.for_rows(slab.loaded.start, slab.loaded.stop).apply(loaded, out, "projections")
+        return SlabResult(slab.rows, n_clipped=round_for_type(out, slab.inner, output.dtype, False))
 
     def attenuation(self, rows: range, frames: Any = slice(None)) -> np.ndarray:
         """Read the method's input as float32 ``(n_frames, n_rows, n_x)``, for a picture."""
@@ -142,31 +157,9 @@ class Step:
         """Return the `attenuation` of some rows, and what the method makes of it."""
         deringer = self.make_deringer()
         slab = self.slab(deringer, rows)
-        before = self.attenuation(slab.loaded)
-        after = np.empty_like(before)
+        after = np.empty_like(before := self.attenuation(slab.loaded))
         deringer.for_rows(slab.loaded.start, slab.loaded.stop).apply(before, after, "projections")
         return before[frames, slab.inner], after[frames, slab.inner]
-
-    def margin(self, deringer: Deringer) -> int:
-        """Return the most rows that `slab` adds on one side."""
-        return deringer.margin
-
-    def slab(self, deringer: Deringer, rows: range) -> Slab:
-        return Slab(rows, range(*deringer.rows_needed(rows.start, rows.stop, self.frames.shape[1])))
-
-    def read(self, rows: range, buffer: np.ndarray | None = None) -> Any:
-        """Read what `correct` needs of these rows. `buffer` has room for those of `frames`."""
-        return self.frames.read(rows, buffer)
-
-    def correct(
-        self, deringer: Deringer, slab: Slab, loaded: Any, out: np.ndarray, output: Output
-    ) -> SlabResult:
-        """Fill ``(n_frames, len(slab.loaded), n_x)`` with the values for the output."""
-        raise NotImplementedError
-
-    def measure(self, deringer: Deringer, slab: Slab, loaded: Any, out: np.ndarray) -> SlabResult:
-        """Sum up a slab for the fit, if it `needs_fit`. `out` is room to work in."""
-        raise NotImplementedError
 
     def description(self) -> dict[str, Any]:
         """Return the items of an output's record that say how it was made."""
@@ -175,13 +168,8 @@ class Step:
             "method": self.method,
             "options": to_jsonable(self.options),
             "backend": self.backend,
-            "source": {
-                "path": str(source.path),
-                "format": source.format,
-                "dataset": source.dataset,
-                "layout": self.frames.layout,
-                "shape": list(self.frames.shape),
-            },
+            "source": {"path": str(source.path), "format": source.format, "dataset": source.dataset}
+            | {"layout": self.frames.layout, "shape": list(self.frames.shape)},
             "notes": list(self.notes),
             "warnings": list(self.warnings),
         }
@@ -195,21 +183,6 @@ class Step:
             "the options": json.dumps(to_jsonable(self.options), sort_keys=True),
             "a file that an option names": file_states(self.option_files),
         }
-
-    def _deringer_arguments(self) -> tuple[tuple[int, int, int], dict[str, Any]]:
-        n_frames, _, n_x = self.frames.shape
-        return (1, n_frames, n_x), self.options
-
-
-def choose_method(
-    method: str | table.Method | None, options: dict[str, Any], backend: str
-) -> tuple[table.Method, dict[str, Any], str, list[str]]:
-    """Return the method, all its options but those of the data, its back end, and warnings."""
-    entry = table.find_method(table.DEFAULT_METHOD if method is None else method)
-    chosen, fallback = find_backend(backend, entry, options, for_files=True)
-    options = table.full_options(entry, table.options_for(entry, options, backend, chosen), chosen)
-    options = {name: value for name, value in options.items() if name not in table.DATA_OPTIONS}
-    return entry, options, chosen, [fallback] if fallback else []
 
 
 def file_states(paths: Iterable[Path]) -> list[tuple[str, int, int]]:

@@ -5,17 +5,17 @@ from typing import Any
 import numpy as np
 
 from .job import Job
+from .planning import Pass
 from .processing import Processing
 from .run import disk_bytes
 from .runner import Runner
-from .slabs import Pass
 from .step import to_jsonable
 
 
 def summarise(job: Job, limit: int) -> dict[str, Any]:
     step = job.step
     assert isinstance(step, Processing)
-    scan, plan = step.scan, Runner(limit).plan(Pass(step, job.output), [job.output.rows])
+    scan, plan = step.source, Runner(limit).plan(Pass(step, job.output), [job.output.rows])
     angles = np.zeros(0) if scan.angles is None else scan.angles[np.isfinite(scan.angles)]
     return {
         "path": str(scan.path),
@@ -47,7 +47,7 @@ def summarise(job: Job, limit: int) -> dict[str, Any]:
             "compression": "as the input" if job.output.writer.is_copy else job.output.compression,
             "n_slabs": len(plan.slabs),
             "rows_per_slab": max(len(slab.rows) for slab in plan.slabs),
-            "unpacks": plan.decompresses,
+            "unpacks": bool(plan.unpacked),
             "memory_bytes": plan.n_bytes,
             "max_memory": limit,
             "disk_bytes": disk_bytes(job, plan),

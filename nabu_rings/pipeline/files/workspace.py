@@ -6,8 +6,9 @@ It holds a lock, the job's fingerprint, the unfinished output, and one small fil
 import json
 import os
 import shutil
+import uuid
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -16,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import InputError, RingsError, flag, output_error
+from ...errors import InputError, RingsError, flag
 from ...io.frames import runs
 from ...io.raw import RawImages
 from ...io.stamps import is_litter
@@ -24,7 +25,8 @@ from ...io.writer import Corrected, Target
 from ...locks import holding
 from . import safety
 from .job import VERSION_KEY, Job
-from .slabs import checksum
+from .planning import checksum
+from .runner import Progress
 from .step import SlabResult
 
 MIN_FLUSHED_BYTES = 2**26
@@ -34,20 +36,18 @@ CONTENTS = "job.json slabs unfinished collected scratch replaced unpacked permit
 
 
 class Workspace:
-    """The unfinished output of one job."""
+    """The unfinished output of one job. `done` has the results of the slabs that it holds."""
 
     def __init__(self, job: Job) -> None:
         self.job, self.fingerprint = job, job.fingerprint()
         self.output = output = job.output
         self.folder = output.path.with_name(f"{output.path.name}.partial")
-        self.stored_fingerprint = self.folder / "job.json"
         self.unfinished = self.folder / "unfinished" / output.path.name
         self.collected = self.folder / "collected"  # slabs, for a writer that does not take them
         self.journal = self.folder / "slabs"
-        self.scratch = self.folder / "scratch"
+        self.scratch = self.folder / "scratch" / uuid.uuid4().hex
         self.takes_slabs = output.writer.takes_slabs(output)
-        self.is_written = np.zeros(len(output.rows), bool)
-        self.middle_row: list[np.ndarray] = []
+        self.done: list[SlabResult] = []
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -58,11 +58,11 @@ class Workspace:
         try:
             with holding(self.folder / LOCKS[0], f"another run is writing {self.output.path}"):
                 try:
-                    _remove(self.scratch)
+                    _remove(self.scratch.parent)
                     yield
                 finally:
-                    _remove(self.scratch)
-                    if not self.has_work():
+                    _remove(self.scratch.parent)
+                    if not self.earlier_run():
                         self.clear()
                         with suppress(OSError):  # Windows cannot remove a lock that is held
                             (self.folder / LOCKS[0]).unlink()
@@ -70,15 +70,11 @@ class Workspace:
             with suppress(OSError):  # it is not empty
                 self.folder.rmdir()
 
-    def has_work(self) -> bool:
-        return self.stored_fingerprint.exists() and any(self.journal.glob("*.npz"))
-
-    def is_this_job(self) -> bool:
-        return self._earlier_fingerprint() == self.fingerprint
-
-    def _earlier_fingerprint(self) -> dict[str, str]:
+    def earlier_run(self) -> dict[str, str]:
+        """Return the fingerprint of the run whose slabs are in the folder, if there are any."""
         with suppress(OSError, ValueError):
-            return dict(json.loads(self.stored_fingerprint.read_text()))
+            if any(self.journal.glob("*.npz")):
+                return dict(json.loads((self.folder / "job.json").read_text()))
         return {}
 
     def clear(self) -> None:
@@ -90,41 +86,47 @@ class Workspace:
         if self.takes_slabs:
             self.output.writer.create(self.unfinished, self.output, self.job.description())
         else:
-            with open(self.collected, "wb") as file:
-                file.truncate(self.output.n_bytes)
+            self.collected.touch()
+            os.truncate(self.collected, self.output.n_bytes)
         self.journal.mkdir()
-        self.stored_fingerprint.write_text(json.dumps(self.fingerprint))
+        (self.folder / "job.json").write_text(json.dumps(self.fingerprint))
 
     def reopen(self) -> None:
         """Keep the intact slabs of an earlier run, unless another version computed them."""
-        before = self._earlier_fingerprint()
-        if before.get(VERSION_KEY) != self.fingerprint[VERSION_KEY]:
-            return
-        hint = f"to start again, leave out {flag('resume', True)}"
-        self.check_unchanged(before, f"since the interrupted run; {hint}")
-        with suppress(OSError, KeyError, RuntimeError, RingsError):  # the output is damaged
-            self._keep_intact_slabs()
+        if (before := self.earlier_run()).get(VERSION_KEY) == self.fingerprint[VERSION_KEY]:
+            hint = f"to start again, leave out {flag('resume', True)}"
+            self.check_unchanged(before, f"since the interrupted run; {hint}")
+            with suppress(OSError, KeyError, RuntimeError, RingsError):  # the output is damaged
+                self.keep_intact_slabs()
 
-    def check_slabs(self) -> None:
-        """Read back what other machines wrote. A network file system can lose the ends of rows."""
-        self._keep_intact_slabs()
-        if lost := self.todo():
-            rows = f"rows {lost[0].start}:{lost[0].stop}"
-            raise output_error(f"{rows} of {self.output.path} did not reach the disk whole", None)
-
-    def _keep_intact_slabs(self) -> None:
-        self.is_written[:] = False
-        target = self._target()
+    def keep_intact_slabs(self) -> None:
+        """Read back what the journal lists. What does not have its checksum is `todo` again."""
+        target, frames = self._target(), range(len(self.output.frames))
+        known, self.done = {result.rows: result for result in self.done}, []
         for path in self.journal.glob("[0-9]*.npz"):
-            try:
+            with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
                 result = _load(path)
-                is_intact = self._checksum(target, result.rows) == result.checksum
-            except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
-                is_intact = False
-            if is_intact:
-                self.is_written[self._place(result.rows)] = True
-            else:
-                path.unlink()
+                # As many frames at a time as make one sinogram, which any limit has room for.
+                rows, n = self.output.own_rows(result.rows), max(1, len(frames) // len(result.rows))
+                pieces = (target.read(frames[i : i + n], rows) for i in frames[::n])
+                if sum(map(checksum, pieces)) % 2**32 == result.checksum:
+                    self.done.append(known.get(result.rows, result))
+                    continue
+            path.unlink()
+
+    def check_unchanged(self, before: dict[str, str], since: str) -> None:
+        now = self.job.fingerprint()
+        for name in now | before:
+            if before.get(name) != now.get(name):
+                raise InputError(f"{name} changed {since}")
+
+    @property
+    def n_done(self) -> int:
+        return sum(len(result.rows) for result in self.done)
+
+    def todo(self) -> list[range]:
+        left = sorted(set(self.output.rows).difference(*(result.rows for result in self.done)))
+        return [range(left[run][0], left[run][-1] + 1) for run in runs(np.array(left))]
 
     def target(self, limit: int) -> Target:
         """Return where the slabs go. A large output is sent to the disk while it is computed.
@@ -133,43 +135,38 @@ class Workspace:
         files out. Collected slabs stay there, since they are read again.
         """
         target, n_bytes = self._target(), self.output.n_bytes
-        is_large = n_bytes > min(limit, MIN_FLUSHED_BYTES)
-        if not (is_large and self.takes_slabs):
+        if n_bytes <= min(limit, MIN_FLUSHED_BYTES) or not self.takes_slabs:
             return target
         images = replace(target.images, flushes=True, drop_page_cache=n_bytes > limit)
         return replace(target, images=images)
 
-    def check_unchanged(self, before: dict[str, str], since: str) -> None:
-        now = self.job.fingerprint()
-        for name in now | before:
-            if before.get(name) != now.get(name):
-                raise InputError(f"{name} changed {since}")
-
-    def todo(self) -> list[range]:
-        left = np.flatnonzero(~self.is_written) + self.output.rows.start
-        return [range(int(left[run][0]), int(left[run][-1]) + 1) for run in runs(left)]
+    def _target(self) -> Target:
+        output = self.output
+        if self.takes_slabs:
+            return output.writer.open(self.unfinished, output)
+        if self.collected.stat().st_size != output.n_bytes:
+            raise OSError(f"{self.collected} is truncated")
+        images = RawImages.in_a_row(self.collected, 0, output.shape, output.dtype)
+        return Target(images, output.layout)
 
     def add(self, result: SlabResult) -> None:
         """Record a written slab. It may not be on the disk yet: `reopen` tests its checksum."""
         rows = result.rows
-        facts = [rows.start, rows.stop, result.n_filled, result.checksum, result.n_clipped]
-        arrays = {f"map_{name}": values for name, values in result.maps.items()}
-        arrays["facts"] = np.array(facts, np.int64)
-        np.savez(self.journal / f"{rows.start}.npz", **arrays)  # type: ignore[arg-type]
-        self.is_written[self._place(rows)] = True
-        self.middle_row += result.middle_row
+        facts = [rows.start, rows.stop, result.n_filled, result.n_clipped, result.checksum]
+        arrays: dict[str, Any] = {f"map_{name}": values for name, values in result.maps.items()}
+        np.savez(self.journal / f"{rows.start}.npz", facts=np.array(facts, np.int64), **arrays)
+        self.done.append(result)
 
-    def gather(self) -> tuple[dict[str, int], dict[str, np.ndarray]]:
+    def gather(self) -> SlabResult:
         """Add up the counts of all the slabs, and join their maps."""
-        counts, maps = {"n_filled": 0, "n_clipped": 0}, {}
-        for result in map(_load, self.journal.glob("[0-9]*.npz")):
-            counts = {name: count + getattr(result, name) for name, count in counts.items()}
-            for name, values in result.maps.items():
-                if name not in maps:
-                    maps[name] = np.zeros((len(self.output.rows), *values.shape[1:]), values.dtype)
-                maps[name][self._place(result.rows)] = values
-        counts["n_dead_pixels"] = int(np.sum(maps.get("dead_pixels", 0)))
-        return counts, dict(sorted(maps.items()))
+        done, whole = sorted(self.done, key=lambda r: r.rows.start), SlabResult(self.output.rows)
+        for result in done:
+            whole.n_filled += result.n_filled
+            whole.n_clipped += result.n_clipped
+            whole.middle_row += result.middle_row
+        for name in sorted(done[0].maps):
+            whole.maps[name] = np.concatenate([result.maps.pop(name) for result in done])
+        return whole
 
     def publish(
         self,
@@ -177,7 +174,7 @@ class Workspace:
         maps: dict[str, np.ndarray],
         overwrite: safety.Permission,
         limit: int,
-        progress: Callable[[str, int, int], object],
+        progress: Progress,
     ) -> None:
         """Finish the output, add its record, and give it its name. This can be run again."""
         output, made = self.output, self.unfinished.parent
@@ -185,15 +182,15 @@ class Workspace:
         if not self.takes_slabs:
             _remove(made)
             made.mkdir()
-            corrected = Corrected(self._collected_images(), limit, partial(progress, "writing"))
+            corrected = Corrected(self._target().images, limit, partial(progress, "writing"))
             output.writer.write(self.unfinished, output, items, corrected)
         output.finish(self.unfinished, items, maps)
         # Otherwise a crash of the machine could leave the name on a file that is partly zeros.
         for path in filter(Path.is_file, made.rglob("*")):
-            _sync(path)
+            with open(path, "r+b") as written:
+                os.fsync(written.fileno())
 
-        safety.check_destination(output, overwrite)
-        for path in safety.stale_files(output, overwrite):
+        for path in safety.check_destination(output, overwrite):
             path.unlink()
         beside = [path for path in made.iterdir() if path != self.unfinished]
         # An old output must not be seen with the new record, and a folder cannot be replaced.
@@ -204,38 +201,12 @@ class Workspace:
             os.replace(path, output.path.with_name(path.name))
         self.clear()
 
-    def _target(self) -> Target:
-        if self.takes_slabs:
-            return self.output.writer.open(self.unfinished, self.output)
-        if self.collected.stat().st_size != self.output.n_bytes:
-            raise OSError(f"{self.collected} is truncated")
-        return Target(self._collected_images(), self.output.layout)
-
-    def _collected_images(self) -> RawImages:
-        return RawImages.in_a_row(self.collected, 0, self.output.shape, self.output.dtype)
-
-    def _place(self, rows: range) -> slice:
-        own = self.output.own_rows(rows)
-        return slice(own.start, own.stop)
-
-    def _checksum(self, target: Target, rows: range) -> int:
-        frames, own = range(len(self.output.frames)), self.output.own_rows(rows)
-        # As many frames at a time as make one sinogram, which any memory limit has room for.
-        step = max(1, len(frames) // len(rows))
-        pieces = (target.read(frames[i : i + step], own) for i in frames[::step])
-        return sum(map(checksum, pieces)) % 2**32
-
 
 def _load(path: Path) -> SlabResult:
     with open(path, "rb") as file, np.load(file) as arrays:
-        start, stop, n_filled, *rest = arrays["facts"].tolist()
+        start, stop, *counts = arrays["facts"].tolist()
         maps = {name[4:]: arrays[name] for name in arrays if name.startswith("map_")}
-    return SlabResult(range(start, stop), n_filled, maps, *rest)
-
-
-def _sync(path: Path) -> None:
-    with open(path, "r+b") as written:
-        os.fsync(written.fileno())
+    return replace(SlabResult(range(start, stop), *counts), maps=maps)
 
 
 def _remove(path: Path) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from ... import validation
 from ...errors import flag
 from ...io.scan import Scan, Series
+from ...methods.flatfield import FlatField
 from ...preprocessing.angles import filtering_order
 from ...preprocessing.attenuation import (
     air_level,
@@ -24,16 +25,15 @@ from ...preprocessing.data_kind import (
     guess_data_kind,
     sample_indices,
 )
-from .references import sound_timing
-from .sampling import sample
-from .timing import Timing
+from .references import sample, sound_timing
+from .timing import Timing, dark_at
 
 # Data whose brightest parts get less of the beam than this is not on the scale of its flats.
 MIN_TRANSMISSION = 0.03
 
 
 class Motion(NamedTuple):
-    """How the beam moves: see `motion.py`.
+    """How the beam moves: see `survey.py`.
 
     Attributes
     ----------
@@ -98,6 +98,49 @@ class Normalization:
     def normalised_by(self) -> tuple[str, ...]:
         return self.timing.normalised_by
 
+    def flat_field(self, rows: range, n_x: int) -> FlatField:
+        """Reduce each series of flats and darks to its median, and make any eigen flats."""
+        timing, motion = self.timing, self.motion
+        darks = np.zeros((max(1, len(timing.darks)), len(rows), n_x), np.float32)
+        for dark, series in zip(darks, timing.darks, strict=False):
+            _median_frame(series.frames.read(rows), dark)
+        shape = max(1, len(timing.flats)), len(rows), n_x
+        beams = np.full(shape, self.beam_level, np.float32)
+        eigen_flats = np.zeros((len(motion.mixing) if motion else 0, len(rows), n_x), np.float32)
+        first = 0
+        with np.errstate(all="ignore"):
+            for i, series in enumerate(timing.flats):
+                flats, dark = series.frames.read(rows), dark_at(darks, timing.flat_dark_index[i])
+                _median_frame(flats, beams[i])
+                beams[i] -= dark
+                own, first = slice(first, first + len(flats)), first + len(flats)
+                for z in range(len(rows) if motion else 0):  # by row, for the same sums in any slab
+                    assert motion
+                    changes = (
+                        np.log((flats[:, z] - dark[z]) / beams[i, z]) - motion.levels[own, None]
+                    )
+                    changes = np.nan_to_num(changes).clip(-motion.limit, motion.limit)
+                    # The median of a moving beam is no state of that beam, but the mean is.
+                    beams[i, z] *= np.exp(mean := changes.mean(axis=0))
+                    eigen_flats[:, z] += motion.mixing[:, own] @ (changes - mean)
+                beams[i] /= timing.flat_doses[i]
+        if motion and motion.gains is not None:
+            from scipy import fft  # it is slow to import
+
+            for z in range(len(rows)):
+                eigen_flats[:, z] = fft.idct(fft.dct(eigen_flats[:, z]) * motion.gains)
+        is_dead = ~np.all((beams > 0) & np.isfinite(beams), axis=0) | ~np.isfinite(darks).all(
+            axis=0
+        )
+        beams[:, is_dead] = np.nan
+        eigen_flats = eigen_flats.astype(np.float16).astype(np.float32)  # as a model stores them
+        columns = [timing.flat_index, timing.dark_index, timing.doses]
+        per_frame = np.column_stack(columns + ([motion.weights] if motion else [])).astype("f", "C")
+        is_blank = np.ones(len(per_frame), bool)
+        is_blank[self.order] = False
+        settings = self.take_log, self.faint
+        return FlatField(beams, darks, eigen_flats, per_frame, is_blank, *settings)
+
 
 def choose_normalization(
     scan: Scan, data_kind: str | None = None
@@ -146,12 +189,8 @@ def choose_normalization(
     elif scan.flats or scan.darks:
         notes.append("the flats and darks are not applied to data that is already normalised")
     levels = beam_level, float(np.median(level(timing.darks, 0))), faint_level(transmission)
-    order = _order(scan, notes)
-    return (
-        Normalization(kind, not guess.is_sure, timing, *levels, *order),
-        notes,
-        warnings,
-    )
+    normalization = Normalization(kind, not guess.is_sure, timing, *levels, *_order(scan, notes))
+    return normalization, notes, warnings
 
 
 def _guess(scan: Scan, values: np.ndarray, flat: np.ndarray, dark: np.ndarray) -> Guess:
@@ -192,3 +231,13 @@ def _order(scan: Scan, notes: list[str]) -> tuple[np.ndarray, np.ndarray | None]
     if not np.array_equal(found[0], as_stored):
         notes.append("the frames are filtered in angle order, and written in the input's order")
     return found
+
+
+def _median_frame(values: np.ndarray, out: np.ndarray) -> None:
+    """Take each pixel's median. Sorting contiguous lists is several times as fast as NumPy's."""
+    lower, upper = (len(values) - 1) // 2, len(values) // 2
+    for z, line in enumerate(out):
+        by_pixel = values[:, z].T.astype(np.float32, order="C")
+        by_pixel.sort()
+        with np.errstate(invalid="ignore"):
+            line[:] = by_pixel[:, lower] / 2 + by_pixel[:, upper] / 2

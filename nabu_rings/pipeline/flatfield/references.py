@@ -14,7 +14,8 @@ import numpy as np
 from ...errors import InputError, flag
 from ...io.frames import Frames
 from ...io.scan import Scan, Series
-from .sampling import sample
+from ...methods.flatfield import read_frames
+from ...preprocessing.data_kind import sample_indices
 from .timing import QUANTITIES, Timing, find_timing, position_of
 
 # Lines are compared as the means of this many parts, which noise and stripes hardly change.
@@ -31,6 +32,23 @@ SERIES_TOLERANCE = 1.1, 1.3
 # A flat has something in the beam if part of it gets less than this share of another.
 SHADOW = 0.8
 FULL_SCALES = [2**bits - 1 for bits in (12, 14, 16)]
+# One read of this many pixels takes less time than many small ones.
+FEW_PIXELS = 2**20
+
+
+def sample(frames: Frames, which: np.ndarray | None = None) -> np.ndarray:
+    """Read three rows of some frames, by default of a few from the first to the last."""
+    n_frames, n_z, _ = frames.shape
+    numbers, picks = sample_indices(n_z, n_frames)
+    which = picks if which is None else which
+    chunk = frames.compressed_chunk_shape
+    if frames.layout == "projections" and chunk and chunk[1] > n_z // 4:
+        # Three reads would decompress a frame three times.
+        span, wanted = range(numbers[0], numbers[-1] + 1), np.subtract(numbers, numbers[0])
+        return np.concatenate([frames[i : i + 1].read(span)[:, wanted] for i in which])
+    if n_frames * n_z * frames.shape[2] < FEW_PIXELS and len(frames.images.files) < 2:
+        return frames.read(range(n_z))[which][:, numbers]
+    return np.concatenate([read_frames(frames, which, range(z, z + 1)) for z in numbers], axis=1)
 
 
 def sound_timing(

@@ -135,3 +135,9 @@ def _place_among(known: np.ndarray, positions: np.ndarray) -> np.ndarray:
     if not len(known):
         return np.zeros(len(positions))
     return np.interp(positions, known, np.arange(len(known)))
+
+
+def dark_at(darks: np.ndarray, index: float) -> np.ndarray:
+    """Interpolate the darks at a fractional index."""
+    before, after = darks[int(index)], darks[min(int(index) + 1, len(darks) - 1)]
+    return before + index % 1 * (after - before)

@@ -1,19 +1,23 @@
 """`open_corrected`: a scan as an array of its corrected values, computed only where indexed."""
 
+import logging
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ... import validation
+from ...errors import InputError
 from ...io.frames import Frames, runs
-from ..flatfield.sampling import read_frames
+from ...io.scan import Scan
+from ...methods.flatfield import read_frames
+from ..files.step import Slab
 from ..inputs import as_scan
 from .detector import DetectorModel
-from .fit import fit_detector, scan_id
+from .fit import READING, fit_detector, scan_id
+from .raw_chunks import as_model
 
-READING = ("dataset", "layout", "flats", "darks", "angles", "pixel_size")
 BLOCK_BYTES = 2**27
 
 
@@ -78,16 +82,16 @@ class CorrectedScan:
         if not block.size:
             return block
         assert self.model.flat_field is not None
-        is_used = ~self.model.flat_field.is_blank
-        places = (np.cumsum(is_used) - 1)[frames[is_used[frames]]]
-        read = np.union1d(frames, np.flatnonzero(is_used)[self.model.defects.frames_needed(places)])
+        used = np.flatnonzero(~self.model.flat_field.is_blank)  # the defects count only those
+        needed = self.model.defects.frames_needed(np.flatnonzero(np.isin(used, frames)))
+        read = np.union1d(frames, used[needed])
         _, n_z, n_x = self.shape
         own_frames = np.searchsorted(read, frames) if len(read) > len(frames) else slice(None)
         own_columns = columns if len(columns) < n_x else slice(None)
         margin = self.model.defects.margin
         height = max(8 * margin + 1, BLOCK_BYTES // (4 * len(read) * n_x))
         for run in runs((rows - rows[0]) // height, step=0):
-            near = range(max(rows[run][0] - margin, 0), min(rows[run][-1] + 1 + margin, n_z))
+            near = Slab.around(range(rows[run][0], rows[run][-1] + 1), margin, n_z).loaded
             values = self.model.apply(read_frames(self.frames, read, near), frames=read, rows=near)
             block[:, run] = values[:, rows[run] - near.start][own_frames][..., own_columns]
         return block
@@ -132,3 +136,39 @@ def open_corrected(input: Any, model: Any = None, **options: Any) -> CorrectedSc
         own = {"defects_from": model, "strength": model.about["strength"]} if model else {}
         model = fit_detector(scan, **own | options)
     return CorrectedScan(scan.projections, model, scan.angles)
+
+
+class CorrectedDataset:
+    """Stands in for the HDF5 dataset that nabu or httomo reads: the same frames, but corrected.
+
+    Making it fits `auto` with `options` to the frames `numbers`, unless the options name a model.
+    It pickles, so one process can fit for all.
+    """
+
+    dtype = np.dtype(np.float32)
+
+    def __init__(self, scan: Scan, numbers: Any, angles: Any, options: dict[str, Any]) -> None:
+        self.path, self.numbers = scan.path, scan.projections.indices
+        self.shape = scan.projections.images.shape
+        places, model = self._places(numbers), as_model(options.get("defects_from"))
+        if model is None:
+            logging.getLogger("nabu_rings").info("fitting auto to all of %s", scan.path)
+            scan = replace(scan.select(places), angles=np.asarray(angles, float)).with_own_angles()
+            self.numbers = scan.projections.indices
+        else:
+            options = {name: value for name, value in options.items() if name != "defects_from"}
+        # On the CPU, because nabu forks its workers later, and CUDA does not survive that.
+        self.corrected = open_corrected(scan, model, backend="cpu", **options)
+
+    def __getitem__(self, index: tuple[Any, slice, slice]) -> np.ndarray:
+        frames, rows, columns = index
+        places = self._places(np.arange(self.shape[0])[frames])
+        return self.corrected[places, rows, columns]
+
+    def _places(self, numbers: Any) -> np.ndarray:
+        """Return the place of each of the dataset's frames among the scan's projections."""
+        if len(others := np.setdiff1d(numbers, self.numbers)):
+            raise InputError(
+                f"frame {others[0]} of {self.path} is not one of its projections: leave it out"
+            )
+        return np.searchsorted(self.numbers, numbers)

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -11,13 +11,14 @@ import numpy as np
 from ... import validation
 from ...errors import InputError, flag
 from ...methods.auto import AutoDeringer, Defects
-from ...methods.backend import Array, CpuBackend, is_on_device
-from ...methods.flatfield import FlatField, restore_order
+from ...methods.backend import Array, CpuBackend, is_on_device, to_host
+from ...methods.flatfield import Conversion, FlatField, restore_order
 from ...preprocessing.attenuation import bright_level
 from . import storing
 
 # No line of a scan's counts is darker than this share of its beam, and yet has fractions.
 FAR_DARKER = 0.002
+ELSE = f"use open_corrected or {flag('defects_from')}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,10 +36,9 @@ class DetectorModel:
     """
 
     defects: Defects
-    # None for several scans with flats of their own.
-    flat_field: FlatField | None
+    flat_field: FlatField | None  # None for several scans
     # The level of air in the result, which is None for attenuation; the strength; the scans.
-    about: dict[str, Any] = field(default_factory=dict)
+    about: dict[str, Any]
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -52,7 +52,7 @@ class DetectorModel:
     @property
     def maps(self) -> dict[str, np.ndarray]:
         dead = {"dead_pixels": self.flat_field.dead} if self.flat_field and self.has_flats else {}
-        return self._deringer(1, "cpu").maps_of(self.defects) | dead
+        return self._deringer("cpu").maps_of(self.defects) | dead
 
     @property
     def notes(self) -> list[str]:
@@ -99,28 +99,25 @@ class DetectorModel:
         Bad pixels and zingers are mended from their neighbours. Within a few rows or a frame of
         a cut, some of those are missing, and such values can differ from the whole scan's.
         """
-        if self.flat_field is None:
-            raise InputError(
-                "this model is from several scans, each with its own flats: apply it with"
-                f" open_corrected, or with {flag('defects_from')}"
-            )
+        if (field := self.flat_field) is None:
+            raise InputError(f"this model is from several scans, each with its own flats: {ELSE}")
         layout = validation.one_of("layout", layout, validation.LAYOUTS)
-        backend = _backend_of(raw, out)
-        with backend.activate(raw, out):
+        with (backend := backend_of(raw, out)).activate(raw, out):
             given = backend.view(raw if is_on_device(raw) else np.asarray(raw), "the input")
-            axes = _axes(given.ndim, layout, frames, rows)
-            source = axes(given)
-            flat_field = self.flat_field
-            if self.defects.scan is None and frames is None:  # any number of frames will do
-                flat_field = flat_field.part(np.zeros(len(source), int))
-            which, own_rows = self._place(source, len(flat_field.is_blank), frames, rows)
             result = backend.new_result(raw) if out is None else out
             target = backend.view(result, "the output")
             is_float = target.dtype.kind == "f"
             if target.shape != given.shape or not (is_float and backend.is_writable(result)):
                 raise InputError(f"the output must be writable floats of shape {given.shape}")
+            source, target = (_as_frames(each, layout, frames, rows) for each in (given, target))
+            which, own_rows = self._place(source, len(field.is_blank), frames, rows)
+            if source.size and not self._may_be_own(source, field, which, own_rows):
+                raise InputError(
+                    "these are not the raw frames that the model was fitted to. For another scan,"
+                    f" or for flat-fielded data, {ELSE}"
+                )
             if source.size:
-                self._correct(backend, source, axes(target), flat_field, which, own_rows)
+                self._correct(backend, source, target, field, which, own_rows)
         return result
 
     def _place(self, raw: Array, n_frames: int, frames: Any, rows: Any) -> tuple[np.ndarray, range]:
@@ -134,87 +131,68 @@ class DetectorModel:
             raise InputError(f"these frames or rows are not in the model's scan: {error}") from None
         if np.any(np.diff(numbers) != 1):
             validation.refuse("rows", "consecutive rows, from the top down", rows)
-        if raw.dtype.kind not in "fiu":
-            raise InputError(f"the data must be integer or floating point, not {raw.dtype}")
         if raw.shape != (len(which), len(numbers), self.shape[1]):
             raise InputError(
                 "the data has {} frames of {} x {}".format(*raw.shape)
                 + f", but the model expects {len(which)} of {len(numbers)} x {self.shape[1]}."
                 " For a part of its scan, give frames= and rows=; for sinograms, layout="
             )
-        first = int(numbers[0]) if len(numbers) else 0
-        return which, range(first, first + len(numbers))
+        return which, range(numbers[0], numbers[-1] + 1) if len(numbers) else range(0)
+
+    def is_of(self, raw: Array, rows: range) -> bool:
+        """Return whether ``(n_frames, len(rows), n_x)`` is all the raw frames that were fitted."""
+        if self.flat_field is None or len(raw) != len(self.flat_field.is_blank):
+            return False
+        z = rows[middle := len(rows) // 2]
+        row = np.ascontiguousarray(to_host(raw[:, middle : middle + 1]), np.float32)
+        field, in_turn = self.flat_field.part(rows=slice(z, z + 1)), np.arange(len(row))
+        sinos = Conversion(row, field, in_turn, np.empty_like(row)).sinos
+        return self.defects.is_of(sinos, range(z, z + 1))
+
+    def _may_be_own(self, raw: Array, field: FlatField, which: np.ndarray, rows: range) -> bool:
+        """All frames show whose they are. Of fewer, refuse fractions far below any counts."""
+        if self.defects.scan is not None and np.array_equal(which, range(len(field.is_blank))):
+            return self.is_of(raw, rows)
+        line = to_host(raw[int(field.is_blank[which].argmin()), len(rows) // 2])
+        if not self.has_flats or np.array_equal(line, np.rint(line), equal_nan=True):
+            return True
+        return bright_level(line) >= FAR_DARKER * bright_level(field.beams[0, ::16, ::16])
 
     def _correct(
-        self,
-        backend: CpuBackend,
-        raw: Array,
-        target: Array,
-        flat_field: FlatField,
-        which: np.ndarray,
-        rows: range,
+        self, backend: Any, raw: Array, target: Array, field: FlatField, which: Any, rows: range
     ) -> None:
         xp = backend.xp if is_on_device(raw) else np
         dtype = np.uint16 if raw.dtype.kind == "u" and raw.itemsize <= 2 else np.float32
         if raw.dtype != dtype or not _is_dense(raw):
             raw = xp.ascontiguousarray(raw, dtype)
-        is_direct = target.dtype == np.float32 and _is_dense(target)
-        is_direct &= is_on_device(raw) != is_on_device(target) or not xp.may_share_memory(
-            raw, target
-        )
+        is_shared = is_on_device(raw) == is_on_device(target) and xp.may_share_memory(raw, target)
+        is_direct = target.dtype == np.float32 and _is_dense(target) and not is_shared
         work = target if is_direct else backend.xp.empty(raw.shape, np.float32)
-        part = flat_field.part(which, slice(rows.start, rows.stop))
+        part = field.part(which, slice(rows.start, rows.stop))
         conversion = backend.conversion(raw, part, np.arange(len(which)), work)
         if conversion.n_used and self.about["strength"]:
-            is_used = ~flat_field.is_blank  # the defects count the frames without the blank ones
-            places = (np.cumsum(is_used) - 1)[which[is_used[which]]]
-            deringer = self._deringer(int(is_used.sum()), backend.name)
-            line = backend.to_host(raw[int(conversion.order[0]), len(rows) // 2])
-            if self._is_own(backend, conversion.sinos, places, rows) and not self._is_flat_fielded(
-                line, part
-            ):
-                deringer.subtract(self.defects, conversion.sinos, rows, places)
-            elif self.has_flats or not is_used.all():
-                raise InputError(
-                    "these are not the raw frames that the model was fitted to. For another scan,"
-                    f" or for flat-fielded data, use open_corrected or {flag('defects_from')}"
-                )
-            else:  # it checks that the detector is the same, and leaves out the drift
-                deringer = self._deringer(len(places), backend.name, defects_from=self.defects)
-                deringer.for_rows(rows.start, rows.stop).apply(conversion.sinos)
+            places = np.flatnonzero(~field.is_blank).searchsorted(which[~part.is_blank])
+            self._deringer(backend.name).subtract(self.defects, conversion.sinos, rows, places)
         conversion.finish(self.about["air_level"])
         restore_order(work, conversion.order)
         if not is_direct:
             backend.store(work, target)
 
-    def _is_own(self, backend: CpuBackend, sinos: Array, places: np.ndarray, rows: range) -> bool:
-        """Return whether some attenuation can be of the fitted scan. All its frames show that."""
-        scan, middle = self.defects.scan, len(rows) // 2
-        if scan is None or not np.array_equal(places, np.arange(len(scan.times))):
-            return True
-        row = backend.to_host(sinos[middle : middle + 1])
-        return self.defects.is_of(row, rows[middle : middle + 1])
-
-    def _is_flat_fielded(self, line: np.ndarray, flat_field: FlatField) -> bool:
-        """Return whether a line is fractions far below any counts of the scan."""
-        if not self.has_flats or np.array_equal(line, np.rint(line), equal_nan=True):
-            return False
-        return bright_level(line) < FAR_DARKER * bright_level(flat_field.beams[0, ::16, ::16])
-
-    def _deringer(self, n_frames: int, backend: str, **options: Any) -> AutoDeringer:
+    def _deringer(self, backend: str) -> AutoDeringer:
+        """Plan `auto` for the frames of the scan, which it counts without the blank ones."""
         kind = AutoDeringer
         if backend == "cuda":
             from ...cuda.auto import CudaAutoDeringer as kind
+        n_frames = int(np.sum(~self.flat_field.is_blank)) if self.flat_field else 1
         shape = self.shape[0], n_frames, self.shape[1]
-        deringer = kind(shape, data_kind="attenuation", strength=self.about["strength"], **options)
+        deringer = kind(shape, data_kind="attenuation", strength=self.about["strength"])
         deringer.require_self_check()
         return deringer
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write it to an HDF5 file. An earlier model is replaced only with `overwrite`."""
-        storing.save(
-            storing.checked_path(path, overwrite), self.defects, self.flat_field, self.about
-        )
+        place = storing.checked_path(path, overwrite)
+        storing.save(place, self.defects, self.flat_field, self.about)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "DetectorModel":
@@ -241,15 +219,13 @@ class DetectorModel:
     def __repr__(self) -> str:
         facts = self.as_json()
         eigen = f", with {facts['n_eigen_flats']} eigen flats" * bool(facts["n_eigen_flats"])
-        return "\n  ".join(
-            [
-                "DetectorModel of {} rows x {} columns".format(*self.shape),
-                f"fitted to:  {', '.join(facts['scans'])}",
-                f"flat-field: {'its own' + eigen if facts['flat_field'] else 'none'}",
-                f"stripes:    {facts['offsets_rms']:.2g} rms in attenuation",
-                f"bad pixels: {facts['n_repaired']} repaired, {facts['n_dead_pixels']} dead",
-                f"axis:       {'not found' if facts['axis'] is None else round(facts['axis'], 1)}",
-            ]
+        return (
+            f"DetectorModel of {self.shape[0]} rows x {self.shape[1]} columns\n"
+            f"  fitted to:  {', '.join(facts['scans'])}\n"
+            f"  flat-field: {'its own' + eigen if facts['flat_field'] else 'none'}\n"
+            f"  stripes:    {facts['offsets_rms']:.2g} rms in attenuation\n"
+            f"  bad pixels: {facts['n_repaired']} repaired, {facts['n_dead_pixels']} dead\n"
+            f"  axis:       {'not found' if facts['axis'] is None else round(facts['axis'], 1)}"
         )
 
     def _repr_png_(self) -> bytes:
@@ -259,7 +235,8 @@ class DetectorModel:
         return maps_png(self.maps)
 
 
-def _backend_of(*arrays: Array) -> CpuBackend:
+def backend_of(*arrays: Array) -> CpuBackend:
+    """Return the back end of the device that holds any of the arrays, or else the CPU's."""
     if not (on_device := [array for array in arrays if is_on_device(array)]):
         return CpuBackend()
     from ...cuda.backend import CudaBackend, device_of
@@ -267,15 +244,17 @@ def _backend_of(*arrays: Array) -> CpuBackend:
     return CudaBackend({"device_id": device_of(on_device[0])})
 
 
-def _axes(ndim: int, layout: str, frames: Any, rows: Any) -> Any:
-    """Return the function that views the user's array as ``(n_frames, n_rows, n_x)``."""
-    if ndim == 3:
-        return lambda array: array.swapaxes(0, int(layout == "sinograms"))
-    if ndim != 2:
-        raise InputError(f"the data must have 2 or 3 axes, not {ndim}")
+def _as_frames(array: Array, layout: str, frames: Any, rows: Any) -> Array:
+    """View the user's array as ``(n_frames, n_rows, n_x)``."""
+    if array.ndim not in (2, 3) or array.dtype.kind not in "fiu":
+        raise InputError(
+            f"the data must be real, with 2 or 3 axes: not {array.dtype} {array.shape}"
+        )
+    if array.ndim == 3:
+        return array.swapaxes(0, int(layout == "sinograms"))
     is_frame = isinstance(frames, int | np.integer)
     is_frame |= layout == "projections" and not isinstance(rows, int | np.integer)
-    return lambda array: array[None] if is_frame else array[:, None]
+    return array[None] if is_frame else array[:, None]
 
 
 def _is_dense(slab: Array) -> bool:

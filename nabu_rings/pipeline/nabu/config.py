@@ -30,7 +30,7 @@ def read_options(method: str, text: str | None) -> dict[str, Any]:
     if method == "wavelets-median":
         options.pop("sigma", None)  # nabu's help lists it, and nabu ignores it
     entry = table.find_method(method)
-    defaults = table.deringer_class(method, "cpu").option_defaults()
+    defaults = entry.load("cpu").option_defaults()
     return {name: defaults[name] for name in entry.defaults} | options
 
 

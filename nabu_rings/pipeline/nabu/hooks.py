@@ -18,8 +18,8 @@ from ...io.opening import open_scan
 from ...io.scan import Scan
 from .. import table
 from ..flatfield.normalization import choose_normalization
+from ..model.corrected import CorrectedDataset
 from ..stage import RingsStage
-from ..stand_in import CorrectedDataset
 from . import config as nabu_config
 
 PIECE_BYTES = 2**28  # corrected at a time, beside nabu's chunk

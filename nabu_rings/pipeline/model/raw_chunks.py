@@ -2,18 +2,18 @@
 
 import copy
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, OptionError
-from ..methods.backend import Array
-from ..methods.base import Deringer, Outcome
-from ..methods.prepared import units_of
-from .model.detector import DetectorModel
-from .model.storing import is_model
+from ...errors import InputError, OptionError
+from ...methods.backend import Array
+from ...methods.base import Deringer, Outcome
+from ...methods.prepared import units_of
+from .detector import DetectorModel
+from .storing import is_model
 
-ALLOWED = {"defects_from", "cuda_options", "angles", "data_kind"}  # the rest are for a fit
+# The other options are for a fit.
+ALLOWED = {"defects_from", "cuda_options", "angles", "data_kind", "air_level"}
 
 
 def as_model(given: Any) -> DetectorModel | None:
@@ -55,29 +55,17 @@ class ModelDeringer(Deringer):
                 f"the data has {len(source)} rows of {self.n_x} columns, and the model is for"
                 f" {self.model.shape}: for some of its rows, give a stage first_row="
             )
-        if self._is_raw(source):
+        if self.model.is_of(source.swapaxes(0, 1), self.rows):
             if target.dtype.kind != "f":
                 raise InputError("raw counts become transmission: give a float32 array as out=")
             if unused := self.options.keys() - ALLOWED:
                 raise OptionError(f"raw frames get the model as it is: fit it with {min(unused)}")
             self.model.apply(source, rows=self.rows, layout="sinograms", out=target)
             return Outcome()
-        if (
-            units_of(self.backend, source, self.options.get("data_kind", "auto"), None).kind
-            == "counts"
-        ):
+        units = units_of(self.backend, source, self.options.get("data_kind", "auto"), None)
+        if units.kind == "counts":
             raise InputError(
                 "these counts are not those of the model's scan, so its flats do not suit them:"
                 " apply their own flat-field first, or use open_corrected"
             )
         return self.auto.apply(source, target)
-
-    def _is_raw(self, sinos: Array) -> bool:
-        """Return whether the model's flat-field turns one row into that of the scan it fitted."""
-        model, middle = self.model, len(sinos) // 2
-        if model.flat_field is None or len(model.flat_field.is_blank) != self.n_angles:
-            return False
-        row, raw = self.rows[middle : middle + 1], self.backend.to_host(sinos[middle : middle + 1])
-        flat_field_only = replace(model, about=model.about | {"strength": 0, "air_level": None})
-        attenuation = flat_field_only.apply(raw, rows=row, layout="sinograms")
-        return model.defects.is_of(attenuation[:, ~model.flat_field.is_blank], row)

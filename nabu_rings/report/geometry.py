@@ -1,6 +1,7 @@
 """Where the views of a sinogram were taken from, and how much each value counts in the slice."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -101,6 +102,19 @@ def to_parallel(sinogram: np.ndarray, geometry: Geometry) -> tuple[np.ndarray, G
         values = sinogram[order, left : left + 2] @ [left + 1 - column, column - left]
         parallel[:, x] = np.interp(angles + turn, measured[order], values, period=period)
     return parallel, replace(geometry, angles=angles, source_distance=None)
+
+
+def opposite_views(sinogram: np.ndarray, angles: np.ndarray, n_pairs: int, n_views: int) -> Any:
+    """Return ``(2, n_pairs, n_x)``: views spread over the scan, and those half a turn later.
+
+    Each is read off a straight line through the nearest `n_views`, so it may lie past the last.
+    """
+    angles = (angles - angles.min()) % 360
+    wanted = (np.arange(n_pairs) + 0.5) / n_pairs * (angles.max() - 180) + [[0], [180]]
+    near = np.argsort(abs(angles - wanted[..., None]))[..., :n_views]
+    offsets = angles[near] - wanted[..., None]
+    weights = np.linalg.pinv(offsets[..., None] ** [0, 1])[..., :1, :]
+    return (weights.astype(np.float32) @ sinogram[near])[..., 0, :]
 
 
 def covers(angles: np.ndarray, period: float) -> bool:

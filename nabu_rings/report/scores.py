@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from .geometry import Geometry, to_parallel
+from .geometry import Geometry, opposite_views, to_parallel
 
 STRIPE_WINDOW = 9  # a stripe is fine if a median filter of this many columns removes it
 # Fine stripes are no cause for doubt below this rms, which a sample's own edges can give, or if
@@ -75,16 +75,10 @@ def ring_strength(sinogram: np.ndarray, geometry: Geometry) -> float:
     both is error, and only what stands above that counts.
     """
     from_axis = np.arange(-(reach := int(geometry.sides[0] - 0.5)), reach + 1)
-    angles = (geometry.angles - geometry.angles.min()) % 360
-    middle, n_views = (angles.max() - 180) / 2, max(3, np.sum(angles >= 180))
-
-    def view_at(angle: float, columns: np.ndarray) -> np.ndarray:
-        near = np.argsort(abs(angles - angle))[:n_views]
-        weights = np.linalg.pinv(np.vander(angles[near] - angle, 2))[1]  # of a straight line's fit
-        return np.interp(columns, np.arange(geometry.n_x), weights.astype("f") @ sinogram[near])
-
-    front = view_at(middle, geometry.axis + from_axis)
-    back = view_at(middle + 180, geometry.axis - from_axis)
+    n_views = max(3, np.sum((geometry.angles - geometry.angles.min()) % 360 >= 180))
+    first, second = opposite_views(sinogram, geometry.angles, 1, n_views)[:, 0]
+    front = np.interp(geometry.axis + from_axis, np.arange(geometry.n_x), first)
+    back = np.interp(geometry.axis - from_axis, np.arange(geometry.n_x), second)
     seam = ndimage.median_filter(front - back, STRIPE_WINDOW, mode="nearest")
     noise = np.median(abs(front - back + (front - back)[::-1]))
     strongest = 0.0

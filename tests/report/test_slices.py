@@ -104,6 +104,15 @@ def test_a_sample_wider_than_the_detector(width):
     assert find_geometry(sinogram, HALF).axis == pytest.approx(110.2, abs=0.5)
 
 
+@pytest.mark.parametrize(("angles", "noise"), [(HALF, 0.05), (WHOLE, 0.15)], ids=["half", "whole"])
+def test_the_axis_is_found_in_noise(angles, noise):
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        axis = rng.uniform(240, 270)
+        sinogram = rng.normal(project_rock(rng, angles, axis, 1, 512)[:, 0], noise)
+        assert find_geometry(sinogram, angles).axis == pytest.approx(axis, abs=0.7)
+
+
 def test_half_acquisition_shows_the_doubled_field():
     assert Geometry(WHOLE, 19.5, N_X).field_of_view == 360
     assert Geometry(HALF, 89.5, N_X).field_of_view == 180

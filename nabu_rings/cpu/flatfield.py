@@ -75,136 +75,100 @@ def _intensity(attenuation: np.float32, level: np.float32) -> np.float32:
     return level * _exp(exponent if exponent < LARGEST_EXPONENT else LARGEST_EXPONENT)
 
 
-def _to_attenuation(
-    raw: np.ndarray,
-    raw_is_sinograms: bool,
-    order: np.ndarray,
-    n_used: int,
-    beams: np.ndarray,
-    darks: np.ndarray,
-    per_frame: np.ndarray,
-    take_log: bool,
-    out: np.ndarray,
-    out_is_sinograms: bool,
-    eigen_flats: np.ndarray,
-    start: int,
-    stop: int,
-) -> np.ndarray:
-    """Fill angles ``start:stop`` of `out`, with NaN where there is no value.
+@helper
+def _between(series: np.ndarray, index: np.float32, z: int, x: int) -> np.float32:
+    """Interpolate flats or darks at a fractional index of their series."""
+    before, after = series[int(index), z, x], series[min(int(index) + 1, len(series) - 1), z, x]
+    return _multiply_add(index - F(int(index)), after - before, before)
 
-    Returns how many of those each row has in its first `n_used` angles.
+
+def _to_attenuation(slab: Any, eigen_flats: np.ndarray, start: int, stop: int) -> np.ndarray:
+    """Fill the lines ``start:stop`` of `out`, with NaN where there is no value.
+
+    Returns how many of those each row has in the first `n_used` frames of `order`.
     """
-    n_flats, n_rows, n_x = beams.shape
+    raw, raw_steps, out, out_steps, order, n_used, beams, darks, per_frame, take_log = slab
+    _, n_rows, n_x = beams.shape
     n_invalid = np.zeros(n_rows, np.int64)
-    for z in range(n_rows):
-        for angle in range(start, stop):
-            frame = order[angle]
-            source = raw[z, frame] if raw_is_sinograms else raw[frame, z]
-            target = out[z, angle] if out_is_sinograms else out[angle, z]
-            count = np.int32(0)
-            if take_log:
-                i, j, dose = int(per_frame[frame, 0]), int(per_frame[frame, 1]), per_frame[frame, 2]
-                beam_weight, dark_weight = per_frame[frame, 0] - F(i), per_frame[frame, 1] - F(j)
-                beam0, beam1 = beams[i, z], beams[min(i + 1, n_flats - 1), z]
-                dark0, dark1 = darks[j, z], darks[min(j + 1, len(darks) - 1), z]
-                for x in range(n_x):
-                    beam = _multiply_add(beam_weight, beam1[x] - beam0[x], beam0[x])
-                    dark = _multiply_add(dark_weight, dark1[x] - dark0[x], dark0[x])
-                    transmission = (F(source[x]) - dark) / (beam * dose)
-                    is_valid = _has_log(transmission)
-                    attenuation = -_log(transmission)
-                    target[x] = attenuation if is_valid else F(np.nan)
-                    count = np.int32(count + (not is_valid))
-                for k in range(len(eigen_flats)):
-                    weight, pattern = per_frame[frame, 3 + k], eigen_flats[k, z]
-                    for x in range(n_x):
-                        target[x] = _multiply_add(weight, pattern[x], target[x])
-            else:
-                for x in range(n_x):
-                    target[x] = F(source[x])
-                    count = np.int32(count + (not abs(F(source[x])) < F(np.inf)))
-            n_invalid[z] += count * (angle < n_used)
+    for o in range(start, stop):
+        place, z = o // out_steps[0] % len(order), o // out_steps[1] % n_rows
+        frame, count = order[place], np.int32(0)
+        i = frame * raw_steps[0] + z * raw_steps[1]
+        of_beam, of_dark, dose = per_frame[frame, 0], per_frame[frame, 1], per_frame[frame, 2]
+        for x in range(n_x * take_log):
+            signal = F(raw[i, x]) - _between(darks, of_dark, z, x)
+            transmission = signal / (_between(beams, of_beam, z, x) * dose)
+            attenuation, is_valid = -_log(transmission), _has_log(transmission)
+            out[o, x] = attenuation if is_valid else F(np.nan)
+            count = np.int32(count + (not is_valid))
+        for x in range(n_x * (not take_log)):
+            out[o, x] = F(raw[i, x])
+            count = np.int32(count + (not abs(F(raw[i, x])) < F(np.inf)))
+        for k in range(len(eigen_flats)):
+            weight = per_frame[frame, 3 + k]
+            for x in range(n_x):
+                out[o, x] = _multiply_add(weight, eigen_flats[k, z, x], out[o, x])
+        n_invalid[z] += count * (place < n_used)
     return n_invalid
 
 
 def _to_intensity(
-    raw: np.ndarray,
-    raw_is_sinograms: bool,
-    order: np.ndarray,
-    n_used: int,
-    beams: np.ndarray,
-    darks: np.ndarray,
-    per_frame: np.ndarray,
-    took_log: bool,
-    out: np.ndarray,
-    out_is_sinograms: bool,
-    n_filled: np.ndarray,
-    faint: np.float32,
-    level: np.float32,
-    start: int,
-    stop: int,
+    slab: Any, n_filled: np.ndarray, faint: np.float32, level: np.float32, start: int, stop: int
 ) -> np.ndarray:
-    """Turn angles ``start:stop`` of `out` into intensities, and count each row's measured zeros.
+    """Turn the lines ``start:stop`` of `out` into intensities, and count each row's measured zeros.
 
     Air is at `level`. If that is 0 they are the detector's counts, and a dead pixel, which has no
     flat to multiply by, keeps its raw value.
     """
-    n_flats, n_rows, n_x = beams.shape
+    raw, raw_steps, out, out_steps, order, n_used, beams, darks, per_frame, took_log = slab
+    _, n_rows, n_x = beams.shape
     n_kept = np.zeros(n_rows, np.int64)
-    for z in range(n_rows):
-        for angle in range(start, stop):
-            frame = order[angle]
-            source = raw[z, frame] if raw_is_sinograms else raw[frame, z]
-            target = out[z, angle] if out_is_sinograms else out[angle, z]
-            if angle >= n_used:  # a blank frame
-                for x in range(n_x):
-                    value = _intensity(target[x], level) if target[x] == target[x] else F(0)
-                    given = F(source[x])
-                    target[x] = value if (level != 0) & (given == given) else given
-                continue
-            if level and not (took_log and n_filled[z]):
-                for x in range(n_x):
-                    target[x] = _intensity(target[x], level)
-                continue
-            i, j, dose = int(per_frame[frame, 0]), int(per_frame[frame, 1]), per_frame[frame, 2]
-            beam_weight, dark_weight = per_frame[frame, 0] - F(i), per_frame[frame, 1] - F(j)
-            beam0, beam1 = beams[i, z], beams[min(i + 1, n_flats - 1), z]
-            dark0, dark1 = darks[j, z], darks[min(j + 1, len(darks) - 1), z]
-            n_lit, count = np.int32(0), np.int32(0)
+    for o in range(start, stop):
+        place, z = o // out_steps[0] % len(order), o // out_steps[1] % n_rows
+        frame, n_lit, count = order[place], np.int32(0), np.int32(0)
+        i = frame * raw_steps[0] + z * raw_steps[1]
+        if place >= n_used:  # a blank frame
             for x in range(n_x):
-                dark = _multiply_add(dark_weight, dark1[x] - dark0[x], dark0[x])
-                n_lit = np.int32(n_lit + (not F(source[x]) <= dark))
-            limit = faint if n_lit else F(np.inf)
+                value = _intensity(out[o, x], level) if out[o, x] == out[o, x] else F(0)
+                given = F(raw[i, x])
+                out[o, x] = value if (level != 0) & (given == given) else given
+            continue
+        if level and not (took_log and n_filled[z]):
             for x in range(n_x):
-                beam = _multiply_add(beam_weight, beam1[x] - beam0[x], beam0[x])
-                dark = _multiply_add(dark_weight, dark1[x] - dark0[x], dark0[x])
-                transmission, given = _intensity(target[x], F(1)), F(source[x])
-                is_kept = (given <= dark) & (transmission <= limit) & (beam > 0)
-                counts = transmission * (beam * dose) + dark if (beam > 0) & ~is_kept else given
-                scaled = level * (NO_PHOTON if is_kept else transmission)
-                target[x] = scaled if level else counts
-                count = np.int32(count + is_kept)
-            n_kept[z] += count
+                out[o, x] = _intensity(out[o, x], level)
+            continue
+        of_beam, of_dark, dose = per_frame[frame, 0], per_frame[frame, 1], per_frame[frame, 2]
+        for x in range(n_x):
+            n_lit = np.int32(n_lit + (not F(raw[i, x]) <= _between(darks, of_dark, z, x)))
+        limit = faint if n_lit else F(np.inf)
+        for x in range(n_x):
+            beam, dark = _between(beams, of_beam, z, x), _between(darks, of_dark, z, x)
+            transmission, given = _intensity(out[o, x], F(1)), F(raw[i, x])
+            is_kept = (given <= dark) & (transmission <= limit) & (beam > 0)
+            counts = transmission * (beam * dose) + dark if (beam > 0) & ~is_kept else given
+            scaled = level * (NO_PHOTON if is_kept else transmission)
+            out[o, x] = scaled if level else counts
+            count = np.int32(count + is_kept)
+        n_kept[z] += count
     return n_kept
 
 
-def _contiguous(dtype: types.Type, ndim: int) -> types.Array:
+def _given(dtype: types.Type, ndim: int) -> types.Array:
     return types.Array(dtype, ndim, "C", readonly=True)
 
 
 def _for_each_raw_type(function: Any, *settings: types.Type) -> dict[np.dtype, Any]:
-    return {
-        np.dtype(name): compiled(
-            *(_contiguous(raw_type, 3), boolean, _contiguous(int32, 1), int64),
-            *(_contiguous(float32, 3), _contiguous(float32, 3), _contiguous(float32, 2), boolean),
-            *(float32[:, :, ::1], boolean, *settings, int64, int64),
-        )(function)
-        for name, raw_type in [("uint16", uint16), ("float32", float32)]
-    }
+    """`raw` and `out` are lines, with the steps from one frame and from one row to the next."""
+    steps, planes, kernels = types.UniTuple(int64, 2), _given(float32, 3), {}
+    for name, raw in [("uint16", uint16), ("float32", float32)]:
+        arrays = _given(raw, 2), steps, float32[:, ::1], steps, _given(int32, 1), int64
+        slab = types.Tuple([*arrays, planes, planes, _given(float32, 2), boolean])
+        kernels[np.dtype(name)] = compiled(slab, *settings, int64, int64)(function)
+    return kernels
 
 
-TO_ATTENUATION = _for_each_raw_type(_to_attenuation, _contiguous(float32, 3))
-TO_INTENSITY = _for_each_raw_type(_to_intensity, _contiguous(int64, 1), float32, float32)
+TO_ATTENUATION = _for_each_raw_type(_to_attenuation, _given(float32, 3))
+TO_INTENSITY = _for_each_raw_type(_to_intensity, _given(int64, 1), float32, float32)
 
 
 @compiled(float32[:, :, ::1], boolean, float32, float32, int64, int64)

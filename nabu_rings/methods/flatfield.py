@@ -1,6 +1,7 @@
 """The flat-field: from a detector's values to the attenuation that the methods filter, and back."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -120,12 +121,9 @@ class Conversion:
 
     def _run(self, by_type: dict[np.dtype, Any], *settings: Any) -> np.ndarray:
         field, kernel = self.field, by_type[self.raw.dtype]
-        arguments = (
-            *(*as_stored(self.raw), self.order, self.n_used),
-            *(field.beams, field.darks, field.per_frame, field.take_log),
-            *(*as_stored(self.out), *settings),
-        )
-        counts = parallel_for(lambda start, stop: kernel(*arguments, start, stop), len(self.order))
+        slab = *_as_lines(self.raw), *_as_lines(self.out), self.order, self.n_used
+        slab += field.beams, field.darks, field.per_frame, field.take_log
+        counts = parallel_for(partial(kernel, slab, *settings), self.out[..., 0].size)
         return np.sum(counts, axis=0)
 
 
@@ -142,6 +140,11 @@ def read_frames(frames: Frames, which: np.ndarray, rows: range) -> np.ndarray:
 def as_stored(slab: Array) -> tuple[Array, bool]:
     """Return the contiguous array behind a slab, and whether that is sinograms."""
     return (slab, False) if slab.flags.c_contiguous else (slab.swapaxes(0, 1), True)
+
+
+def _as_lines(slab: np.ndarray) -> tuple[np.ndarray, tuple[int, int]]:
+    stored, is_sinograms = as_stored(slab)
+    return stored.reshape(-1, slab.shape[2]), (1, len(slab)) if is_sinograms else (slab.shape[1], 1)
 
 
 def restore_order(frames: Array, order: np.ndarray) -> None:

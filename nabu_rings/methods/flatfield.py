@@ -22,31 +22,17 @@ class FlatField:
     """The flats and darks of some rows, and how they apply to each frame.
 
     The attenuation is ``-log((raw - dark) / (beam * dose)) + sum(weight * eigen_flat)``.
-
-    Attributes
-    ----------
-    beams, darks
-        ``(n_series, n_rows, n_x)``. A beam is a flat less its dark, and is NaN at dead pixels.
-    eigen_flats
-        ``(n, n_rows, n_x)``: the ways in which the logarithm of a moving beam changes.
-    per_frame
-        ``(n_frames, 3 + n)``: a fractional index into `beams`, one into `darks`, the dose, and the
-        weight of each eigen flat.
-    is_blank
-        The frames that hold no image.
-    take_log
-        False if the values are attenuation already.
-    faint
-        The transmission up to which a zero is a measurement.
+    The first three arrays are ``(n, n_rows, n_x)``.
     """
 
-    beams: np.ndarray
+    beams: np.ndarray  # each series of flats less its dark, with NaN at dead pixels
     darks: np.ndarray
-    eigen_flats: np.ndarray
+    eigen_flats: np.ndarray  # the ways in which the logarithm of a moving beam changes
+    # For each frame: a fractional index into `beams`, one into `darks`, the dose, and the weights.
     per_frame: np.ndarray
-    is_blank: np.ndarray
-    take_log: bool
-    faint: float
+    is_blank: np.ndarray  # the frames that hold no image
+    take_log: bool  # False if the values are attenuation already
+    faint: float  # the transmission up to which a zero is a measurement
 
     @property
     def dead(self) -> np.ndarray:
@@ -84,18 +70,12 @@ class Conversion:
     """One slab on its way from raw values to attenuation, and on to the output's units.
 
     `raw` and `out` are ``(n_frames, n_rows, n_x)`` views of contiguous memory in either layout.
-    `raw` is uint16 or float32. `order` lists the frames for the method. `cuda/flatfield.py` has
-    the same for CUDA.
-
-    Attributes
-    ----------
-    sinos
-        What the method works on, in place: finite, without the blank frames.
-    order
-        The frame at each place of `out`. The blank ones are last.
-    n_filled
-        For each row, the values that were filled from their neighbours, dead pixels aside.
+    `raw` is uint16 or float32. `cuda/flatfield.py` has the same for CUDA.
     """
+
+    sinos: Array  # what the method works on, in place: finite, and in the `order` that is given
+    order: np.ndarray  # the frame at each place of `out`. The blank ones are last, not in `sinos`
+    n_filled: np.ndarray  # for each row, the values filled from their neighbours, dead pixels aside
 
     def __init__(self, raw: Array, field: FlatField, order: np.ndarray, out: Array) -> None:
         self.raw, self.field, self.out = raw, field, out

@@ -60,6 +60,15 @@ def find_backend(
     return ("cpu", f"the CPU is used instead of the GPU: {reason}") if reason else ("cuda", None)
 
 
+def backend_of(*arrays: Any) -> Any:
+    """Return the back end of the device that holds any of the arrays, or else the CPU's."""
+    from ..cuda.backend import CudaBackend, device_of
+    from ..methods.backend import CpuBackend, is_on_device
+
+    devices = [device_of(array) for array in arrays if is_on_device(array)]
+    return CudaBackend({"device_id": devices[0]}) if devices else CpuBackend()
+
+
 def why_not_on(device_id: int, method: Any, for_files: bool = False) -> str | None:
     """Return why the method cannot run on this device, or None if it passes every check."""
     from ..cuda import runtime, self_check

@@ -15,8 +15,7 @@ from ..methods.backend import Array
 from ..methods.base import Deringer
 from ..validation import LAYOUTS, stack_shape
 from . import table
-from .backends import BACKENDS
-from .model.detector import backend_of
+from .backends import BACKENDS, backend_of
 from .nabu import config as nabu_config
 from .plans import place_for, warn_if_wrong_kind, with_device
 
@@ -107,9 +106,8 @@ class RingsStage:
         if self.method is None:
             return chunk if out is None else _copied(chunk, out)
         n_z, *size = stack_shape(chunk.shape, self.layout)
-        deringer = self._plans(
-            *size, *place_for(self.entry, self.backend, self.options, chunk, out)
-        )
+        place = place_for(self.entry, self.backend, self.options, chunk, out)
+        deringer = self._plans(*size, *place)
         if first_row is not None:
             start = validation.whole("first_row", first_row, 0, 2**31 - 1)
             deringer = deringer.for_rows(start, start + n_z)

@@ -56,28 +56,22 @@ def guess_data_kind(values: np.ndarray, expects_intensity: bool = False) -> Gues
     if not np.any(finite > 0):
         return Guess("attenuation", False)
     lines[~np.isfinite(lines)] = np.nan
-    shape = _measure_shape(lines, np.percentile(finite, 99))
+    is_in_air_of_one, is_in_zero_air, has_bright_sides = _measure_shape(lines, finite)
     has_logarithm = np.mean(finite <= 0) < MAX_SHARE_WITHOUT_LOG
     if values.dtype.kind in "iu" or np.percentile(finite, 90) > MAX_ATTENUATION:
-        if np.mean(finite < 0) >= 0.25 or (shape.is_sample_in_zero_air and not has_logarithm):
+        if np.mean(finite < 0) >= 0.25 or (is_in_zero_air and not has_logarithm):
             return Guess("attenuation", False)
         return Guess("counts", True)
-    if shape.is_sample_in_air_of_one:
+    if is_in_air_of_one:
         return Guess("transmission", True)
-    if shape.is_sample_in_zero_air:
+    if is_in_zero_air:
         return Guess("attenuation", True)
-    is_transmission = has_logarithm and (expects_intensity or shape.has_bright_sides)
+    is_transmission = has_logarithm and (expects_intensity or has_bright_sides)
     return Guess("transmission" if is_transmission else "attenuation", False)
 
 
-class _Shape(NamedTuple):
-    is_sample_in_air_of_one: bool
-    is_sample_in_zero_air: bool
-    has_bright_sides: bool
-
-
-def _measure_shape(lines: np.ndarray, top: float) -> _Shape:
-    """Compare the sides of some lines with their middle. `top` is the level of the highest values.
+def _measure_shape(lines: np.ndarray, finite: np.ndarray) -> tuple[bool, bool, bool]:
+    """Return whether a sample is in air of one, or of zero, and whether the sides are bright.
 
     Margins near zero can be air in attenuation, or the shadow of slits in transmission. So the
     sides are measured inside them.
@@ -89,7 +83,8 @@ def _measure_shape(lines: np.ndarray, top: float) -> _Shape:
     inner = lines[:, start:stop]
     n_x = stop - start
     width, middle = max(1, n_x // 16), np.nanmean(inner[:, n_x // 4 : n_x - n_x // 4])
-    noise, bright = _typical_step(inner), np.nanpercentile(inner, 90)
+    steps, bright = np.abs(np.diff(inner)), np.nanpercentile(inner, 90)
+    noise = float(np.nanmedian(steps)) if np.isfinite(steps).any() else 0.0  # and fine stripes
     # Each side as seen from its own edge, and whether it has a margin.
     sides = [(inner, start > 0), (inner[:, ::-1], stop < len(profile))]
     rims = [
@@ -111,6 +106,7 @@ def _measure_shape(lines: np.ndarray, top: float) -> _Shape:
 
     is_zero_air = False
     if rims and not looks_like_air:
+        top = np.percentile(finite, 99)
         air = np.nanpercentile(np.concatenate([lines[:, :start], lines[:, stop:]], axis=1), 25)
         is_zero = air < (DARK_SHARE / 2 if top > MAX_AIR_TRANSMISSION else 0.01) * top
         # A sample grows thicker towards its middle. The beam behind slits is bright at once.
@@ -119,10 +115,4 @@ def _measure_shape(lines: np.ndarray, top: float) -> _Shape:
     # With a margin on the other side only, either side could be the air.
     is_air_of_one = looks_like_air and (is_at_margin or not rims)
     has_bright_sides = level > np.nanmean(inner) * (1.02 if bright > MAX_AIR_TRANSMISSION else 1)
-    return _Shape(bool(is_air_of_one), bool(is_zero_air), bool(has_bright_sides))
-
-
-def _typical_step(lines: np.ndarray) -> float:
-    """Return the median step between neighbours along x, which measures noise and fine stripes."""
-    sizes = np.abs(np.diff(lines))
-    return float(np.nanmedian(sizes)) if np.isfinite(sizes).any() else 0.0
+    return bool(is_air_of_one), bool(is_zero_air), bool(has_bright_sides)

@@ -28,26 +28,15 @@ SAME_FILES = "the input and the output must be on a file system that every worke
 
 
 class Worker(NamedTuple):
-    """What a worker has for a job.
-
-    Attributes
-    ----------
-    limit, host_limit
-        The bytes that a job may take of its Dask limit, and of what its machine has free.
-    gpus, gpu_faults
-        By device number, a name that is the same for every worker that sees that GPU; and why
-        each of its other GPUs cannot be used.
-    device
-        The one of `gpus` that the client has given it, or None.
-    """
+    """What a worker has for a job."""
 
     host: str
     n_threads: int
-    limit: int
-    host_limit: int
-    gpus: dict[int, str]
-    gpu_faults: list[str]
-    device: int | None = None
+    limit: int  # the bytes that a job may take of its Dask limit
+    host_limit: int  # and of what its machine has free
+    gpus: dict[int, str]  # by device number, a name that is the same for all who see that GPU
+    gpu_faults: list[str]  # why each of its other GPUs cannot be used
+    device: int | None = None  # the one of `gpus` that the client has given it
 
     @property
     def backend(self) -> str:

@@ -72,22 +72,12 @@ def checksum(values: np.ndarray) -> int:
 
 
 class Plan(NamedTuple):
-    """The slabs of a pass. The plan never changes the corrected values.
-
-    Attributes
-    ----------
-    overlaps
-        Whether a second set of buffers lets slabs be read and written while one is computed.
-    unpacked
-        The rows of compressed frames that are first copied to disk uncompressed, if any.
-    n_bytes
-        The host memory that it needs.
-    """
+    """The slabs of a pass. The plan never changes the corrected values."""
 
     slabs: list[Slab]
-    overlaps: bool = False
-    unpacked: range = range(0)
-    n_bytes: int = 0
+    overlaps: bool = False  # whether a second set of buffers lets reads and writes run alongside
+    unpacked: range = range(0)  # the rows of compressed frames that are first copied to the disk
+    n_bytes: int = 0  # the host memory that it needs
 
 
 def plan_slabs(

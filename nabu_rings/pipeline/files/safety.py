@@ -31,23 +31,13 @@ from ...io.writer import Output
 
 @dataclass(frozen=True)
 class Receipt:
-    """An output as we left it, and what it was made from. A batch stores it as JSON.
+    """An output as we left it, and what it was made from. A batch stores it as JSON."""
 
-    Attributes
-    ----------
-    files
-        The output's files and those beside it, from the folder that holds it.
-    sources
-        The files, or datasets, that held the projections or slices.
-    has
-        Those of ``"flats"``, ``"darks"`` and ``"angles"`` that the scan had.
-    """
-
-    files: Stamps
-    sources: list[str]
+    files: Stamps  # the output's and those beside it, from the folder that holds it
+    sources: list[str]  # the files, or datasets, that held the projections or slices
     n_frames: int
     rows: list[int]
-    has: list[str]
+    has: list[str]  # those of "flats", "darks" and "angles" that the scan had
 
     @classmethod
     def of(cls, output: Output, n_blank: int = 0) -> "Receipt":
@@ -154,13 +144,9 @@ def _stale_files(output: Output, overwrite: Permission) -> list[Path]:
 
 
 def check_disk(folder: Path, n_bytes: int) -> None:
-    free = shutil.disk_usage(folder).free
-    if n_bytes > free:
-        raise output_error(
-            f"the job needs {decimal(int(n_bytes))} of disk in {folder},"
-            f" which has {decimal(free)} free",
-            errno.ENOSPC,
-        )
+    if n_bytes > (free := shutil.disk_usage(folder).free):
+        needs = f"the job needs {decimal(int(n_bytes))} of disk in {folder}"
+        raise output_error(f"{needs}, which has {decimal(free)} free", errno.ENOSPC)
 
 
 def _check_not_input(paths: Iterable[Path], source: Scan | Volume) -> None:

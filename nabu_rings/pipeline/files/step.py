@@ -57,20 +57,13 @@ class Step:
     """A method on values as they are stored, as for a volume. `Processing` adds a flat-field.
 
     It pickles, and holds no open file and no plan.
-
-    Attributes
-    ----------
-    frames
-        Where to read: the source's own, or a copy that is not compressed.
-    options, option_files
-        Every option of the method but those that the source decides; the files that they name.
     """
 
     source: Scan | Volume
-    frames: Frames
+    frames: Frames  # where to read: the source's own, or a copy that is not compressed
     entry: table.Method = table.SLICES
-    options: dict[str, Any] = field(default_factory=dict)
-    option_files: tuple[Path, ...] = ()
+    options: dict[str, Any] = field(default_factory=dict)  # all but those that the source decides
+    option_files: tuple[Path, ...] = ()  # the files that they name, such as masks
     backend: str = "cpu"
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()

@@ -10,22 +10,12 @@ from ... import validation
 from ...errors import flag
 from ...io.scan import Scan, Series
 from ...methods.flatfield import FlatField
+from ...preprocessing import attenuation
+from ...preprocessing import data_kind as kinds
 from ...preprocessing.angles import filtering_order
-from ...preprocessing.attenuation import (
-    air_level,
-    blank_frames,
-    bright_level,
-    faint_level,
-    needs_log,
-)
-from ...preprocessing.data_kind import (
-    DATA_KINDS,
-    MAX_SHARE_WITHOUT_LOG,
-    Guess,
-    guess_data_kind,
-    sample_indices,
-)
-from .references import sample, sound_timing
+from ...preprocessing.attenuation import bright_level
+from ...preprocessing.data_kind import Guess
+from .references import Check, sample
 from .timing import Timing, dark_at
 
 # Data whose brightest parts get less of the beam than this is not on the scale of its flats.
@@ -35,60 +25,42 @@ MIN_TRANSMISSION = 0.03
 class Motion(NamedTuple):
     """How the beam moves: see `survey.py`.
 
-    Attributes
-    ----------
-    levels, limit
-        A flat's change is its logarithm, less that of its series' median and its own level. It
-        is clipped at `limit`, so that a zinger marks no projection. A spoiled flat's level is NaN.
-    mixing
-        ``(n, n_flats)``: each eigen flat as a sum of those changes.
-    gains
-        ``(n, n_x)``: the filter that takes the flats' noise out of each, by cosine along x.
-    weights
-        ``(n_frames, n)``: the share of each eigen flat in each projection.
+    A flat's change is its logarithm, less that of its series' median and its own level.
     """
 
-    levels: np.ndarray
-    limit: float
-    mixing: np.ndarray
-    gains: np.ndarray | None
-    weights: np.ndarray
+    levels: np.ndarray  # NaN for a spoiled flat
+    limit: float  # changes are clipped at this, so that a zinger marks no projection
+    mixing: np.ndarray  # (n, n_flats): each eigen flat as a sum of those changes
+    gains: np.ndarray | None  # (n, n_x): the filter of the flats' noise, by cosine along x
+    weights: np.ndarray  # (n_frames, n): the share of each eigen flat in each projection
+
+    def add(self, own: slice, flats: np.ndarray, beam: np.ndarray, eigen_flats: np.ndarray) -> None:
+        """Add the share of one series, the flats `own` less their dark, to a row's eigen flats."""
+        changes = np.nan_to_num(np.log(flats / beam) - self.levels[own, None])
+        changes = changes.clip(-self.limit, self.limit)
+        # The median of a moving beam is no state of that beam, but the mean is.
+        beam *= np.exp(mean := changes.mean(axis=0))
+        eigen_flats += self.mixing[:, own] @ (changes - mean)
 
 
 @dataclass(frozen=True, eq=False)
 class Normalization:
-    """The steps before the method. They are chosen once for a scan, so that all slabs agree.
-
-    Attributes
-    ----------
-    data_kind, is_doubtful
-        The kind of the input's values, and whether that is only a doubtful guess.
-    beam_level, dark_level
-        The value of air, which takes the place of the flats if none are used; the usual dark.
-    faint
-        The transmission up to which a zero is a measurement.
-    order
-        The frames in the order in which they are filtered, without any blank ones.
-    angles
-        In that order, in degrees. None if unknown.
-    is_surveyed, motion
-        Whether `survey` has looked at every frame, for blank ones and for a moving beam.
-    """
+    """The steps before the method. They are chosen once for a scan, so that all slabs agree."""
 
     data_kind: str
-    is_doubtful: bool
+    is_doubtful: bool  # whether that kind is only a doubtful guess
     timing: Timing
-    beam_level: float
+    beam_level: float  # the value of air, which takes the place of the flats if none are used
     dark_level: float
-    faint: float
-    order: np.ndarray
-    angles: np.ndarray | None
-    is_surveyed: bool = False
+    faint: float  # the transmission up to which a zero is a measurement
+    order: np.ndarray  # the frames in the order in which they are filtered, without blank ones
+    angles: np.ndarray | None  # in that order, in degrees
+    is_surveyed: bool = False  # whether `survey` has looked for blank frames and a moving beam
     motion: Motion | None = None
 
     @property
     def take_log(self) -> bool:
-        return needs_log(self.data_kind)
+        return attenuation.needs_log(self.data_kind)
 
     @property
     def use_flats(self) -> bool:
@@ -100,46 +72,32 @@ class Normalization:
 
     def flat_field(self, rows: range, n_x: int) -> FlatField:
         """Reduce each series of flats and darks to its median, and make any eigen flats."""
-        timing, motion = self.timing, self.motion
-        darks = np.zeros((max(1, len(timing.darks)), len(rows), n_x), np.float32)
-        for dark, series in zip(darks, timing.darks, strict=False):
-            _median_frame(series.frames.read(rows), dark)
-        shape = max(1, len(timing.flats)), len(rows), n_x
-        beams = np.full(shape, self.beam_level, np.float32)
-        eigen_flats = np.zeros((len(motion.mixing) if motion else 0, len(rows), n_x), np.float32)
-        first = 0
-        with np.errstate(all="ignore"):
-            for i, series in enumerate(timing.flats):
-                flats, dark = series.frames.read(rows), dark_at(darks, timing.flat_dark_index[i])
-                _median_frame(flats, beams[i])
-                beams[i] -= dark
-                own, first = slice(first, first + len(flats)), first + len(flats)
-                for z in range(len(rows) if motion else 0):  # by row, for the same sums in any slab
-                    assert motion
-                    changes = (
-                        np.log((flats[:, z] - dark[z]) / beams[i, z]) - motion.levels[own, None]
-                    )
-                    changes = np.nan_to_num(changes).clip(-motion.limit, motion.limit)
-                    # The median of a moving beam is no state of that beam, but the mean is.
-                    beams[i, z] *= np.exp(mean := changes.mean(axis=0))
-                    eigen_flats[:, z] += motion.mixing[:, own] @ (changes - mean)
+        timing, motion, shape, first = self.timing, self.motion, (len(rows), n_x), 0
+        medians = [_median_frame(series.frames.read(rows)) for series in timing.darks]
+        darks = np.array(medians or [np.zeros(shape)], np.float32)
+        beams = np.full((max(1, len(timing.flats)), *shape), self.beam_level, np.float32)
+        eigen_flats = np.zeros((len(motion.mixing) if motion else 0, *shape), np.float32)
+        for i, series in enumerate(timing.flats):
+            flats, own = series.frames.read(rows), slice(first, first := first + len(series.frames))
+            with np.errstate(all="ignore"):
+                dark = dark_at(darks, timing.flat_dark_index[i])
+                beams[i] = _median_frame(flats) - dark
+                if motion:
+                    for z in range(len(rows)):  # by row, for the same sums in any slab
+                        motion.add(own, flats[:, z] - dark[z], beams[i, z], eigen_flats[:, z])
                 beams[i] /= timing.flat_doses[i]
         if motion and motion.gains is not None:
             from scipy import fft  # it is slow to import
 
             for z in range(len(rows)):
                 eigen_flats[:, z] = fft.idct(fft.dct(eigen_flats[:, z]) * motion.gains)
-        is_dead = ~np.all((beams > 0) & np.isfinite(beams), axis=0) | ~np.isfinite(darks).all(
-            axis=0
-        )
-        beams[:, is_dead] = np.nan
+        is_live = np.all((beams > 0) & np.isfinite(beams), axis=0) & np.isfinite(darks).all(axis=0)
+        beams[:, ~is_live] = np.nan
         eigen_flats = eigen_flats.astype(np.float16).astype(np.float32)  # as a model stores them
         columns = [timing.flat_index, timing.dark_index, timing.doses]
         per_frame = np.column_stack(columns + ([motion.weights] if motion else [])).astype("f", "C")
-        is_blank = np.ones(len(per_frame), bool)
-        is_blank[self.order] = False
-        settings = self.take_log, self.faint
-        return FlatField(beams, darks, eigen_flats, per_frame, is_blank, *settings)
+        is_blank = np.isin(np.arange(len(per_frame)), self.order, invert=True)
+        return FlatField(beams, darks, eigen_flats, per_frame, is_blank, self.take_log, self.faint)
 
 
 def choose_normalization(
@@ -150,16 +108,16 @@ def choose_normalization(
     `data_kind` is what the user says that the scan holds.
     """
     sampled = cache(sample)
-    picks, values = sample_indices(1, scan.shape[0])[1], sample(scan.projections)
+    picks, values = kinds.sample_indices(1, scan.shape[0])[1], sample(scan.projections)
 
     def level(all_series: list[Series], otherwise: float) -> np.ndarray:
         frames = sampled(all_series[0].frames) if all_series else np.array([otherwise], "f")
         return np.median(np.nan_to_num(frames, posinf=0, neginf=0), axis=0)
 
-    is_lit = ~blank_frames(values.swapaxes(0, 1), is_intensity=bool(scan.flats))
+    is_lit = ~attenuation.blank_frames(values.swapaxes(0, 1), is_intensity=bool(scan.flats))
     picks, values = picks[is_lit], values[is_lit]
     if data_kind is not None:
-        guess = Guess(validation.one_of("data_kind", data_kind, DATA_KINDS), True)
+        guess = Guess(validation.one_of("data_kind", data_kind, kinds.DATA_KINDS), True)
         reason = "as given"
     elif scan.data_kind is not None:
         guess, reason = Guess(scan.data_kind, True), "as the file says"
@@ -175,7 +133,8 @@ def choose_normalization(
 
     timing, beam_level, transmission = Timing.without_references(scan.shape[0]), 1.0, values
     if kind == "counts":
-        timing = sound_timing(scan, sampled, values, picks, notes, warnings)
+        timing = (check := Check(scan, sampled, values, picks)).sound_timing(notes)
+        warnings += check.warnings
         dark, darks = level(timing.darks, 0), _counted(timing.darks, "dark")
         signal = (values - dark) / timing.doses[picks, None, None]
         if timing.flats:
@@ -183,19 +142,20 @@ def choose_normalization(
             beam = (level(timing.flats, 1) - dark) / timing.flat_doses[0]
             transmission = signal / np.where(beam > bright_level(beam) / 5, beam, np.nan)
         else:
-            beam_level = air_level(kind, signal)
+            beam_level = attenuation.air_level(kind, signal)
             notes.append(f"no flats and {darks}: air is taken to be {beam_level:.6g}")
             transmission = signal / beam_level
     elif scan.flats or scan.darks:
         notes.append("the flats and darks are not applied to data that is already normalised")
-    levels = beam_level, float(np.median(level(timing.darks, 0))), faint_level(transmission)
+    dark_level = float(np.median(level(timing.darks, 0)))
+    levels = beam_level, dark_level, attenuation.faint_level(transmission)
     normalization = Normalization(kind, not guess.is_sure, timing, *levels, *_order(scan, notes))
     return normalization, notes, warnings
 
 
 def _guess(scan: Scan, values: np.ndarray, flat: np.ndarray, dark: np.ndarray) -> Guess:
     values = values.astype(scan.dtype) if scan.dtype.kind in "iu" else values
-    guess = guess_data_kind(values, scan.expects_intensity or bool(scan.flats))
+    guess = kinds.guess_data_kind(values, scan.expects_intensity or bool(scan.flats))
     if scan.expects_intensity and guess.kind == "transmission":
         guess = Guess("transmission", True)
     if not scan.flats:
@@ -204,7 +164,7 @@ def _guess(scan: Scan, values: np.ndarray, flat: np.ndarray, dark: np.ndarray) -
         # A flat of ones means transmission. If the values disagree, the kind is doubtful.
         if guess.kind != "attenuation":
             return Guess(guess.kind, True)
-        is_masked = not guess.is_sure and float(np.mean(values < 0)) < MAX_SHARE_WITHOUT_LOG
+        is_masked = not guess.is_sure and float(np.mean(values < 0)) < kinds.MAX_SHARE_WITHOUT_LOG
         return Guess("transmission" if is_masked else "attenuation", is_masked)
     # Some programs normalise the projections in place, and leave the raw flats in the file.
     is_whole = np.array_equal(values, np.rint(values), equal_nan=True)
@@ -233,11 +193,12 @@ def _order(scan: Scan, notes: list[str]) -> tuple[np.ndarray, np.ndarray | None]
     return found
 
 
-def _median_frame(values: np.ndarray, out: np.ndarray) -> None:
+def _median_frame(values: np.ndarray) -> np.ndarray:
     """Take each pixel's median. Sorting contiguous lists is several times as fast as NumPy's."""
-    lower, upper = (len(values) - 1) // 2, len(values) // 2
-    for z, line in enumerate(out):
+    median = np.empty(values.shape[1:], np.float32)
+    for z, line in enumerate(median):
         by_pixel = values[:, z].T.astype(np.float32, order="C")
         by_pixel.sort()
         with np.errstate(invalid="ignore"):
-            line[:] = by_pixel[:, lower] / 2 + by_pixel[:, upper] / 2
+            line[:] = by_pixel[:, (len(values) - 1) // 2] / 2 + by_pixel[:, len(values) // 2] / 2
+    return median

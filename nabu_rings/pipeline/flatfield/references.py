@@ -4,10 +4,9 @@ Beamtimes go wrong in ordinary ways: a shutter stays shut or open, the beam is l
 left in. What the pixels contradict is left out and named. If nothing sound is left, it is refused.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from itertools import combinations
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -51,40 +50,16 @@ def sample(frames: Frames, which: np.ndarray | None = None) -> np.ndarray:
     return np.concatenate([read_frames(frames, which, range(z, z + 1)) for z in numbers], axis=1)
 
 
-def sound_timing(
-    scan: Scan,
-    sampled: Callable[[Frames], np.ndarray],
-    values: np.ndarray,
-    picks: np.ndarray,
-    notes: list[str],
-    warnings: list[str],
-) -> Timing:
-    """Choose the flats, darks and doses of a scan whose frames `picks` have the sample `values`."""
-    check = _Check(scan, sampled, values, picks, warnings)
-    if not np.any(values > 0):
-        raise InputError(f"the projections of {scan.path} are blank: they hold no counts")
-    darks, flats, quantities = check.sound_darks(), check.flats, list(QUANTITIES)
-    scales = None
-    if flats:
-        quantities = check.sound_quantities(darks)
-        flats, scales = check.sound_flats(find_timing(scan, flats, darks, quantities, []))
-    timing = find_timing(scan, flats, darks, quantities, notes)
-    if scales is None:
-        return timing
-    notes.append(f"air is {scales.max():.3g} times as bright as the flats: they are scaled to it")
-    return replace(timing, flat_doses=timing.flat_doses / scales.astype(np.float32))
+class Check:
+    """The flats and darks of a scan, beside the sample `values` of its frames `picks`.
 
+    `sampled` is `sample`, with a cache. What is left out is named in `warnings`.
+    """
 
-class _Check:
-    def __init__(
-        self,
-        scan: Scan,
-        sampled: Callable[[Frames], np.ndarray],
-        values: np.ndarray,
-        picks: np.ndarray,
-        warnings: list[str],
-    ) -> None:
-        self.scan, self.sampled, self.picks, self.warnings = scan, sampled, picks, warnings
+    def __init__(self, scan: Scan, sampled: Any, values: np.ndarray, picks: np.ndarray) -> None:
+        if not np.any(values > 0):
+            raise InputError(f"the projections of {scan.path} are blank: they hold no counts")
+        self.scan, self.sampled, self.picks, self.warnings = scan, sampled, picks, list[str]()
         self.projections = _binned(values)
         self.has_zeros = _binned(values == 0) > 0  # masked pixels are below any dark
         self.noise = _binned(np.abs(np.diff(values.astype(np.float32), append=values[..., -1:])))
@@ -92,6 +67,20 @@ class _Check:
         self.profiles: dict[int, np.ndarray] = {}
         self.flats = [self._without_odd_frames(series, "flats") for series in scan.flats]
         self.darks = [self._without_odd_frames(series, "darks") for series in scan.darks]
+
+    def sound_timing(self, notes: list[str]) -> Timing:
+        """Choose the flats, darks and doses."""
+        darks = self.sound_darks() if self.darks else []
+        if not self.flats:
+            return find_timing(self.scan, [], darks, list(QUANTITIES), notes)
+        quantities = self.sound_quantities(darks)
+        flats, scales = self.sound_flats(find_timing(self.scan, self.flats, darks, quantities, []))
+        timing = find_timing(self.scan, flats, darks, quantities, notes)
+        if scales is None:
+            return timing
+        factor = f"{scales.max():.3g}"
+        notes.append(f"air is {factor} times as bright as the flats: they are scaled to it")
+        return replace(timing, flat_doses=timing.flat_doses / scales.astype(np.float32))
 
     def _of(self, all_series: list[Series]) -> np.ndarray:
         profiles = [self.profiles[id(series)] for series in all_series]
@@ -121,20 +110,15 @@ class _Check:
 
     def _leave_out(self, series: Series, role: str, cause: str, count: int | None = None) -> None:
         place = np.searchsorted(self.scan.positions, position_of(series, self.scan))
-        when = {0: "before the scan", self.scan.shape[0]: "after the scan"}.get(
-            int(place), f"before projection {place}"
-        )
+        ends = {0: "before the scan", self.scan.shape[0]: "after the scan"}
+        when = ends.get(int(place), f"before projection {place}")
         self.warnings.append(f"{count or len(series.frames)} {role} {when} are left out: {cause}")
 
     def _refuse(self, problem: str) -> NoReturn:
-        raise InputError(
-            f"{problem.format(self.scan.path)}: give others, or none, with {flag('flats')} and"
-            f" {flag('darks')}"
-        )
+        advice = f"give others, or none, with {flag('flats')} and {flag('darks')}"
+        raise InputError(f"{problem.format(self.scan.path)}: {advice}")
 
     def sound_darks(self) -> list[Series]:
-        if not self.darks:
-            return []
         brightest = np.max([*self._of(self.flats), *self.projections], axis=0)
         levels, darks = self._of(self.darks).mean(axis=1), []
         for series, level in zip(self.darks, levels, strict=True):
@@ -167,12 +151,10 @@ class _Check:
         """Drop a stated current or exposure time if air is at 1 without it, and is not with it."""
 
         def error(quantities: list[str]) -> float:
-            _, ratios, noise = self._ratios(
-                find_timing(self.scan, self.flats, darks, quantities, [])
-            )
-            return float(np.abs(_air(ratios, noise) - 1).min(axis=0).max())
+            timing = find_timing(self.scan, self.flats, darks, quantities, [])
+            return float(np.abs(_air(*self._ratios(timing)[1:]) - 1).min(axis=0).max())
 
-        stated = list(find_timing(self.scan, self.flats, darks, QUANTITIES, []).normalised_by)
+        stated = find_timing(self.scan, self.flats, darks, list(QUANTITIES), []).normalised_by
         if stated and error(list(QUANTITIES)) > 3 * AIR_TOLERANCE:
             for dropped in [*combinations(stated, 1), *combinations(stated, 2)]:
                 kept = [name for name in QUANTITIES if name not in dropped]
@@ -189,9 +171,7 @@ class _Check:
         nearest = [np.abs(times - position_of(s, self.scan)).argmin() for s in timing.flats]
         airs = _air(ratios, noise)[np.arange(len(beams)), nearest].clip(1e-6)
         scales, holds_sample = None, np.array([_holds_sample(r) for r in ratios - noise])
-        if all(
-            _is_saturated(self.sampled(s.frames)) and s.frames.images.files for s in timing.flats
-        ):
+        if all(self._is_saturated(series.frames) for series in timing.flats):
             self._refuse("the flats of {} are saturated")
         if holds_sample.all():
             self._refuse("the flats of {} have the sample, or something else, in the beam")
@@ -210,13 +190,17 @@ class _Check:
             differs = [np.abs(np.log(each / each[best])) > limit for each in (airs, levels)]
             low, high = np.percentile(beams / beams[best], [3, 90], axis=1)
             has_shadow = (low < SHADOW * high) & (high < SERIES_TOLERANCE[0])
-            is_sound = ~(
-                np.all(differs, axis=0) | has_shadow | holds_sample | (airs > MAX_TRANSMISSION)
-            )
+            is_spoiled = has_shadow | holds_sample | (airs > MAX_TRANSMISSION)
+            is_sound = ~(np.all(differs, axis=0) | is_spoiled)
         for i in np.flatnonzero(~is_sound):
             cause = "they disagree with the other flats and with the projections"
             self._leave_out(timing.flats[i], "flats", cause)
         return [timing.flats[i] for i in np.flatnonzero(is_sound)], scales
+
+    def _is_saturated(self, frames: Frames) -> bool:
+        """Return whether a quarter of the values are the largest that a camera's bits hold."""
+        top = (values := self.sampled(frames)).max()
+        return bool(frames.images.files and top in FULL_SCALES and np.mean(values == top) > 0.25)
 
 
 def _binned(values: np.ndarray) -> np.ndarray:
@@ -233,12 +217,6 @@ def _binned(values: np.ndarray) -> np.ndarray:
 def _air(ratios: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """Return the transmission of the brightest parts, which noise alone would lift."""
     return np.percentile(ratios - noise, 95, axis=-1)
-
-
-def _is_saturated(values: np.ndarray) -> bool:
-    """Return whether a quarter of the values are the largest that a camera's bits hold."""
-    top = values.max()
-    return bool(top in FULL_SCALES and np.mean(values == top) > 0.25)
 
 
 def _holds_sample(ratios: np.ndarray) -> bool:

@@ -28,25 +28,19 @@ FRAMES_AT_ONCE = 32
 DECOY_SHIFTS = 0.23, 0.5, 0.71  # shares of the width
 
 
-def survey(
-    frames: Frames, normalization: Normalization
-) -> tuple[Normalization, list[str], list[str]]:
+def survey(frames: Frames, chosen: Normalization) -> tuple[Normalization, list[str], list[str]]:
     """Complete a normalization. Also return notes and warnings."""
     notes, warnings = [], []
     n_frames, n_z, _ = frames.shape
 
     def signal(z: int) -> np.ndarray:
-        return frames.read(range(z, z + 1))[:, 0] - np.float32(normalization.dark_level)
+        return frames.read(range(z, z + 1))[:, 0] - np.float32(chosen.dark_level)
 
     rows = sorted({*sample_indices(n_z, n_frames)[0], n_z - 1})  # a cut file lacks its last rows
-    is_blank = blank_frames(map(signal, rows), normalization.take_log)
-    is_used, angles = ~is_blank[normalization.order], normalization.angles
-    normalization = replace(
-        normalization,
-        order=normalization.order[is_used],
-        angles=None if angles is None else angles[is_used],
-        is_surveyed=True,
-    )
+    is_blank = blank_frames(map(signal, rows), chosen.take_log)
+    is_used = ~is_blank[chosen.order]
+    angles = None if chosen.angles is None else chosen.angles[is_used]
+    normalization = replace(chosen, order=chosen.order[is_used], angles=angles, is_surveyed=True)
     if len(blank := np.flatnonzero(is_blank)):
         ends = [dict.fromkeys(map(str, blank[run][[0, -1]])) for run in runs(blank)]
         names = [" to ".join(pair) for pair in ends[:MAX_NAMED_RUNS]]
@@ -56,13 +50,13 @@ def survey(
             f" ({', '.join(names)}, counted from 0). They are not corrected: leave them out of the"
             " reconstruction"
         )
-    if motion := find_motion(frames, normalization):
+    if motion := _find_motion(frames, normalization):
         count = len(motion.mixing)
         notes.append(f"the beam moves: {count} eigen flats follow it from frame to frame")
     return replace(normalization, motion=motion), notes, warnings
 
 
-def find_motion(frames: Frames, normalization: Normalization) -> Motion | None:
+def _find_motion(frames: Frames, normalization: Normalization) -> Motion | None:
     """Fit the beam's motion in each frame. Return None if the flats show none."""
     n_frames, n_z, n_x = frames.shape
     if sum(len(series.frames) for series in normalization.timing.flats) < MIN_FLATS or n_x < 32:
@@ -73,7 +67,8 @@ def find_motion(frames: Frames, normalization: Normalization) -> Motion | None:
         bands = [range(start, start + BAND_ROWS) for start in starts]
 
     def fields_with(motion: Motion | None) -> list[FlatField]:
-        return [replace(normalization, motion=motion).flat_field(r, n_x) for r in bands]
+        still = motion and motion._replace(weights=np.zeros((n_frames, len(motion.mixing))))
+        return [replace(normalization, motion=still).flat_field(r, n_x) for r in bands]
 
     fields = fields_with(None)
     beam = np.nan_to_num([field.beams[0] for field in fields])
@@ -84,10 +79,10 @@ def find_motion(frames: Frames, normalization: Normalization) -> Motion | None:
     motion = _ways_to_move(np.stack(changes, axis=1), is_lit_bin, bin_size, normalization.timing)
     if motion is None:
         return None
-    noisy = [field.eigen_flats for field in fields_with(_still(motion, n_frames))]
+    noisy = [field.eigen_flats for field in fields_with(motion)]
     gains = _noise_filter(np.stack(noisy, axis=1) * is_lit)
     motion = motion._replace(mixing=motion.mixing[:-1], gains=gains)
-    fields = fields_with(_still(motion, n_frames))
+    fields = fields_with(motion)
 
     def slopes_of(which: np.ndarray) -> np.ndarray:
         parts = [f.attenuation(frames, which, rows) for rows, f in zip(bands, fields, strict=True)]
@@ -106,10 +101,6 @@ def find_motion(frames: Frames, normalization: Normalization) -> Motion | None:
     weights[used] = _above_decoys(np.concatenate([fit(slopes_of(b)) for b in batches], axis=1))
     kept = weights.any(axis=0)
     return motion._replace(mixing=motion.mixing[kept], gains=gains[kept], weights=weights[:, kept])
-
-
-def _still(motion: Motion, n_frames: int) -> Motion:
-    return motion._replace(weights=np.zeros((n_frames, len(motion.mixing)), np.float32))
 
 
 def _changes(timing: Timing, rows: range, field: FlatField) -> np.ndarray:

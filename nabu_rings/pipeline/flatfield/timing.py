@@ -1,6 +1,5 @@
 """Which flats and darks belong to each projection, and how much beam each frame received."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,27 +18,16 @@ class Timing:
     """The flats, darks and dose of each projection, in the scan's own order.
 
     A dose is the ring current times the exposure time, relative to the median projection's.
-
-    Attributes
-    ----------
-    flats, darks
-        The series that are used, in the order that the indices count them.
-    flat_index, dark_index, doses
-        For each projection: a fractional index into those series, and its dose.
-    flat_dark_index, flat_doses
-        The same for each series of flats.
-    normalised_by
-        Those of `QUANTITIES` that the doses follow.
     """
 
-    flats: list[Series]
+    flats: list[Series]  # those that are used, in the order that the indices count them
     darks: list[Series]
-    flat_index: np.ndarray
+    flat_index: np.ndarray  # for each projection, a fractional index into those series
     dark_index: np.ndarray
     doses: np.ndarray
-    flat_dark_index: np.ndarray
+    flat_dark_index: np.ndarray  # the same for each series of flats
     flat_doses: np.ndarray
-    normalised_by: tuple[str, ...] = ()
+    normalised_by: tuple[str, ...] = ()  # those of `QUANTITIES` that the doses follow
 
     @classmethod
     def without_references(cls, n_angles: int) -> "Timing":
@@ -53,11 +41,7 @@ def position_of(series: Series, scan: Scan) -> float:
 
 
 def find_timing(
-    scan: Scan,
-    flats: list[Series],
-    darks: list[Series],
-    quantities: Collection[str],
-    notes: list[str],
+    scan: Scan, flats: list[Series], darks: list[Series], quantities: list[str], notes: list[str]
 ) -> Timing:
     """Interpolate flats and darks in time, and work out the doses from some of `QUANTITIES`."""
     flats = sorted(flats, key=lambda series: position_of(series, scan))
@@ -90,18 +74,10 @@ def find_timing(
     times = np.concatenate([scan.positions, flat_positions])
     dark_positions = np.array([position_of(series, scan) for series in darks])
     dark_order, dark_index = _match_darks(darks, dark_positions, times, found.get("exposure"))
-    flat_index = _place_among(flat_positions, scan.positions)
-    dark_index, doses = dark_index.astype(np.float32), doses.astype(np.float32)
-    return Timing(
-        flats,
-        [darks[i] for i in dark_order],
-        flat_index=flat_index.astype(np.float32),
-        dark_index=dark_index[:n_angles],
-        doses=doses[:n_angles],
-        flat_dark_index=dark_index[n_angles:],
-        flat_doses=doses[n_angles:],
-        normalised_by=tuple(normalised_by),
-    )
+    flat_index = _place_among(flat_positions, scan.positions).astype(np.float32)
+    of_frames, of_flat_series = np.split(np.array([dark_index, doses], np.float32), [n_angles], 1)
+    darks = [darks[i] for i in dark_order]
+    return Timing(flats, darks, flat_index, *of_frames, *of_flat_series, tuple(normalised_by))
 
 
 def _match_darks(
@@ -123,9 +99,8 @@ def _match_darks(
     order: list[int] = []
     index = np.zeros(len(times))
     for number, group in enumerate(groups.values()):
-        index[choice == number] = len(order) + _place_among(
-            positions[group], times[choice == number]
-        )
+        is_own = choice == number
+        index[is_own] = len(order) + _place_among(positions[group], times[is_own])
         order += group
     return order, index
 

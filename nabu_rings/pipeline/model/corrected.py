@@ -12,10 +12,11 @@ from ...errors import InputError
 from ...io.frames import Frames, runs
 from ...io.scan import Scan
 from ...methods.flatfield import read_frames
+from ..choices import SCAN_READING
 from ..files.step import Slab
 from ..inputs import as_scan
 from .detector import DetectorModel
-from .fit import READING, fit_detector, scan_id
+from .fit import fit_detector, scan_id
 from .raw_chunks import as_model
 
 BLOCK_BYTES = 2**27
@@ -126,7 +127,7 @@ def open_corrected(input: Any, model: Any = None, **options: Any) -> CorrectedSc
     >>> corrected = open_corrected("scan.h5", "detector.h5")    # doctest: +SKIP
     >>> sinogram = corrected[:, 500]                            # doctest: +SKIP
     """
-    scan = as_scan(input, **{name: options.pop(name, None) for name in READING})
+    scan = as_scan(input, **{name: options.pop(name, None) for name in SCAN_READING})
     if isinstance(model, str | os.PathLike):
         model = DetectorModel.load(model)
     if not isinstance(model, DetectorModel | None):

@@ -11,9 +11,10 @@ import numpy as np
 from ... import validation
 from ...errors import InputError, flag
 from ...methods.auto import AutoDeringer, Defects
-from ...methods.backend import Array, CpuBackend, is_on_device, to_host
+from ...methods.backend import Array, is_on_device, to_host
 from ...methods.flatfield import Conversion, FlatField, restore_order
 from ...preprocessing.attenuation import bright_level
+from ..backends import backend_of
 from . import storing
 
 # No line of a scan's counts is darker than this share of its beam, and yet has fractions.
@@ -233,15 +234,6 @@ class DetectorModel:
         from ...pictures.detector_map import maps_png  # Matplotlib is slow to import
 
         return maps_png(self.maps)
-
-
-def backend_of(*arrays: Array) -> CpuBackend:
-    """Return the back end of the device that holds any of the arrays, or else the CPU's."""
-    if not (on_device := [array for array in arrays if is_on_device(array)]):
-        return CpuBackend()
-    from ...cuda.backend import CudaBackend, device_of
-
-    return CudaBackend({"device_id": device_of(on_device[0])})
 
 
 def _as_frames(array: Array, layout: str, frames: Any, rows: Any) -> Array:

@@ -13,6 +13,7 @@ from ... import __version__
 from ...errors import InputError
 from ...io.output import choose_writer
 from ...io.scan import Scan
+from ..choices import SCAN_READING
 from ..files import fitting
 from ..files.planning import Pass
 from ..files.processing import Processing, make_processing
@@ -22,8 +23,6 @@ from ..files.step import digest, to_jsonable
 from ..flatfield.references import sample
 from ..inputs import as_scan, open_runner
 from .detector import DetectorModel
-
-READING = ("dataset", "layout", "flats", "darks", "angles", "pixel_size")
 
 
 def fit_detector(
@@ -57,7 +56,7 @@ def fit_detector(
     >>> model = fit_detector("scan.h5")                     # doctest: +SKIP
     >>> sinogram = open_corrected("scan.h5", model)[:, 500]  # doctest: +SKIP
     """
-    reading = {name: options.pop(name, None) for name in READING}
+    reading = {name: options.pop(name, None) for name in SCAN_READING}
     inputs = input if isinstance(input, list | tuple) else [input]
     if not (scans := [as_scan(each, **reading) for each in inputs]):
         raise InputError("there is no scan to fit: the list is empty")

@@ -3,17 +3,15 @@
 import configparser
 import logging
 import sys
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from ...errors import BackendError, InputError, one_line
 from .. import table
 from ..stage import RingsStage
-from . import config as nabu_config
-
-log = logging.getLogger("nabu_rings")
 
 # nabu has no interface for plug-ins, so each of its releases is tried before it is listed here.
 SUPPORTED_RELEASES = ("2026.1",)
@@ -76,8 +74,6 @@ def run_nabu(
     from nabu.app import reconstruct
     from nabu.pipeline.fullfield.processconfig import ProcessConfig
 
-    from .hooks import replaced
-
     settings = _read_config(config)
     _choose_correction(settings.setdefault("preproc", {}), method, options)
     configure = ProcessConfig.__init__
@@ -88,11 +84,12 @@ def run_nabu(
         except (ValueError, KeyError, AssertionError, OSError) as error:
             raise InputError(f"nabu refuses {config}: {one_line(error)}") from error
 
-    with ExitStack() as changes:
-        changes.enter_context(use_in_nabu())
-        changes.enter_context(replaced(ProcessConfig, "__init__", configure_or_refuse))
-        changes.enter_context(replaced(reconstruct, "parse_nabu_config_file", lambda _: settings))
-        changes.enter_context(replaced(sys, "argv", ["nabu", *nabu_arguments, "--", config]))
+    with (
+        use_in_nabu(),
+        patch.object(ProcessConfig, "__init__", configure_or_refuse),
+        patch.object(reconstruct, "parse_nabu_config_file", lambda _: settings),
+        patch.object(sys, "argv", ["nabu", *nabu_arguments, "--", config]),
+    ):
         reconstruct.main()
 
 
@@ -111,21 +108,14 @@ def _read_config(config: str) -> dict[str, dict[str, Any]]:
     return settings
 
 
-def _choose_correction(
-    preproc: dict[str, Any], method: str | None, options: dict[str, Any]
-) -> None:
+def _choose_correction(preproc: dict[str, Any], method: str | None, options: Any) -> None:
     """Put the choice in nabu's settings, which its output records, and check it now."""
+    name, text = (preproc.get(f"sino_rings_{key}", "") for key in ("correction", "options"))
     if method is not None:
-        preproc["sino_rings_correction"], preproc["sino_rings_options"] = method, ""
-        options = table.find_method(method).defaults | options
-    name = preproc.get("sino_rings_correction", "")
-    if options:
-        parts = (
-            preproc.get("sino_rings_options", "").strip("; "),
-            nabu_config.write_options(options),
-        )
-        preproc["sino_rings_options"] = "; ".join(filter(None, parts))
-    if RingsStage.from_nabu(name, preproc.get("sino_rings_options")).method is None:
-        log.warning(
-            "the configuration removes no rings: give --method auto, or set sino_rings_correction"
-        )
+        name, text, options = method, "", table.find_method(method).defaults | options
+    pairs = [text.strip("; "), *(f"{key}={value!r}" for key, value in options.items())]
+    text = "; ".join(filter(None, pairs))
+    preproc.update(sino_rings_correction=name, sino_rings_options=text)
+    if RingsStage.from_nabu(name, text).method is None:
+        advice = "give --method auto, or set sino_rings_correction"
+        logging.getLogger("nabu_rings").warning("the configuration removes no rings: %s", advice)

@@ -34,10 +34,6 @@ def read_options(method: str, text: str | None) -> dict[str, Any]:
     return {name: defaults[name] for name in entry.defaults} | options
 
 
-def write_options(options: dict[str, Any]) -> str:
-    return "; ".join(f"{name}={value!r}" for name, value in options.items())
-
-
 def _pair(text: str) -> tuple[str, Any]:
     name, _, value = (part.strip() for part in text.partition("="))
     try:

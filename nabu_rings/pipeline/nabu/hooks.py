@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from functools import partial, partialmethod
 from types import SimpleNamespace
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from nabu.io.reader import NXTomoReader
@@ -30,25 +31,19 @@ _nabu_init_flatfield = ChunkedPipeline._init_flatfield
 
 def install(defects_from: Any = None) -> ExitStack:
     """Change nabu, and return a stack whose closing undoes the change."""
-    changes = ExitStack()
-    # The CUDA pipeline inherits these, and is not imported: nabu forks before it starts CUDA.
-    changes.push(replaced(ChunkedPipeline, "_init_sino_rings_correction", _init_deringer))
-    changes.push(replaced(ChunkedPipeline, "_init_flatfield", _init_flatfield))
     reconstruct = partialmethod(_fit_and_reconstruct, defects_from)
-    changes.push(replaced(FullFieldReconstructor, "reconstruct", reconstruct))
-    changes.push(replaced(reconstruction, "NannyPipeline", NannyPipeline))
-    for name in set(table.method_names()) - params.rings_methods.keys():
-        params.rings_methods[name] = name
-        changes.callback(params.rings_methods.pop, name, None)
+    names = {name: name for name in table.method_names()} | params.rings_methods
+    changes = ExitStack()
+    for change in [
+        # The CUDA pipeline inherits these, and is not imported: nabu forks before it starts CUDA.
+        patch.object(ChunkedPipeline, "_init_sino_rings_correction", _init_deringer),
+        patch.object(ChunkedPipeline, "_init_flatfield", _init_flatfield),
+        patch.object(FullFieldReconstructor, "reconstruct", reconstruct),
+        patch.object(reconstruction, "NannyPipeline", NannyPipeline),
+        patch.dict(params.rings_methods, names),
+    ]:
+        changes.enter_context(change)
     return changes
-
-
-def replaced(owner: Any, name: str, value: Any) -> ExitStack:
-    """Set an attribute now. Closing the stack puts the old value back."""
-    undo = ExitStack()
-    undo.callback(setattr, owner, name, getattr(owner, name))
-    setattr(owner, name, value)
-    return undo
 
 
 class NannyPipeline(reconstruction.NannyPipeline):
@@ -96,10 +91,8 @@ def _scan_of(config: Any) -> Scan | str:
         scan = read(flats="none", darks="none")
         is_ready = choose_normalization(scan)[0].data_kind == "transmission"
         return scan if is_ready else "flatfield is off, and the scan does not hold transmission"
-    has_own = (
-        config.nabu_config["dataset"]["darks_flats_dir"] or preproc["target_dark_mean"] is not None
-    )
-    if not has_own and (scan := read()).flats:
+    has_own = config.nabu_config["dataset"]["darks_flats_dir"]
+    if not has_own and preproc["target_dark_mean"] is None and (scan := read()).flats:
         return scan
     flats, darks = (
         [frames[time][None] for time in sorted(frames)] for frames in (dataset.flats, dataset.darks)

@@ -16,11 +16,11 @@ from .geometry import Geometry, covers, opposite_views, to_parallel
 
 # A match counts if its score is good (1 is perfect) or, in noisy data, far above the others.
 POOR, FAIR, GOOD, MIN_PROMINENCE = 0.2, 0.4, 0.7, 5.0
-# Against noise, each is tried in turn: the views that are averaged, and the blur in columns.
-SCALES = (3, 0), (2, 3), (9, 3)
+# The views that are averaged, and the blur in columns: for clean data, noise, and coarse steps.
+SCALES = (3, 0), (9, 3), (2, 3)
 OVERLAP_COST = 0.1  # of one pair's energy: a match over a few columns is no evidence
 MARGIN = 4  # blurs: nor is one this near an end of the detector
-MAX_PAIRS = 128
+MAX_PAIRS = 64
 MIN_FAN_SHIFT = 0.5  # pixels: a fan that moves no ray further counts as parallel
 
 
@@ -94,28 +94,29 @@ def _blur(lines: np.ndarray) -> float:
 def _guess_angles(edges: np.ndarray) -> np.ndarray:
     """Guess a whole turn if what moves matches in opposite views. The last may be the first."""
     turns = [np.linspace(0, 360, len(edges), endpoint=repeats) for repeats in (False, True)]
-    scores = [_match(edges - edges.mean(axis=0), angles, SCALES[:1]).score for angles in turns]
+    scores = [_match_at(edges - edges.mean(axis=0), angles, *SCALES[0]).score for angles in turns]
     to_beat = np.clip(_match(edges, turns[0] / 2).score, FAIR, GOOD)
     return turns[int(np.argmax(scores))] if max(scores) >= to_beat else turns[0] / 2
 
 
-def _match(edges: np.ndarray, angles: np.ndarray, scales: Any = SCALES) -> Match:
-    """Match opposite views, at the finest scale at which they do."""
-    if not covers(angles, 180):
-        return Match(False, 0, 0)
+def _match(edges: np.ndarray, angles: np.ndarray) -> Match:
+    """Return the match at the first scale that has one."""
+    match = Match(False, 0, 0)
+    for scale in SCALES if covers(angles, 180) else ():
+        match = match if match.is_found else _match_at(edges, angles, *scale)
+    return match
+
+
+def _match_at(edges: np.ndarray, angles: np.ndarray, n_views: int, blur: float) -> Match:
     n_pairs = int(np.clip(np.sum((angles - angles.min()) % 360 >= 180), 1, MAX_PAIRS))
-    for n_views, blur in scales:
-        front, back = opposite_views(edges, angles, n_pairs, n_views)
-        scores = match_mirrored(front, back, [blur], OVERLAP_COST / n_pairs**0.5).scores[0]
-        margin = round(2 * MARGIN * (blur + _blur(edges)))
-        scores[:margin] = scores[-margin:] = 0
-        best = int(scores.argmax())
-        before, top, after = np.pad(scores, 1, mode="edge")[best : best + 3]
-        if is_found := bool(top > np.clip(MIN_PROMINENCE * scores.std(), POOR, GOOD)):
-            break
-    # There is a score every half column. A parabola places the peak between them.
-    shift = (after - before) / (2 * (2 * top - before - after) + TINY)
-    return Match(is_found, float(top), float(best + shift) / 2)
+    front, back = opposite_views(edges, angles, n_pairs, n_views)
+    scores = match_mirrored(front, back, [blur], OVERLAP_COST / n_pairs**0.5).scores[0]
+    margin = round(2 * MARGIN * (blur + _blur(edges)))  # there is a score every half column
+    scores[:margin] = scores[-margin:] = 0
+    best = int(scores.argmax())
+    before, top, after = np.pad(scores, 1)[best : best + 3].tolist()
+    shift = (after - before) / (2 * (2 * top - before - after) + TINY)  # to the top of a parabola
+    return Match(top > np.clip(MIN_PROMINENCE * scores.std(), POOR, GOOD), top, (best + shift) / 2)
 
 
 def _match_fan(edges: np.ndarray, angles: np.ndarray, distance: float) -> tuple[Match, float]:

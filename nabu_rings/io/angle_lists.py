@@ -2,6 +2,7 @@
 
 import csv
 import re
+from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 from ..errors import InputError
 from ..validation import MAX_ANGLES
 from . import guesses
+from .messages import collecting, note, warn
 from .scan import Scan
 from .side_files import IMAT_ROW, read_text
 from .units import DEGREES, factor
@@ -20,9 +22,8 @@ NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _DECIMAL_COMMA = re.compile(r"^([-+]?\d+),(\d+(?:[eE][-+]?\d+)?°?)$")
 # A file's name or a frame's number, and then a number.
 _KEY_AND_ANGLE = re.compile(rf"(\d+|[^,;\t]+\.[a-zA-Z]\w{{1,4}})[:,;\s]+({NUMBER.pattern})°?[,;]?")
-_NO_HEADING = re.compile(
-    rf"{NUMBER.pattern}°?|.*\d\.[a-zA-Z]\w{{1,4}}"
-)  # a number, or a frame's file
+# A number, or a frame's file.
+_NO_HEADING = re.compile(rf"{NUMBER.pattern}°?|.*\d\.[a-zA-Z]\w{{1,4}}")
 _COMMA_HINT = "if its commas are decimal marks, write points instead"
 
 Line = tuple[int, str]  # its number in the file, and its text
@@ -38,8 +39,32 @@ class Table(NamedTuple):
         return [cells[index] for cells in self.rows.values()]
 
 
-def read_angle_list(path: Path, column: str | None, scan: Scan, notes: list[str]) -> np.ndarray:
+def read(path: Path, column: str | None, scan: Scan) -> np.ndarray:
     """Read the angles of `scan` from a text file, in degrees. `column` names a table's column."""
+    values, unit, n_listed = _listed(path, column, scan)
+    if len(values) not in scan.lengths_that_fit():
+        count = f"{len(values)} angles, but the scan has {scan.shape[0]} projections"
+        raise InputError(f"{path} has {count}")
+    if n_listed > max(len(values), scan.n_steps):
+        warn(f"{path.name} lists {n_listed} frames, of which the scan has only {scan.shape[0]}")
+    if unit.startswith("rad") and len(values) > 2 and all(value.is_integer() for value in values):
+        raise InputError(f"{path} says radians, but holds only whole numbers: correct its header")
+    if factor(unit, DEGREES) not in (None, 1):
+        note(f"the angles are in {unit}, as {path.name} says")
+    return guesses.in_degrees(np.array(values), unit, path)
+
+
+def frames_beyond(scan: Scan) -> str | None:
+    """Say so if the list beside a scan has more frames than the files' numbers account for."""
+    with suppress(InputError), collecting():  # the user has given other angles
+        n_listed = _listed(path, None, scan)[2] if (path := scan.storage.angle_list) else 0
+        if n_listed > max(scan.lengths_that_fit()):
+            return f"{path} lists {n_listed} frames, of which the scan has only {scan.shape[0]}"
+    return None
+
+
+def _listed(path: Path, column: str | None, scan: Scan) -> tuple[list[float], str, int]:
+    """Return the values in the order of the frames, their unit, and how many frames are listed."""
     text = read_text(path).replace("\N{MINUS SIGN}", "-")
     text = text.replace("\N{REPLACEMENT CHARACTER}", "°")  # as Excel saves it, which is not UTF-8
     if max(map(text.count, "\n\r,;\t")) > 2 * MAX_ANGLES:
@@ -49,30 +74,21 @@ def read_angle_list(path: Path, column: str | None, scan: Scan, notes: list[str]
 
     if table := _imat_log(lines) or _table(path, lines, counts) or _keyed_list(lines, counts):
         index = _angle_column(path, table, column)
-        notes.append(f"the angles are the column {table.names[index]!r} of {path.name}")
-        order = _rows_in_frame_order(path, table, index, scan)
+        note(f"the angles are the column {table.names[index]!r} of {path.name}")
+        order, n_listed = _rows_in_frame_order(path, table, index, scan)
         values = [_angle(path, line, table.rows[line][index]) for line in order]
         unit = guesses.unit_in(table.names[index]) or _unit_beside(path, table, index)
         first_line = min(table.rows) - 1
     else:
         values, first_line = _plain_list(path, lines, counts)
-        unit = ""
+        unit, n_listed = "", len(values)
     # The stage rests at the first and the last angle while flats and darks are taken.
     moves = np.flatnonzero(np.abs(np.diff(values)) > ENCODER_NOISE)
     if len(values) not in counts and len(moves) and np.ptp(moves) + 2 in counts:
-        notes.append(f"the repeats at the ends of {path.name} are left out")
-        values = values[moves[0] : moves[-1] + 2]
-    if len(values) not in counts:
-        raise InputError(
-            f"{path} has {len(values)} angles, but the scan has {scan.shape[0]} projections"
-        )
+        note(f"the repeats at the ends of {path.name} are left out")
+        n_listed = len(values := values[moves[0] : moves[-1] + 2])
     titles = [text.strip("# \t\"',;") for number, text in lines if number < first_line]
-    unit = unit or next(filter(None, map(_unit_in_title, reversed(titles))), "")
-    if unit.startswith("rad") and len(values) > 2 and all(value.is_integer() for value in values):
-        raise InputError(f"{path} says radians, but holds only whole numbers: correct its header")
-    if factor(unit, DEGREES) not in (None, 1):
-        notes.append(f"the angles are in {unit}, as {path.name} says")
-    return guesses.in_degrees(np.array(values), unit, path, notes)
+    return values, unit or next(filter(None, map(_unit_in_title, reversed(titles))), ""), n_listed
 
 
 def _unit_in_title(title: str) -> str:
@@ -176,8 +192,10 @@ def _angle_column(path: Path, table: Table, wanted: str | None) -> int:
     return best[0]
 
 
-def _rows_in_frame_order(path: Path, table: Table, angles: int, scan: Scan) -> list[int]:
-    """List the lines of the projections, by a column of file names or of frame numbers."""
+def _rows_in_frame_order(
+    path: Path, table: Table, angles: int, scan: Scan
+) -> tuple[list[int], int]:
+    """List the lines of the projections, by file names or numbers, and count all such lines."""
     others = [i for i in range(len(table.names)) if i != angles]
     files = scan.projections.images.files
     if len(files) == scan.projections.images.shape[0] > 1 and scan.layout == "projections":
@@ -190,17 +208,18 @@ def _rows_in_frame_order(path: Path, table: Table, angles: int, scan: Scan) -> l
                 for name, key in zip(names, wanted, strict=True):
                     if key not in by_name:
                         raise InputError(f"{path} has no row for {name}")
-                return [by_name[key] for key in wanted]
+                alike = [key for key in by_name if NUMBER.sub("", key) == NUMBER.sub("", wanted[0])]
+                return [by_name[key] for key in wanted], len(alike)
     for index in others:
         if numbers := _frame_numbers(table, index):
-            return _by_number(path, dict(zip(numbers, table.rows, strict=True)), scan)
+            return _by_number(path, dict(zip(numbers, table.rows, strict=True)), scan), len(numbers)
     for index in others:
         if _is_shuffled(table, index):
             raise InputError(
                 f"the column {table.names[index]!r} of {path} is out of order: sort the rows as"
                 " the frames are, or add a column 'frame'"
             )
-    return list(table.rows)
+    return list(table.rows), len(table.rows)
 
 
 def _by_number(path: Path, lines: dict[int, int], scan: Scan) -> list[int]:

@@ -11,16 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError, RingsError, one_line
-from .extras import require
+from ..errors import InputError
+from .copies import CopyWriter, NewPixels
 from .folders.reader import FolderReader
 from .frames import Images, Packing
 from .guesses import MIN_SCAN_FILES
+from .messages import naming_damage, require
 from .planes import Plane, PlaneImages
 from .reader import first_bytes
 from .units import DEGREES, factor
+from .writer import Output
 
-SUFFIXES = (".fits", ".fit", ".fts")
 STORED_TYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
 # FITS has no keyword for the angle of a sample. These words occur in those that instruments use.
 ANGLE_KEY = re.compile(r"(?<![A-Z])(ROT|ANG|THETA|OMEGA|SRY|PHI(?![A-Z]))|ANGLE", re.IGNORECASE)
@@ -30,58 +31,68 @@ VALUE = re.compile(r"b?'? *([-+]?\d+\.?\d*(?:[ED][-+]?\d+)?) *([a-z]*)", re.IGNO
 _silencing = threading.Lock()
 
 
+class FitsCopyWriter(CopyWriter):
+    """The checksums follow the new pixels."""
+
+    suffixes = (".fits", ".fit", ".fts")
+
+    def takes_slabs(self, output: Output) -> bool:
+        return False
+
+    def rewrite(self, source: Path, target: Path, pixels: NewPixels) -> None:
+        super().rewrite(source, target, pixels)
+        with _opened(target) as (_, unit):
+            if "DATASUM" not in unit.header and "CHECKSUM" not in unit.header:
+                return
+            start, size = unit.fileinfo()["hdrLoc"], len(unit.header.tostring())
+            (unit.add_checksum if "CHECKSUM" in unit.header else unit.add_datasum)()
+            header = unit.header.tostring().encode("ascii")
+        if len(header) != size:
+            raise InputError(f"the header of {source} has no room for its new checksums")
+        with open(target, "r+b") as file:
+            file.seek(start)
+            file.write(header)
+
+
 class FitsReader(FolderReader):
     output_format = "tiff"
-    suffixes = SUFFIXES
-    copy_writer = "nabu_rings.io.fits_writer:FitsCopyWriter"
+    suffixes = FitsCopyWriter.suffixes
+    copy_writer = FitsCopyWriter
 
     def accepts(self, path: Path) -> bool:
         return first_bytes(path, 9) == b"SIMPLE  ="
 
     def open_images(self, files: list[Path]) -> Images:
-        return PlaneImages.of([plane for file in files for plane in _planes(file)], _decode)
+        return PlaneImages([plane for file in files for plane in _planes(file)], _decode)
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Any]:
-    """Open a file. Cameras' headers often break small rules, and astropy would warn of each."""
+def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
+    """Yield the header and data units of a file, and the first of them that is an image."""
     fits = require("astropy.io.fits", "fits")
-    try:
-        with _silencing, warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="astropy")
-            with fits.open(path, do_not_scale_image_data=True) as units:
-                yield units
-    except RingsError:
-        raise
-    except Exception as error:  # astropy has no common class for them
-        raise InputError(f"{path} cannot be read as FITS: {one_line(error)}") from error
-
-
-def image_unit(path: Path, units: Any) -> Any:
-    """Return the first header and data unit that is an image."""
-    for unit in units:
-        if unit.is_image and len(unit.shape) >= 2 and all(unit.shape):
-            return unit
-    raise InputError(f"{path} holds no image, or is truncated")
-
-
-def _refuse_frames_in_extensions(path: Path, units: Any, shape: tuple[int, ...]) -> None:
-    """Refuse a whole series of images. A few more are the first one's mask or errors."""
-    count = 0
-    with suppress(OSError):  # some cameras leave other bytes after the image
-        for unit in units:
-            count += unit.is_image and unit.shape == shape
-    if count >= MIN_SCAN_FILES:
-        raise InputError(
-            f"{path} holds {count} images in separate extensions, which are not read as a stack:"
-            " save them as one cube, or each in a file of its own"
-        )
+    with naming_damage(path, "FITS"), _silencing, warnings.catch_warnings():
+        # Cameras' headers often break small rules, and astropy would warn of each.
+        warnings.filterwarnings("ignore", module="astropy")
+        with fits.open(path, do_not_scale_image_data=True) as units:
+            images = (
+                own for own in units if own.is_image and len(own.shape) > 1 and all(own.shape)
+            )
+            if (unit := next(images, None)) is None:
+                raise InputError(f"{path} holds no image, or is truncated")
+            yield units, unit
 
 
 def _planes(path: Path) -> list[Plane]:
-    with opened(path) as units:
-        unit = image_unit(path, units)
-        _refuse_frames_in_extensions(path, units, unit.shape)
+    with _opened(path) as (units, unit):
+        count = 0
+        with suppress(OSError):  # some cameras leave other bytes after the image
+            for other in units:
+                count += other.is_image and other.shape == unit.shape
+        if count >= MIN_SCAN_FILES:  # a few more are the first one's mask or errors
+            raise InputError(
+                f"{path} holds {count} images in separate extensions, which are not read as a"
+                " stack: save them as one cube, or each in a file of its own"
+            )
         header, place, (*leading, height, width) = unit.header, unit.fileinfo(), unit.shape
         stored = np.dtype(STORED_TYPES[header["BITPIX"]])
         n_images, size = math.prod(leading), height * width * stored.itemsize
@@ -100,8 +111,8 @@ def _planes(path: Path) -> list[Plane]:
                 numbers |= _numbers(file.read(own["datLoc"] - own["hdrLoc"]).decode("latin-1"))
     offsets = [None if is_compressed else place["datLoc"] + i * size for i in range(n_images)]
     return [
-        Plane(path, i, (height, width), stored, offset, numbers, packing)
-        for i, offset in enumerate(offsets)
+        Plane(path, i, (height, width), stored, at, numbers, packing)
+        for i, at in enumerate(offsets)
     ]
 
 
@@ -122,7 +133,6 @@ def _numbers(header: str) -> dict[str, float]:
 
 
 def _decode(plane: Plane, lines: slice) -> np.ndarray:
-    with opened(plane.path) as units:
-        unit = image_unit(plane.path, units)
+    with _opened(plane.path) as (_, unit):
         place = list(np.ndindex(*unit.shape[:-2]))[plane.number]
         return np.asarray(unit.section[(*place, lines, slice(None))])

@@ -34,11 +34,11 @@ READERS: "dict[str, str | type[Reader]]" = {
 WRITERS: "dict[str, str | type[Writer]]" = {
     "nxtomo": "nabu_rings.io.hdf5.nxtomo_writer:NxtomoWriter",
     "dxchange": "nabu_rings.io.hdf5.dxchange_writer:DxchangeWriter",
-    "hdf5": "nabu_rings.io.hdf5.plain_writer:PlainWriter",
+    "hdf5": "nabu_rings.io.hdf5.writer:HdfWriter",
     "tiff": "nabu_rings.io.tiff.writer:TiffWriter",
     "zarr": "nabu_rings.io.zarr.writer:ZarrWriter",
     "ome-zarr": "nabu_rings.io.zarr.writer:OmeZarrWriter",
-    "npy": "nabu_rings.io.npy_writer:NpyWriter",
+    "npy": "nabu_rings.io.npy:NpyWriter",
 }
 
 # The format of an output if neither the input nor the output's name decides.

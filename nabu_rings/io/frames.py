@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -19,26 +19,6 @@ PACKING_ATTRIBUTES = ["scale_factor", "add_offset", "_FillValue", "missing_value
 PACKING_ATTRIBUTES += ["scaling_factor", "scale", "offset"]
 
 
-class Images(Protocol):
-    """A 3-D array in the order in which it is stored. It holds no file open between reads."""
-
-    @property
-    def shape(self) -> tuple[int, int, int]: ...
-
-    @property
-    def dtype(self) -> np.dtype: ...
-
-    @property
-    def compressed_chunk_shape(self) -> tuple[int, int] | None:
-        """How many images and lines are compressed together; None if nothing is compressed."""
-
-    @property
-    def files(self) -> tuple[Path, ...]: ...
-
-    def read(self, images: range, lines: range, out: np.ndarray) -> None:
-        """Fill the C-contiguous array `out`, converting to its type."""
-
-
 @dataclass(frozen=True)
 class Packing:
     """How a file packs its values: they are ``zero + scale * stored``. `blank` stands for NaN."""
@@ -48,8 +28,8 @@ class Packing:
     blank: float | None = None
 
     @classmethod
-    def of(cls, attributes: Mapping[str, Any]) -> "Packing | None":
-        """Read the attributes of netCDF, NeXus or CIL. Return None if they change nothing."""
+    def of(cls, attributes: Mapping[str, Any]) -> "Packing":
+        """Read the attributes of netCDF, NeXus or CIL."""
 
         def number(name: str, default: Any) -> Any:
             value = np.ravel(attributes.get(name, ""))
@@ -61,8 +41,11 @@ class Packing:
             zero, scale = number("offset", 0.0) * factor, factor
         elif "dim0" in attributes and (factor := number("scale", 0)):
             zero, scale = -number("offset", 0.0) / factor, 1 / factor
-        own = cls(zero, scale, number("_FillValue", number("missing_value", None)))
-        return own if scale and own != cls() else None
+        blank = number("_FillValue", number("missing_value", None))
+        return cls(zero, scale, blank) if scale else cls()
+
+    def __bool__(self) -> bool:
+        return (self.zero, self.scale, self.blank) != (0, 1, None)
 
     def unpack(self, values: np.ndarray) -> None:
         """Turn stored numbers, as floats, into values in place."""
@@ -73,7 +56,7 @@ class Packing:
 
     def pack(self, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
         """Return what a file of `dtype` stores for `values`, rounded and clipped to fit."""
-        if self == Packing() and (dtype.kind == "f" or np.can_cast(values.dtype, dtype)):
+        if not self and (dtype.kind == "f" or np.can_cast(values.dtype, dtype)):
             return values.astype(dtype)
         stored = np.subtract(values, self.zero, dtype=float)
         stored /= self.scale
@@ -86,22 +69,34 @@ class Packing:
         return stored.astype(dtype)
 
 
-@dataclass(frozen=True, eq=False)
-class ArrayImages:
+class Images:
+    """A 3-D array in the order in which it is stored. It holds no file open between reads."""
+
+    shape: tuple[int, int, int]
+    dtype: np.dtype
+    files: tuple[Path, ...]
+    # How many images and lines are compressed together. None if nothing is compressed.
+    compressed_chunk_shape: tuple[int, int] | None = None
+    # Whether some images lack a part that others have.
+    has_holes = False
+
+    def read(self, images: range, lines: range, out: np.ndarray) -> None:
+        """Fill the C-contiguous array `out`, converting to its type."""
+        raise NotImplementedError
+
+    def values(self, images: range, lines: range | None = None, dtype: Any = None) -> np.ndarray:
+        """Return some images, whole or only the given lines."""
+        lines = range(self.shape[1]) if lines is None else lines
+        out = np.empty((len(images), len(lines), self.shape[2]), dtype or self.dtype)
+        self.read(images, lines, out)
+        return out
+
+
+class ArrayImages(Images):
     """Images in memory."""
 
-    array: np.ndarray
-    compressed_chunk_shape = None
-    files = ()
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        n_images, height, width = self.array.shape
-        return n_images, height, width
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.array.dtype
+    def __init__(self, array: Any, files: tuple[Path, ...] = ()) -> None:
+        self.array, self.shape, self.dtype, self.files = array, array.shape, array.dtype, files
 
     def read(self, images: range, lines: range, out: np.ndarray) -> None:
         out[...] = self.array[images.start : images.stop, lines.start : lines.stop]
@@ -109,21 +104,12 @@ class ArrayImages:
 
 @dataclass(frozen=True, eq=False)
 class Frames:
-    """A selection of the detector frames in `images`, in either layout.
-
-    Attributes
-    ----------
-    layout
-        ``"projections"`` if an image is a frame, ``"sinograms"`` if it is a detector row.
-    indices
-        Which frames, ascending. In the sinograms layout they are consecutive.
-    window
-        If `images` has some of the detector's rows only: the first, and how many the detector has.
-    """
+    """A selection of the detector frames in `images`, in either layout."""
 
     images: Images
-    layout: str
-    indices: np.ndarray
+    layout: str  # "projections" if an image is a frame, "sinograms" if it is a detector row
+    indices: np.ndarray  # which frames, ascending. In the sinograms layout they are consecutive
+    # If `images` has some of the detector's rows only: the first, and how many the detector has.
     window: tuple[int, int] | None = None
 
     @classmethod
@@ -194,15 +180,6 @@ def check_size(shape: tuple[int, int, int], path: object) -> None:
     ]:
         if size > limit:
             raise InputError(f"{path} has {size} {what}, past the limit of {limit}")
-
-
-def leave_holes(present: list[tuple[Any, ...]]) -> bool:
-    """Return whether chunks at just these places leave a part of some images empty.
-
-    Whole images may be missing, and so may the same part of all, as between a detector's modules.
-    """
-    images, parts = {p[:-2] or p[0] for p in present}, {p[1:][-2:] for p in present}
-    return len(present) < len(images) * len(parts)
 
 
 def slab_in(buffer: np.ndarray, shape: tuple[int, ...], layout: str) -> np.ndarray:

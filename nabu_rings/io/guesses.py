@@ -15,6 +15,7 @@ import numpy as np
 
 from ..errors import InputError, flag
 from .frames import Frames, Images, runs
+from .messages import note, warn
 from .scan import Scan
 from .units import DEGREES, KEV_PER_JOULE, MAX_PIXEL_SIZE, factor
 
@@ -56,6 +57,8 @@ SPELLINGS = [
 COPY_MARK = re.compile(r"\bcop(y|ie|ia)\b|\bkopie\b|\(\d+\)$", re.IGNORECASE)
 # No scan has fewer images than the first. Few series of flats have as many as the second.
 MIN_SCAN_FILES, MANY_FLATS = 8, 24
+# Fewer files than this are single images, and not a series.
+MIN_SERIES_FILES = 3
 
 _ROLE_WORDS = set().union(*SURE_ROLES.values(), *LOOSE_ROLES.values())
 _NOT_THE_SAMPLE = _ROLE_WORDS | GENERAL | BEFORE | AFTER | FILLERS
@@ -63,28 +66,14 @@ _NOT_THE_SAMPLE = _ROLE_WORDS | GENERAL | BEFORE | AFTER | FILLERS
 
 @dataclass(frozen=True)
 class Name:
-    """What a name says beyond the name of a sample.
+    """What a name says beyond the name of a sample."""
 
-    Attributes
-    ----------
-    role, is_sure
-        ``"flats"``, ``"darks"`` or None, and whether a word of `SURE_ROLES` says so.
-    is_general
-        Whether it suits a folder of both, as ``refs`` and ``flats_darks`` do.
-    when
-        -1 for "before", 1 for "after", else 0.
-    others
-        Its words and numbers that are neither the sample's nor about its role.
-    n_shared
-        How many words and numbers of the sample's name it has.
-    """
-
-    role: str | None
-    is_sure: bool
-    is_general: bool
-    when: int
-    others: frozenset[str]
-    n_shared: int
+    role: str | None  # "flats" or "darks"
+    is_sure: bool  # whether a word of `SURE_ROLES` says so
+    is_general: bool  # whether it suits a folder of both, as refs and flats_darks do
+    when: int  # -1 for "before", 1 for "after", else 0
+    others: frozenset[str]  # its words and numbers that are neither the sample's nor about its role
+    n_shared: int  # how many words and numbers of the sample's name it has
 
     @property
     def plain_role(self) -> str | None:
@@ -119,11 +108,6 @@ def tokens_of(name: str) -> tuple[str, ...]:
     return tuple(tokens)
 
 
-def words_of(name: str) -> list[str]:
-    """Split a name into lower-case words, at punctuation, digits and capital letters."""
-    return [token for token in tokens_of(name) if "#" not in token]
-
-
 def sample_of(tokens: Iterable[str]) -> frozenset[str]:
     """Return the words and numbers that can only be part of a sample's name."""
     return frozenset(t for t in tokens if t not in _NOT_THE_SAMPLE and t[0] != "#")
@@ -146,9 +130,9 @@ def read_name(tokens: tuple[str, ...], sample: tuple[str, ...] = ()) -> Name:
     return Name(role, bool(sure), is_general, when, sample_of(rest), n_shared)
 
 
-def role_of(words: Iterable[str]) -> str | None:
-    """Return ``"flats"`` or ``"darks"`` if one of the words marks that role."""
-    return read_name(tuple(words)).role
+def role_of(name: str) -> str | None:
+    """Return ``"flats"`` or ``"darks"`` if a word in a name marks that role."""
+    return read_name(tokens_of(name)).role
 
 
 def role_of_array(name: str) -> str | None:
@@ -161,15 +145,25 @@ def is_generic(name: str) -> bool:
     return bool(tokens := tokens_of(name)) and FILLERS.issuperset(tokens)
 
 
+def is_named_as_slices(name: str) -> bool:
+    return not SLICE_WORDS.isdisjoint(tokens_of(name))
+
+
 def refuse_a_scan_as(
-    role: str, name: Name, where: object, n_files: int, n_projections: int
+    name: Name, where: object, frames: Frames, count: int, n_projections: int
 ) -> None:
     """Raise an `InputError` if what is named as flats or darks could as well be another scan."""
-    if could_be_a_scan(name, n_files, n_projections):
-        raise InputError(
-            f"{where} is named as {role}, but its series is as long as a scan: name the {role} with"
-            f" {flag(role)}, or give {flag(role, 'none')}"
-        )
+    role, is_sure = str(name.role), name.is_sure and name.role == "flats"  # a beam can move
+    if could_be_a_scan(name, count, n_projections):
+        doubt = "its series is as long as a scan"
+    elif not is_sure and len(frames) >= MIN_SCAN_FILES and _turns(frames):
+        doubt = "seems to show a sample that turns"
+    else:
+        return
+    raise InputError(
+        f"{where} is named as {role}, but {doubt}: name the {role} with {flag(role)}, or give"
+        f" {flag(role, 'none')}"
+    )
 
 
 def could_be_a_scan(name: Name, n_files: int, n_projections: int) -> bool:
@@ -218,7 +212,7 @@ def with_layout(scan: Scan) -> Scan:
     n_images, n_lines, _ = scan.projections.images.shape
     n_angles = None if scan.angles is None else len(scan.angles)
     heights = {series.frames.shape[1] for series in scan.flats + scan.darks} - {1}
-    words = set(words_of(scan.dataset or scan.path.stem))
+    words = set(tokens_of(scan.dataset or scan.path.stem))
     if n_images != n_lines and (n_angles in (n_images, n_lines) or heights):
         is_projections = n_angles == n_images or (n_angles != n_lines and n_images not in heights)
         return scan.stored_as("projections" if is_projections else "sinograms")
@@ -234,11 +228,12 @@ def with_layout(scan: Scan) -> Scan:
         raise InputError(
             f"{scan.path} does not say whether it holds {n_images} projections of {n_lines} rows or"
             f" {n_images} sinograms of {n_lines} angles: give {flag('layout', 'projections')} or"
-            f" {flag('layout', 'sinograms')}. For reconstructed slices, use `nabu-rings slices`"
+            f" {flag('layout', 'sinograms')}. For reconstructed slices, use `nabu-rings slices`,"
+            " or give --slices to compare, view or batch"
         )
     layout = "projections" if is_projections else "sinograms"
-    note = f"the layout is not stated: taken as {n_images} {layout}, by {why}"
-    return scan.stored_as(layout).noting(note)
+    note(f"the layout is not stated: taken as {n_images} {layout}, by {why}")
+    return scan.stored_as(layout)
 
 
 def refuse_sinograms_as_frames(scan: Scan) -> None:
@@ -262,10 +257,8 @@ def _stripes_cross_images(images: Images) -> bool | None:
     lines = range(top, min(n_lines, top + MAX_LINES))
     n_places = min(N_PLACES, n_images // 2, len(lines) // 2)
     firsts, tops = (np.linspace(0, n - 2, n_places).astype(int) for n in (n_images, len(lines)))
-    pair, places = np.empty((2, len(lines), n_x), np.float32), []
-    for first in firsts.tolist():
-        images.read(range(first, first + 2), lines, pair)
-        places.append(pair[:, np.add.outer(tops, [0, 1])].astype(float))
+    pairs = (images.values(range(first, first + 2), lines, "f4") for first in firsts.tolist())
+    places = [pair[:, np.add.outer(tops, [0, 1])].astype(float) for pair in pairs]
     # The axes: a place among the images, one of two images, and the same for the lines.
     values = np.nan_to_num(np.array(places), posinf=0, neginf=0)
     here, fine = values[:, 0, :, 0], np.diff(values, 2)
@@ -295,19 +288,16 @@ def _stripes_cross_images(images: Images) -> bool | None:
 MIN_ROTATION = 20
 
 
-def metres_per_pixel_unit(size: float) -> float:
-    return 1 if size < MAX_PIXEL_SIZE else 1e-6
+def likely_unit(quantity: str, value: float) -> float:
+    """Return in metres or keV the unit of a ``"pixel_size"``, ``"distance"`` or ``"energy"``."""
+    if quantity == "pixel_size":
+        return 1 if value < MAX_PIXEL_SIZE else 1e-6
+    if quantity == "distance":
+        return 1 if value < 5 else 1e-3
+    return KEV_PER_JOULE if value < 1e-9 else 1e-3 if value > 1e3 else 1
 
 
-def metres_per_distance_unit(distance: float) -> float:
-    return 1 if distance < 5 else 1e-3
-
-
-def kev_per_unit(energy: float) -> float:
-    return KEV_PER_JOULE if energy < 1e-9 else 1e-3 if energy > 1e3 else 1
-
-
-def in_degrees(angles: np.ndarray, unit: str, where: object, notes: list[str]) -> np.ndarray:
+def in_degrees(angles: np.ndarray, unit: str, where: object) -> np.ndarray:
     """Convert angles to degrees. Raise an `InputError` if their values contradict their unit.
 
     With no unit, fractional values within one turn in radians are taken as radians.
@@ -322,11 +312,10 @@ def in_degrees(angles: np.ndarray, unit: str, where: object, notes: list[str]) -
 
     size = factor(unit, DEGREES)
     if not unit:
-        is_radians = span > 1 and largest <= 2 * np.pi * 1.01 and np.any(finite % 1)
-        size = DEGREES["rad"] if is_radians else 1.0
-        notes += [f"the angles have no unit and span {span:.3g}: taken as radians"] * int(
-            is_radians
-        )
+        size = 1.0
+        if span > 1 and largest <= 2 * np.pi * 1.01 and np.any(finite % 1):
+            note(f"the angles have no unit and span {span:.3g}: taken as radians")
+            size = DEGREES["rad"]
     if size is None:
         fault = f"have the unknown unit {unit!r}"
     elif size == 1 and unit and is_a_scan_in("rad"):
@@ -401,6 +390,14 @@ def likeliest_rotations(columns: dict[str, np.ndarray]) -> list[str]:
     pairs = [(columns[label], columns[best[0]]) for label in best]
     are_equal = all(len(a) == len(b) and np.allclose(a, b, 0, 0.5) for a, b in pairs)
     return best[:1] if are_equal else best
+
+
+def turning_motor(motors: dict[str, np.ndarray]) -> str | None:
+    """Return the name of the one motor that turns the sample. `motors` has their degrees."""
+    turning = {name: own for name, own in motors.items() if np.ptp(own) >= MIN_ROTATION}
+    if len(best := likeliest_rotations(turning)) > 1:
+        warn(f"several motors turn ({', '.join(best)}), so give the angles with {flag('angles')}")
+    return best[0] if len(best) == 1 else None
 
 
 # ---- Flats, darks and breaks that nothing marks
@@ -478,10 +475,8 @@ def _flags_that_split(frames: Frames, row: int, roles: list[str]) -> list[str]:
     return flags
 
 
-def refuse_turning(role: str, name: Name, frames: Frames, where: object) -> None:
-    """Raise an `InputError` if frames that are named as `role` show a sample that turns."""
-    if (name.is_sure and role == "flats") or len(frames) < MIN_SCAN_FILES:  # a beam can move
-        return
+def _turns(frames: Frames) -> bool:
+    """Return whether frames that are far apart differ in shape, as those of a sample do."""
     for row in _some_rows(frames):
         lines = _lines(frames[np.array([0, 1, len(frames) // 2, len(frames) - 1])], row)
         parts = np.array_split(lines, min(16, lines.shape[1]), axis=1)
@@ -489,10 +484,8 @@ def refuse_turning(role: str, name: Name, frames: Frames, where: object) -> None
         shapes = coarse / np.abs(coarse).mean(axis=1, keepdims=True).clip(1e-30)
         near, *far = np.std(shapes[1:] - shapes[0], axis=1)
         if max(far) > max(MIN_TURNED, 3 * near):
-            raise InputError(
-                f"{where} is named as {role}, but seems to show a sample that turns: name the"
-                f" {role} with {flag(role)}, or give {flag(role, 'none')}"
-            )
+            return True
+    return False
 
 
 def refuse_separate_stacks(scan: Scan, n_first: int) -> None:
@@ -522,9 +515,9 @@ def with_flats_split(scan: Scan) -> Scan:
     # A series of half or twice the level is something else, such as darks.
     if not max(MIN_JUMP * levels.min(), MIN_JUMP_RATIO * others.max()) < jump < levels.min() / 2:
         return scan
-    early = replace(series, frames=series.frames[:half], position=scan.before(half))
-    late = replace(series, frames=series.frames[half:], position=scan.after(half))
-    return replace(scan, flats=[early, late]).noting(
+    note(
         f"the level of the flats changes by {jump / levels[0]:.1%} after the first {half}: they are"
         " taken as one series before the scan and one after it"
     )
+    halves = zip((series.frames[:half], series.frames[half:]), scan.spread([half] * 2), strict=True)
+    return replace(scan, flats=[replace(series, frames=own, position=at) for own, at in halves])

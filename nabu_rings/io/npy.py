@@ -1,93 +1,97 @@
-"""Reading NumPy's ``.npy`` files."""
+"""NumPy's ``.npy`` files."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from tokenize import TokenError
+from typing import Any
 
 import numpy as np
 
-from ..errors import InputError, one_line
+from ..errors import InputError, OptionError
 from . import guesses
-from .array_scans import new_scan
-from .frames import Images
+from .arrays import is_images
+from .frames import Images, Packing
+from .messages import naming_damage
 from .raw import RawImages
 from .reader import Reader, Wanted, first_bytes
 from .scan import Scan
-from .stacks import Stack, choose_stack, split_name, stacks_of
+from .stacks import BLOCK_BYTES, Stack, StackImages, choose_stack, split_name, stacks_of
+from .writer import Output, Target, Writer
 
-SUFFIXES = (".npy",)
-MAPPED_BYTES = 2**23
+
+class NpyWriter(Writer):
+    suffixes = (".npy",)
+
+    def create(self, path: Path, output: Output, description: dict[str, Any]) -> None:
+        np.lib.format.open_memmap(path, "w+", output.dtype, output.shape[output.source.is_2d :])
+
+    def open(self, path: Path, output: Output) -> Target:
+        images = RawImages.in_a_row(path, _mapped(path).offset, output.shape, output.dtype)
+        return Target(images, output.layout)
+
+
+class NpyCopyWriter(NpyWriter):
+    """The file holds nothing but the array, so its copy needs only the same type and shape."""
+
+    is_copy = True
+
+    def check(self, output: Output) -> list[str]:
+        if output.source.dataset or output.shape != output.frames.images.shape:
+            raise OptionError(f"a copy like the input cannot be of a part of {output.source.path}")
+        return []
 
 
 class NpyReader(Reader):
     has_datasets = True
     formats = ("npy",)
-    file_suffixes = SUFFIXES
-    copy_writer = "nabu_rings.io.npy_writer:NpyCopyWriter"
+    file_suffixes = NpyWriter.suffixes
+    copy_writer = NpyCopyWriter
 
     def accepts(self, path: Path) -> bool:
         return first_bytes(path, 6) == b"\x93NUMPY"
 
     def datasets(self, path: Path) -> list[str | None]:
-        array = _mapped(path)
-        stacks = stacks_of(array.shape) if array.ndim > 1 and array.dtype.kind in "fiu" else []
+        stacks = stacks_of(array.shape) if is_images(array := _mapped(path)) else []
         return [stack.name("") or None for stack in stacks]
 
     def read(self, path: Path, wanted: Wanted) -> Scan:
         array, (name, position) = _mapped(path), split_name(wanted.dataset)
-        if array.ndim < 2 or array.dtype.kind not in "fiu":
+        if not is_images(array):
             raise InputError(f"{path} does not hold images: it is {array.dtype} {array.shape}")
         if name:
             raise InputError(f"{path} holds one array, and nothing named {name}")
         stack = choose_stack(path, "", array.shape, position)
-        scan = new_scan(path, "npy", _images(path, array, stack), array.ndim == 2, wanted.layout)
+        images: Images = FortranImages(path, stack, array.dtype)
+        if array.flags.c_contiguous:
+            offset = array.offset + int(np.dot(stack.corner, array.strides))
+            images = RawImages.in_a_row(path, offset, stack.shape, array.dtype)
+        scan = Scan.of(path, "npy", images, wanted.layout, array.ndim == 2)
         return replace(scan, dataset=stack.name("") or None)
 
-    def read_angles(self, path: Path, dataset: str | None, notes: list[str]) -> np.ndarray | None:
+    def read_angles(self, path: Path, dataset: str | None) -> np.ndarray | None:
         values = _mapped(path)
         if values.size != max(values.shape, default=1) or values.dtype.kind not in "fiu":
             raise InputError(f"{path} is not a list of angles: its shape is {values.shape}")
-        return guesses.in_degrees(np.array(values, float).ravel(), "", path, notes)
+        return guesses.in_degrees(np.array(values, float).ravel(), "", path)
 
 
 def _mapped(path: Path) -> np.memmap:
-    try:
+    with naming_damage(path, "a NumPy array, and may be truncated"):
         return np.load(path, "r")
-    except (OSError, ValueError, EOFError, SyntaxError, TokenError) as error:
-        cause = "it is truncated" if "mmap length" in str(error) else one_line(error)
-        raise InputError(f"{path} cannot be read as a NumPy array: {cause}") from error
 
 
-def _images(path: Path, array: np.memmap, stack: Stack) -> Images:
-    if not array.flags.c_contiguous:
-        return FortranImages(path, stack, array.dtype)
-    steps = zip(stack.index, array.strides, strict=True)
-    offset = array.offset + sum((at or 0) * step for at, step in steps)
-    return RawImages.in_a_row(path, offset, stack.shape, array.dtype)
-
-
-@dataclass(frozen=True)
-class FortranImages:
+class FortranImages(StackImages):
     """An array that is stored column by column, as NumPy saves a transposed one."""
 
-    path: Path
-    stack: Stack
-    dtype: np.dtype
-    compressed_chunk_shape = None
+    def __init__(self, path: Path, stack: Stack, dtype: np.dtype) -> None:
+        super().__init__(stack, dtype, Packing())
+        self.files = (path,)
 
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        return self.stack.shape
-
-    @property
-    def files(self) -> tuple[Path, ...]:
-        return (self.path,)
-
-    def read(self, images: range, lines: range, out: np.ndarray) -> None:
-        column_bytes = math.prod(self.stack.array_shape[:-1]) * self.dtype.itemsize
-        step = max(1, MAPPED_BYTES // column_bytes)
+    def read_stored(self, images: range, lines: range, out: np.ndarray) -> None:
+        step = max(
+            1, 2 * BLOCK_BYTES // math.prod(self.stack.array_shape[:-1]) // self.dtype.itemsize
+        )
         for x in range(0, self.shape[2], step):
             # Mapped pages count as memory until their map is closed.
-            wanted = self.stack.selection(images, lines, range(x, x + step))
-            out[..., x : x + step] = _mapped(self.path)[wanted]
+            wanted = _mapped(self.files[0])[self.stack.selection(images, lines)]
+            self.stack.as_stored(out)[..., x : x + step] = wanted[..., x : x + step]

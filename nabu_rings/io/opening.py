@@ -13,11 +13,12 @@ import numpy as np
 from .. import validation
 from ..errors import InputError, OptionError, flag
 from ..validation import LAYOUTS
-from . import formats, guesses, record, side_files
-from .angle_lists import read_angle_list
+from . import angle_lists, formats, guesses, record
 from .frames import UNSTATED, ArrayImages, Frames, check_size
+from .messages import collecting, note, warn
+from .paths import split_dataset
 from .reader import Wanted
-from .scan import Scan, Series, Storage, usual
+from .scan import ROLES, Scan, Series
 from .units import checked_pixel_size
 
 # A path, ``"file.h5::/dataset"``, ``"A:B"``, ``"none"``, a number or an array.
@@ -26,7 +27,6 @@ Source: TypeAlias = Any
 _NUMBER = r"\s*([-+]?(?:\d+\.?\d*|\.\d+))\s*°?\s*"
 ANGLE_RANGE = re.compile(rf"{_NUMBER}:{_NUMBER}(:\s*inclusive\s*)?", re.IGNORECASE)
 FRAME_RANGE = re.compile(r"(\d+):(\d+)")
-ROLES = ("flats", "darks")
 
 
 def open_scan(
@@ -75,63 +75,29 @@ def open_scan(
     layout = None if layout is None else validation.one_of("layout", layout, LAYOUTS)
     metres = None if pixel_size is None else checked_pixel_size(pixel_size)
     choices = {"flats": flats, "darks": darks, "angles": angles, "layout": layout}
-    choices["pixel_size"] = metres
-    given = {name: value for name, value in choices.items() if value is not None}
-    scan = _read(path, Wanted(dataset, layout, angles is None, flats is None, darks is None))
-
-    scan = scan.changed(overridden=frozenset(given), pixel_size=metres or scan.pixel_size)
-    scan = _with_references(scan, {role: given[role] for role in ROLES if role in given})
-    angle_range = ANGLE_RANGE.fullmatch(angles) if isinstance(angles, str) else None
-    if angles is not None:
-        scan = _with_angles(scan, "none" if angle_range else angles)
-    elif scan.angles is None and (beside := scan.storage.angle_list):
-        scan = _with_angles(scan.noting(f"the angles are taken from {beside.name}"), beside)
-
-    if scan.layout == UNSTATED:
-        scan = guesses.with_layout(scan)
-    for frames in scan.all_frames:
-        check_size(frames.shape, scan.path)
-    if getattr(scan.projections.images, "has_holes", False):
-        raise InputError(f"{scan.path} is damaged: some of its frames lack chunks that others have")
-    scan = replace(scan, flats=_fitted(scan, "flats"), darks=_fitted(scan, "darks"))
-    guesses.refuse_unmarked(scan, [role for role in ROLES if _may_be_unmarked(scan, role, given)])
-    if flats is None:
-        scan = guesses.with_flats_split(scan)
-    if angle_range:
-        scan = _with_even_angles(scan, angle_range)
-    if not scan.is_complete:
-        count = f"{scan.shape[0]} of the {scan.timeline.n_planned} projections"
-        scan = scan.noting(warning=f"there are {count} that its settings state")
-    if scan.air_level and not scan.flats and flats is None:
-        scan = replace(scan, flats=[Series(Frames.constant(scan.air_level, scan.shape[1:]))])
-        scan = scan.noting(f"the flats are the stated level of air, {scan.air_level:g}")
-    return _with_usable_angles(scan.with_own_angles())
+    given = {
+        name: own for name, own in (choices | {"pixel_size": metres}).items() if own is not None
+    }
+    with collecting() as (notes, warnings):
+        scan = _read(path, Wanted(dataset, layout, angles is None, flats is None, darks is None))
+        scan = scan.changed(overridden=frozenset(given), pixel_size=metres or scan.pixel_size)
+        scan = _settled(scan, given)
+    return replace(scan, notes=scan.notes + notes, warnings=scan.warnings + warnings)
 
 
 def open_stack(path: str | os.PathLike[str], dataset: str | None = None) -> Scan:
     """Open images that are no scan, such as slices. Each is a row, and nothing is guessed."""
-    scan = _read(path, Wanted(dataset, "sinograms", False, False, False))
+    with collecting() as (_, warnings):
+        scan = _read(path, Wanted(dataset, "sinograms", False, False, False))
     check_size(scan.shape, scan.path)
-    return scan
-
-
-def connected_parts(path: str | os.PathLike[str]) -> list[Path]:
-    """List the parts of a connected scan, if `path` is its folder or the log of the whole."""
-    place, folders = _split(path)[0], formats.image_folders()
-    if place.is_dir():
-        scans = [series for series in folders.candidates_in(place) if series.descriptions]
-        parts = scans if scans and len(folders.parts_of(scans[0])) == len(scans) else []
-    else:
-        parts = folders.described_by(place) if side_files.is_settings(place) else []
-    return [part.descriptions[0].path for part in parts] if len(parts) > 1 else []
+    return replace(scan, warnings=warnings)
 
 
 def _read(source: Any, wanted: Wanted) -> Scan:
     if isinstance(source, np.ndarray):
-        is_2d, images = source.ndim == 2, _array_images("a scan", source)
-        frames = Frames.whole(images, "sinograms" if is_2d else wanted.layout or UNSTATED)
-        return Scan(Path("array"), "array", frames, storage=Storage(is_2d=is_2d))
-    path, inside = _split(source)
+        images = _array_images("a scan", source)
+        return Scan.of(Path("array"), "array", images, wanted.layout, source.ndim == 2)
+    path, inside = split_dataset(source)
     reader, wanted = formats.find_reader(path), replace(wanted, dataset=wanted.dataset or inside)
     if wanted.dataset and not reader.has_datasets:
         raise OptionError(f"{path} is {reader.name}, which has no datasets to choose from")
@@ -142,34 +108,51 @@ def _with_record(scan: Scan, layout: str | None) -> Scan:
     """If the scan is an output, take from its record what its own format cannot hold."""
     if (made := record.read(scan.path)) is None:
         return scan
-    scan = scan.also_from(made.file)
+    scan, items = scan.also_from(made.file), made.items
     if made.dataset != (scan.dataset or ""):
         return scan
-    scan = scan.stored_as(scan.layout if layout else made.layout)
-    fits = scan.angles is None and made.angles is not None and len(made.angles) == scan.shape[0]
-    if made.n_missing is not None and len(made.n_missing) == scan.shape[0]:
-        scan = scan.changed(n_missing=made.n_missing)
-    scan = scan.changed(n_planned=int(made.items.get("n_planned", scan.timeline.n_planned)))
-    is_scaled = made.data_kind == "counts" and not scan.flats and scan.dtype.kind == "u"
-    return scan.noting(f"its rings were already removed once, with {made.method}").changed(
-        data_kind=made.data_kind or scan.data_kind,
-        air_level=(is_scaled and made.air_level) or scan.air_level,
-        angles=made.angles if fits else scan.angles,
-        **made.quantities,
-    )
+    note(f"its rings were already removed once, with {made.method}")
+    scan = scan.stored_as(scan.layout if layout else items["layout"])
+    found: dict[str, Any] = {name: float(items.get(name, 0)) or None for name in record.QUANTITIES}
+    found["n_planned"] = int(items.get("n_planned", scan.timeline.n_planned))
+    for name in ["n_missing", "angles"] if scan.angles is None else ["n_missing"]:
+        if len(items.get(name, ())) == scan.shape[0]:
+            found[name] = items[name]
+    if (kind := items.get("data_kind")) and not items.get("data_kind_is_doubtful"):
+        found["data_kind"] = kind
+        if kind == "counts" and not scan.flats and scan.dtype.kind == "u":
+            found["air_level"] = float(items.get("air_level", 0)) or scan.air_level
+    return scan.changed(**found)
 
 
-def _split(source: Any) -> tuple[Path, str | None]:
-    """Return the file and the dataset of ``file::/dataset``."""
-    if not isinstance(source, str | os.PathLike) or not os.fspath(source):
-        raise OptionError(f"a path was expected, not {source!r}")
-    name, inside = os.path.expanduser(source), ""
-    if not os.path.exists(name):
-        name, _, inside = name.partition("::")
-    path = Path(name).absolute()
-    if ".." in path.parts:  # flats are sought in the folders above it
-        path = path.resolve() if path.name == ".." else path.parent.resolve() / path.name
-    return path, inside or None
+def _settled(scan: Scan, given: dict[str, Source]) -> Scan:
+    """Add what the user has `given` to what the file states, and guess what is still unknown."""
+    scan = _with_references(scan, {role: given[role] for role in ROLES if role in given})
+    angles = given.get("angles")
+    angle_range = ANGLE_RANGE.fullmatch(angles) if isinstance(angles, str) else None
+    if angles is None and scan.angles is None and (angles := scan.storage.angle_list):
+        note(f"the angles are taken from {angles.name}")
+    if angles is not None:
+        scan = _with_angles(scan, "none" if angle_range else angles)
+
+    if scan.layout == UNSTATED:
+        scan = guesses.with_layout(scan)
+    for frames in scan.all_frames:
+        check_size(frames.shape, scan.path)
+    if scan.projections.images.has_holes:
+        raise InputError(f"{scan.path} is damaged: some of its frames lack chunks that others have")
+    scan = replace(scan, flats=_fitted(scan, "flats"), darks=_fitted(scan, "darks"))
+    guesses.refuse_unmarked(scan, [role for role in ROLES if _may_be_unmarked(scan, role)])
+    if "flats" not in given:
+        scan = guesses.with_flats_split(scan)
+        if scan.air_level and not scan.flats:
+            note(f"the flats are the stated level of air, {scan.air_level:g}")
+            scan = replace(scan, flats=[Series(Frames.constant(scan.air_level, scan.shape[1:]))])
+    if not scan.is_complete:
+        count = f"{scan.shape[0]} of the {scan.timeline.n_planned} projections"
+        warn(f"there are {count} that its settings state")
+    scan = _with_even_angles(scan, angle_range) if angle_range else scan.with_own_angles()
+    return _with_usable_angles(scan)
 
 
 def _is_none(source: Source) -> bool:
@@ -193,8 +176,7 @@ def _with_references(scan: Scan, given: dict[str, Source]) -> Scan:
             if len(taken) and np.isin(scan.projections.indices, taken).all():
                 raise InputError(f"the same frames are given both as projections and as {role}")
             by_source.append(found)
-        notes = [note for note in scan.notes if not note.startswith(f"the {role} are ")]
-        scan = scan.changed(notes=notes, **{role: _in_time(by_source, scan)})
+        scan = scan.changed(**{role: _in_time(by_source, scan)})
     return scan.select(~np.isin(scan.projections.indices, taken)) if len(taken) else scan
 
 
@@ -214,10 +196,10 @@ def _references(scan: Scan, source: Source, role: str) -> tuple[Scan, list[Serie
             accepted = f"A:B with 0 <= A < B <= {scan.shape[0]}, in a scan stored as projections"
             validation.refuse(role, accepted, source)
         own = scan.select(slice(start, stop))
-        doses = usual(own.exposures), usual(own.currents)
-        return scan, [Series(own.projections, float(own.positions.mean()), *doses)]
-    place, inside = _split(source)
-    found = formats.find_reader(place).read_references(place, inside, role, scan)
+        return scan, [own.as_one_series(float(own.positions.mean()))]
+    place, inside = split_dataset(source)
+    with collecting():  # what is said of another scan is not about this one
+        found = formats.find_reader(place).read_references(place, inside, role, scan)
     return scan.also_from(place) if place.is_file() else scan, found
 
 
@@ -238,8 +220,7 @@ def _in_time(by_source: list[list[Series]], scan: Scan) -> list[Series]:
     positions = [series.position for series in all_series]
     if len(by_source) < 2 or (None not in positions and len(set(positions)) == len(positions)):
         return all_series
-    first, last = (len(series.frames) for series in (all_series[0], all_series[-1]))
-    places = np.linspace(scan.before(first), scan.after(last), len(all_series)).tolist()
+    places = scan.spread([len(series.frames) for series in all_series])
     return [replace(series, position=at) for series, at in zip(all_series, places, strict=True)]
 
 
@@ -262,9 +243,9 @@ def _fitted(scan: Scan, role: str) -> list[Series]:
     return fitted
 
 
-def _may_be_unmarked(scan: Scan, role: str, given: dict[str, Source]) -> bool:
+def _may_be_unmarked(scan: Scan, role: str) -> bool:
     """Return whether frames of this role could hide among the projections."""
-    stack, angles = scan.projections.images, scan.angles
+    stack, angles, given = scan.projections.images, scan.angles, scan.storage.overridden
     is_cut_out = any(series.frames.images is stack for series in getattr(scan, role))
     if role in given:
         return is_cut_out  # the user may have missed those at the other end
@@ -282,19 +263,17 @@ def _with_angles(scan: Scan, source: Source) -> Scan:
         array = np.asarray(source)
         if array.ndim != 1 or array.dtype.kind not in "fiu":
             raise InputError("angles must be a list of numbers")
-        return replace(
-            scan, angles=guesses.in_degrees(array.astype(float), "degrees", "the array", [])
-        )
-    (place, inside), notes = _split(source), list(scan.notes)
+        return replace(scan, angles=guesses.in_degrees(array.astype(float), "degrees", "the array"))
+    place, inside = split_dataset(source)
     if not place.is_file():
         raise InputError(f"the angle list {place} is missing (for even steps, write 0:180)")
     if reader := formats.accepting_reader(place):
-        angles = reader.read_angles(place, inside, notes)
+        angles = reader.read_angles(place, inside)
     else:
-        angles = read_angle_list(place, inside, scan, notes)
+        angles = angle_lists.read(place, inside, scan)
     if angles is None:
         raise InputError(f"{place} has no angles: name their dataset as {place}::/path")
-    return replace(scan, angles=angles, notes=notes).also_from(place)
+    return replace(scan, angles=angles).also_from(place)
 
 
 def _with_usable_angles(scan: Scan) -> Scan:
@@ -305,7 +284,8 @@ def _with_usable_angles(scan: Scan) -> Scan:
     fault = "are all the same" if np.isfinite(angles).all() else "are not all numbers"
     if "angles" in scan.storage.overridden:
         raise InputError(f"the angles given for {scan.path} {fault}: see {flag('angles')}")
-    return replace(scan, angles=None).noting(f"its angles {fault}, and count as unknown")
+    note(f"its angles {fault}, and count as unknown")
+    return replace(scan, angles=None)
 
 
 def _with_even_angles(scan: Scan, match: re.Match[str]) -> Scan:
@@ -313,13 +293,16 @@ def _with_even_angles(scan: Scan, match: re.Match[str]) -> Scan:
     start, stop = float(match[1]), float(match[2])
     if start == stop:
         validation.refuse("angles", "a range of degrees such as 0:180", match[0])
+    doubt = angle_lists.frames_beyond(scan)
     if scan.steps[-1] - scan.steps[0] >= 2 * scan.shape[0]:
+        doubt = f"the numbers of the frames of {scan.path} skip more than they count"
+    if doubt:
         raise InputError(
-            f"the numbers of the frames of {scan.path} skip more than they count, so {match[0]} is"
-            f" unclear: list each frame's angle in a file, and name that with {flag('angles')}"
+            f"{doubt}, so {match[0]} is unclear: list each frame's angle in a file, and name that"
+            f" with {flag('angles')}"
         )
     angles = np.linspace(start, stop, scan.n_steps, endpoint=bool(match[3]))
-    guesses.in_degrees(angles, "degrees", f"the range {match[0]}", [])  # and not radians
-    note = f"the angles are {scan.n_steps} even steps from {start:g} to {angles[-1]:g} degrees"
+    guesses.in_degrees(angles, "degrees", f"the range {match[0]}")  # and not radians
     hint = "" if match[3] else f" ({start:g}:{stop:g}:inclusive would end at {stop:g})"
-    return replace(scan, angles=angles[scan.steps]).noting(note + hint)
+    note(f"the angles are {scan.n_steps} even steps from {start:g} to {angles[-1]:g} degrees{hint}")
+    return replace(scan, angles=angles[scan.steps])

@@ -10,7 +10,7 @@ import numpy as np
 from .. import validation
 from ..errors import InputError, OptionError, flag
 from . import formats
-from .folders.parts import JoinedImages, PartsCopyWriter
+from .paths import absolute
 from .scan import Scan
 from .writer import Output, Writer, copy_writer
 
@@ -78,11 +78,6 @@ def _units(scan: Scan, values: Any, writer: Writer, dtype: np.dtype) -> tuple[st
     return "transmission" if level == 1 else "counts", level
 
 
-def absolute(path: str | os.PathLike[str]) -> Path:
-    """Return the full path of a file to write, without following links."""
-    return Path(os.path.abspath(os.path.expanduser(path)))
-
-
 def choose_writer(scan: Scan, path: Path, wanted: Any, like_input: bool = False) -> Writer:
     """Choose the input's format, unless the output's name or the `wanted` format says otherwise."""
     writers, suffix = formats.writers(), path.suffix.lower()
@@ -100,9 +95,7 @@ def choose_writer(scan: Scan, path: Path, wanted: Any, like_input: bool = False)
     if like_input:
         if wanted not in (None, scan.format):
             raise OptionError(f"a copy of a {scan.format} scan cannot be in the format {wanted}")
-        own = formats.reader_of(scan).copy_writer
-        is_joined = isinstance(scan.projections.images, JoinedImages)
-        writer = copy_writer(PartsCopyWriter if is_joined else own, scan.format)
+        writer = copy_writer(formats.reader_of(scan).copy_writer, scan.format)
         writer.check_name(scan, path)
         return writer
     writer = writers[wanted or _default_format(scan, writers, fitting, path, is_own)]

@@ -1,80 +1,54 @@
 """Stacks whose images are stored one by one: in files of their own, as pages or as datasets."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import InputError
 from ..threads import parallel_map
-from .frames import Frames, Packing
-from .raw import read_exactly
+from .frames import Frames, Images, Packing
+from .messages import naming_damage
+from .raw import read_into
 
 
 class Plane(NamedTuple):
-    """One image of a file.
-
-    Attributes
-    ----------
-    stored
-        The type in the file, with its byte order.
-    offset
-        Of the pixels in the file. None if they are compressed.
-    header
-        The numbers in its header that matter: ``"exposure"``, ``"current"``, and possible angles.
-    band, address
-        How many lines are compressed together, if not all, and what the decoder finds them by.
-    """
+    """One image of a file."""
 
     path: Path
     number: int
     shape: tuple[int, int]
-    stored: np.dtype
-    offset: int | None
-    header: dict[str, float]
+    stored: np.dtype  # the type in the file, with its byte order
+    offset: int | None  # of the pixels in the file. None if they are compressed
+    header: dict[str, float]  # its "exposure", its "current", and what may be its angle
     packing: Packing = Packing()
-    band: int = 0
-    address: int | str = 0
+    band: int = 0  # how many lines are compressed together, if not all
+    address: Any = 0  # what the decoder finds the pixels by
 
     @property
     def dtype(self) -> np.dtype:
         """The type of the values. With a zero, FITS and ImageJ store one sign as the other."""
         size, is_signed = self.stored.itemsize, self.stored.kind == "i"
-        if self.packing == Packing():
+        if not self.packing:
             return self.stored.newbyteorder("=")
         if self.stored.kind != "f" and self.packing == Packing((is_signed - 0.5) * 256**size):
             return np.dtype(f"{'iu'[is_signed]}{size}")
         return np.dtype(np.float32)
 
     def to_values(self, pixels: np.ndarray) -> np.ndarray:
-        if self.packing == Packing():
+        if not self.packing:
             return pixels
         if self.dtype.kind != "f":  # adding the zero flips the top bit
             return pixels.astype(self.dtype) ^ self.dtype.type(self.packing.zero)
         self.packing.unpack(values := pixels.astype("f4" if self.stored.itemsize < 4 else "f8"))
         return values
 
-    def to_stored(self, values: np.ndarray) -> np.ndarray:
-        return self.packing.pack(values, self.stored)
 
-
-Decoder = Callable[[Plane, slice], np.ndarray]
-
-
-@dataclass(frozen=True)
-class PlaneImages:
+class PlaneImages(Images):
     """Planes of one size. `decode` returns some lines, as stored, of one that is compressed."""
 
-    planes: tuple[Plane, ...]
-    dtype: np.dtype
-    compressed_chunk_shape: tuple[int, int] | None
-    files: tuple[Path, ...]
-    decode: Decoder
-
-    @classmethod
-    def of(cls, planes: list[Plane], decode: Decoder) -> "PlaneImages":
+    def __init__(self, planes: list[Plane], decode: Callable[[Plane, slice], np.ndarray]) -> None:
         first = planes[0]
         for plane in planes:
             if plane.shape != first.shape:
@@ -84,13 +58,10 @@ class PlaneImages:
                 )
         bands = [plane.band or first.shape[0] for plane in planes if plane.offset is None]
         kinds = {(plane.stored, plane.packing): plane for plane in planes}
-        dtype = np.result_type(*{plane.dtype for plane in kinds.values()})
-        files = tuple(dict.fromkeys(plane.path for plane in planes))
-        return cls(tuple(planes), dtype, (1, max(bands)) if bands else None, files, decode)
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        return len(self.planes), *self.planes[0].shape
+        self.planes, self.decode, self.shape = planes, decode, (len(planes), *first.shape)
+        self.dtype = np.result_type(*{plane.dtype for plane in kinds.values()})
+        self.files = tuple(dict.fromkeys(plane.path for plane in planes))
+        self.compressed_chunk_shape = (1, max(bands)) if bands else None
 
     def read(self, images: range, lines: range, out: np.ndarray) -> None:
         def read_one(i: int) -> None:
@@ -98,30 +69,49 @@ class PlaneImages:
             if plane.offset is None:
                 pixels = self.decode(plane, slice(lines.start, lines.stop))
             else:
-                is_direct = piece.dtype == plane.stored and piece.flags.c_contiguous
+                is_direct = not plane.packing and piece.flags.c_contiguous
                 pixels = piece if is_direct else np.empty(piece.shape, plane.stored)
-                try:
-                    with open(plane.path, "rb", buffering=0) as file:
-                        file.seek(plane.offset + lines.start * pixels[0].nbytes)
-                        read_exactly(file, pixels)
-                except OSError as error:
-                    raise InputError(f"{plane.path} cannot be read: {error.strerror}") from error
-            if (values := plane.to_values(pixels)) is not piece:
-                piece[...] = values
+                with naming_damage(plane.path, "an image"), open(plane.path, "rb", 0) as file:
+                    file.seek(plane.offset + lines.start * plane.shape[1] * plane.stored.itemsize)
+                    read_into(file, pixels, plane.stored)
+            if pixels is not piece:
+                piece[...] = plane.to_values(pixels)
 
         list((parallel_map if self.compressed_chunk_shape else map)(read_one, range(len(images))))
 
 
+class JoinedImages(Images):
+    """The frames of several parts of one size, each above the next."""
+
+    def __init__(self, parts: tuple[Frames, ...]) -> None:
+        n_frames, n_z, n_x = parts[0].shape
+        self.parts, self.shape = parts, (n_frames, n_z * len(parts), n_x)
+        self.dtype = np.result_type(*(part.images.dtype for part in parts))
+        self.files = tuple(dict.fromkeys(file for part in parts for file in part.images.files))
+        self.compressed_chunk_shape = parts[0].compressed_chunk_shape
+
+    def read(self, images: range, lines: range, out: np.ndarray) -> None:
+        n_z = self.parts[0].shape[1]
+        for i, part in enumerate(self.parts):
+            if rows := range(max(lines.start - i * n_z, 0), min(lines.stop - i * n_z, n_z)):
+                top = rows.start + i * n_z - lines.start
+                out[:, top : top + len(rows)] = part[images.start : images.stop].read(rows)
+
+
 def planes_of(frames: Frames) -> list[Plane]:
-    """List the planes that are these frames. There are none if the frames are stored otherwise."""
-    if frames.layout == "sinograms" or not isinstance(frames.images, PlaneImages):
-        return []
-    return [frames.images.planes[i] for i in frames.indices]
+    """List the planes that hold some frames. A joined frame has several, from the top down."""
+    if isinstance(frames.images, JoinedImages):
+        parts = (planes_of(part[frames.indices]) for part in frames.images.parts)
+        return [plane for planes in zip(*parts, strict=True) for plane in planes]
+    planes = getattr(frames.images, "planes", [])
+    return (
+        planes if frames.layout == "sinograms" else planes and [planes[i] for i in frames.indices]
+    )
 
 
 def header_values(frames: Frames) -> dict[str, np.ndarray]:
     """Return the numbers that every frame's header has, by their names."""
-    planes = planes_of(frames)
+    planes = [] if frames.layout == "sinograms" else planes_of(frames)
     names = sorted(planes[0].header) if planes else []
     values = {name: np.array([own.header.get(name, np.nan) for own in planes]) for name in names}
     return {name: own for name, own in values.items() if np.isfinite(own).all()}

@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
+from .frames import Images
 
 
 @dataclass(frozen=True)
-class RawImages:
+class RawImages(Images):
     """Uncompressed images. `places` has the file and the byte offset of each.
 
     With `flushes`, what is written starts on its way to the disk at once, so that little is left
@@ -31,7 +32,6 @@ class RawImages:
     flushes: bool = False
     drop_page_cache: bool = False
     is_shared: bool = False
-    compressed_chunk_shape = None
 
     @classmethod
     def in_a_row(cls, path: Path, offset: int, shape: tuple[int, ...], dtype: Any) -> "RawImages":
@@ -41,15 +41,12 @@ class RawImages:
         return cls(places, (n_images, height, width), np.dtype(dtype))
 
     @property
-    def files(self) -> tuple[Path, ...]:
+    def files(self) -> tuple[Path, ...]:  # type: ignore[override]
         return tuple(dict.fromkeys(path for path, _ in self.places))
 
     def read(self, images: range, lines: range, out: np.ndarray) -> None:
         for file, piece in zip(self._seek(images, lines.start, "rb"), out, strict=True):
-            stored = piece if piece.dtype == self.dtype else np.empty(piece.shape, self.dtype)
-            read_exactly(file, stored)
-            if stored is not piece:
-                piece[...] = stored
+            read_into(file, piece, self.dtype)
 
     def write(self, images: Iterable[int], first_line: int, pieces: Iterable[np.ndarray]) -> None:
         """Write one 2-D piece into each of `images`."""
@@ -89,13 +86,16 @@ class RawImages:
         return os.open(path, flags & ~(os.O_CREAT | os.O_TRUNC) | exact)
 
 
-def read_exactly(file: Any, out: np.ndarray) -> None:
-    remaining = out.reshape(-1).view(np.uint8).data
+def read_into(file: Any, out: np.ndarray, stored_type: np.dtype) -> None:
+    """Fill `out` with the values that follow in a file."""
+    stored = out if out.dtype == stored_type else np.empty(out.shape, stored_type)
+    remaining = stored.reshape(-1).view(np.uint8).data
     while remaining:
-        count = file.readinto(remaining)
-        if not count:
+        if not (count := file.readinto(remaining)):
             raise InputError(f"{file.name} is truncated")
         remaining = remaining[count:]
+    if stored is not out:
+        out[...] = stored
 
 
 def copy_around(source: Path, target: Path, holes: list[tuple[int, int]]) -> None:

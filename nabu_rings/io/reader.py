@@ -7,32 +7,31 @@ import numpy as np
 
 from ..errors import InputError
 from .frames import UNSTATED
-from .scan import Scan, Series, usual
+from .messages import collecting
+from .scan import ROLES, Scan, Series, usual
 
 
 @dataclass(frozen=True)
 class Wanted:
-    """What the user asks of a reader.
-
-    Attributes
-    ----------
-    dataset, layout
-        The user's choices, or None.
-    angles, flats, darks
-        False if the user gives others. A doubt about the scan's own must then not stop the reading.
-    """
+    """What the user asks of a reader."""
 
     dataset: str | None = None
     layout: str | None = None
+    # False if the user gives others. A doubt about the scan's own must then not stop the reading.
     angles: bool = True
     flats: bool = True
     darks: bool = True
+
+    @property
+    def roles(self) -> list[str]:
+        return [role for role in ROLES if getattr(self, role)]
 
 
 class Reader:
     """A reader of one family of files. A subclass needs only `accepts` and `read`.
 
     Every reader's module is imported to open any scan. Import an optional package in `read`.
+    What it assumes, and what looks wrong, it tells with `messages.note` and `messages.warn`.
     """
 
     # Whether a file can hold several scans, among which `dataset` chooses.
@@ -77,11 +76,12 @@ class Reader:
             raise InputError(f"{path} has no {role}")
         if other.is_2d or other.layout == UNSTATED:
             other = other.stored_as("projections")
-        return [Series(other.projections, None, usual(other.exposures), usual(other.currents))]
+        return [other.as_one_series()]
 
-    def read_angles(self, path: Path, dataset: str | None, notes: list[str]) -> np.ndarray | None:
+    def read_angles(self, path: Path, dataset: str | None) -> np.ndarray | None:
         """Read the angles that the user gave, in degrees. None if there are none."""
-        other = self.read(path, Wanted(dataset, flats=False, darks=False))
+        with collecting():  # what is said of another scan is not about this one
+            other = self.read(path, Wanted(dataset, flats=False, darks=False))
         return other.angles if other.layout == UNSTATED else other.with_own_angles().angles
 
     def parts(self, scan: Scan) -> set[Path]:

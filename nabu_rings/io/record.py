@@ -6,6 +6,7 @@ format. Add to it freely, and raise `FORMAT_VERSION` only if a meaning changes.
 
 import json
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ..errors import InputError
+from ..errors import InputError, RingsError
 from .hdf5 import images as hdf5
-from .hdf5 import metadata
 from .hdf5.safe_file import SafeFile
 
 GROUP = "nabu_rings"
@@ -28,23 +28,15 @@ QUANTITIES = {"pixel_size": "m", "energy": "keV", "distance": "m", "source_dista
 
 @dataclass(frozen=True, eq=False)
 class Record:
-    """What the record in `file` says. The manual's page on outputs describes each item.
-
-    `data_kind` is None if it was doubtful. `items` has every text and number, as stored.
-    """
+    """What the record in `file` says. The manual's page on outputs describes each item."""
 
     file: Path
+    items: dict[str, Any]  # all but the maps, as stored
     method: str
     dataset: str
-    layout: str
-    data_kind: str | None
-    air_level: float | None
     angles: np.ndarray | None
-    n_missing: np.ndarray | None
-    quantities: dict[str, float | None]
     source: dict[str, Any]
     files: list[str] | None
-    items: dict[str, Any]
 
 
 def own_file(output: Path, is_folder: bool) -> Path:
@@ -81,43 +73,35 @@ def read(output: Path) -> Record | None:
     if (path := find(output)) is None:
         return None
     with hdf5.open_file(path) as file:
-        group = _readable(file, path)
-        single = {n: d for n, d in group.items() if isinstance(d, h5py.Dataset) and not d.ndim}
-        items = {n: d.asstr()[()] if d.dtype.kind in "OS" else d[()] for n, d in single.items()}
-        angles, n_missing = (group[n][()] if n in group else None for n in ("angles", "n_missing"))
-    return Record(
-        file=path,
-        method=items.get("method", ""),
-        dataset=items.get("dataset", ""),
-        layout=items.get("layout", ""),
-        data_kind=None if items.get("data_kind_is_doubtful") else items.get("data_kind"),
-        air_level=float(items.get("air_level", 0)) or None,
-        angles=angles,
-        n_missing=n_missing,
-        quantities={name: float(items.get(name, 0)) or None for name in QUANTITIES},
-        source=json.loads(items.get("source", "{}")),
-        files=json.loads(items.get("files", "null")),
-        items=items,
-    )
+        stored = {name: own for name, own in file[GROUP].items() if isinstance(own, h5py.Dataset)}
+        items = {n: d.asstr()[()] if d.dtype.kind in "OS" else d[()] for n, d in stored.items()}
+    if items["format_version"] > FORMAT_VERSION:
+        raise InputError(f"{path} was written by a newer nabu_rings: please upgrade")
+    source, files = json.loads(items.get("source", "{}")), json.loads(items.get("files", "null"))
+    method, dataset = items.get("method", ""), items.get("dataset", "")
+    return Record(path, items, method, dataset, items.get("angles"), source, files)
+
+
+def added_to(output: Path) -> list[Path]:
+    """List the files and folders that were put into an output folder after its record."""
+    with suppress(OSError, RingsError):
+        if output.stat().st_mtime_ns > (output / FILE_NAME).stat().st_mtime_ns:
+            own = read(output)
+            tops = {name.partition("/")[0] for name in (own and own.files) or []}
+            names = set(os.listdir(output)) - tops - {FILE_NAME} if tops else ()
+            return [output / name for name in sorted(names)]
+    return []
 
 
 def read_maps(output: Path) -> tuple[dict[str, np.ndarray], range, int]:
     """Return the maps that `output` recorded, their rows, and the number of rows of its scan."""
     if not output.exists():
         raise InputError(f"{output} does not exist")
-    if (path := find(output)) is None:
+    if (own := read(output)) is None:
         raise InputError(f"{output} has no record, so it is not an output of nabu_rings")
-    with hdf5.open_file(path) as file:
-        group = _readable(file, path)
-        source = json.loads(metadata.text(group["source"]))
-        maps = {name: values[()] for name, values in group.get("maps", {}).items()}
-    return maps, range(*source["rows"]), source["shape"][1]
-
-
-def _readable(file: h5py.File, path: Path) -> h5py.Group:
-    if (metadata.number(file[GROUP], "format_version") or 0) > FORMAT_VERSION:
-        raise InputError(f"{path} was written by a newer nabu_rings: please upgrade")
-    return file[GROUP]
+    with hdf5.open_file(own.file) as file:
+        maps = {name: values[()] for name, values in file[GROUP].get("maps", {}).items()}
+    return maps, range(*own.source["rows"]), own.source["shape"][1]
 
 
 def write(path: Path, source: object, items: dict[str, Any], maps: dict[str, np.ndarray]) -> None:

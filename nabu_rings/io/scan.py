@@ -7,84 +7,48 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError, flag
-from .frames import Frames, runs
+from .frames import UNSTATED, Frames, Images, runs
 
+ROLES = ("flats", "darks")
 # Exposure times that differ by less than this share count as the same.
 EXPOSURE_TOLERANCE = 0.01
 
 
 @dataclass(frozen=True)
 class Series:
-    """Flats or darks that were taken together.
-
-    Attributes
-    ----------
-    position
-        When they were taken, on the scale of `Scan.positions`. None if that is unknown.
-    exposure, current
-        The exposure time in seconds and the ring current, or None if unknown.
-    """
+    """Flats or darks that were taken together. What is unknown is None."""
 
     frames: Frames
-    position: float | None = None
-    exposure: float | None = None
+    position: float | None = None  # when they were taken, on the scale of `Scan.positions`
+    exposure: float | None = None  # in seconds
     current: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
-    """How the acquisition went. Each array has a value for each projection, or is None.
+    """How the acquisition went. Each array has a value for each projection, or is None."""
 
-    Attributes
-    ----------
-    numbers
-        When each was taken, such as the number of its file, if that is not its place in the stack.
-    n_missing
-        How many projections are missing before each.
-    exposures, currents
-        The exposure time in seconds, and the ring current or another monitor.
-    n_planned
-        How many projections the settings state, or else 0.
-    """
-
-    numbers: np.ndarray | None = None
-    n_missing: np.ndarray | None = None
-    exposures: np.ndarray | None = None
-    currents: np.ndarray | None = None
-    n_planned: int = 0
+    numbers: np.ndarray | None = None  # when each was taken, if not at its place in the stack
+    n_missing: np.ndarray | None = None  # how many projections are missing before each
+    exposures: np.ndarray | None = None  # in seconds
+    currents: np.ndarray | None = None  # the ring current, or another monitor
+    n_planned: int = 0  # how many projections the settings state, if they do
 
     def __getitem__(self, which: np.ndarray | slice) -> "Timeline":
-        arrays = self.numbers, self.n_missing, self.exposures, self.currents
-        numbers, n_missing, exposures, currents = (a if a is None else a[which] for a in arrays)
-        return Timeline(numbers, n_missing, exposures, currents, self.n_planned)
+        arrays: Any = {name: own for name, own in vars(self).items() if isinstance(own, np.ndarray)}
+        return replace(self, **{name: own[which] for name, own in arrays.items()})
 
 
 @dataclass(frozen=True)
 class Storage:
-    """How a scan is stored, beyond its frames.
+    """How a scan is stored, beyond its frames."""
 
-    Attributes
-    ----------
-    other_files
-        Files that were read and hold no frames: a master file, a log.
-    angle_list
-        A text file beside the frames. `open_scan` reads it, unless there are other angles.
-    items
-        Paths inside the file, for a writer of the same format: ``"entry"``, ``"angles"`` and so on.
-    overridden
-        The arguments of `open_scan` that the user gave in place of the file's own.
-    is_2d
-        Whether it is one sinogram, stored without a row axis.
-    lost_in_other_formats
-        What a reconstruction needs and only a copy in the scan's own format keeps, if anything.
-    """
-
-    other_files: tuple[Path, ...] = ()
-    angle_list: Path | None = None
-    items: dict[str, str] = field(default_factory=dict)
-    overridden: frozenset[str] = frozenset()
-    is_2d: bool = False
-    lost_in_other_formats: str | None = None
+    other_files: tuple[Path, ...] = ()  # read, but with no frames: a master file, a log
+    angle_list: Path | None = None  # beside the frames. It is used if there are no other angles
+    items: dict[str, str] = field(default_factory=dict)  # paths in the file, such as "entry"
+    overridden: frozenset[str] = frozenset()  # the arguments of `open_scan` that the user gave
+    is_2d: bool = False  # whether it is one sinogram, stored without a row axis
+    lost_in_other_formats: str | None = None  # what a reconstruction needs and only a copy keeps
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,6 +102,12 @@ class Scan:
     warnings: list[str] = field(default_factory=list)
     timeline: Timeline = Timeline()
     storage: Storage = field(default_factory=Storage)
+
+    @classmethod
+    def of(cls, path: Path, format: str, images: Images, layout: str | None, is_2d: bool) -> "Scan":
+        """Make a scan of a whole stack, with no flats or angles yet."""
+        frames = Frames.whole(images, "sinograms" if is_2d else layout or UNSTATED)
+        return cls(path, format, frames, storage=Storage(is_2d=is_2d))
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -208,16 +178,22 @@ class Scan:
             return np.empty((self.shape[0], 0, self.shape[2]), self.projections.dtype)
         return self.projections.read(rows)
 
+    def position_at(self, n_before: int, n_frames: int) -> float:
+        """Return the position of `n_frames` flats or darks that follow `n_before` projections."""
+        positions = self.positions
+        if 0 < n_before < len(positions):
+            return float(positions[n_before - 1 : n_before + 1].mean())
+        interval = np.median(np.diff(positions)) if len(positions) > 1 else 1
+        reach = interval * (n_frames + 1) / 2
+        return float(positions.max() + reach if n_before else positions.min() - reach)
+
     def before(self, n_frames: int) -> float:
-        """Return the position of `n_frames` flats or darks taken just before the projections."""
-        return float(self.positions.min() - self._interval() * (n_frames + 1) / 2)
+        return self.position_at(0, n_frames)
 
-    def after(self, n_frames: int) -> float:
-        """Return the position of `n_frames` flats or darks taken just after the projections."""
-        return float(self.positions.max() + self._interval() * (n_frames + 1) / 2)
-
-    def _interval(self) -> float:
-        return float(np.median(np.diff(self.positions))) if len(self.positions) > 1 else 1.0
+    def spread(self, sizes: list[int]) -> list[float]:
+        """Return the positions of series of these sizes, evenly from before the scan to after."""
+        ends = self.before(sizes[0]), self.position_at(self.shape[0], sizes[-1])
+        return np.linspace(*ends, len(sizes)).tolist()
 
     def lengths_that_fit(self) -> set[int]:
         """Return how many values a list for this scan can have.
@@ -265,42 +241,41 @@ class Scan:
                 fields[name] = replace(part, **own)
         return replace(self, **fields)
 
-    def noting(self, note: str = "", warning: str = "") -> "Scan":
-        """Return the scan with one more note or warning."""
-        notes, warnings = [*self.notes, note], [*self.warnings, warning]
-        return replace(self, notes=[*filter(None, notes)], warnings=[*filter(None, warnings)])
+    def numbered(self, numbers: np.ndarray, steps: np.ndarray, n_planned: int) -> "Scan":
+        """Return the scan with each projection's number, and its step of the planned rotation."""
+        n_missing = steps - np.arange(len(steps))
+        return self.changed(numbers=numbers, n_missing=n_missing, n_planned=n_planned)
+
+    def split(self, roles: np.ndarray) -> "Scan":
+        """Return the scan with its frames sorted by `roles`, which has a name for each.
+
+        Frames that are not ``"projections"``, ``"flats"`` or ``"darks"`` are left out.
+        """
+        scan = self.select(roles == "projections")
+        found = {role: self.select(roles == role).as_series(scan.positions) for role in ROLES}
+        return scan.changed(**found)
+
+    def as_series(self, between: np.ndarray) -> list[Series]:
+        """Take the frames as flats or darks, which were taken `between` some projections.
+
+        A series has one exposure time, and no projection in it.
+        """
+        groups, times = np.searchsorted(between, self.positions), self.exposures
+        if times is not None and len(times):
+            is_same = np.isclose(times[1:], times[:-1], EXPOSURE_TOLERANCE, 0, equal_nan=True)
+            groups = groups + np.r_[0, np.cumsum(~is_same)]
+        parts = (self.select(run) for run in runs(groups, step=0))
+        return [part.as_one_series(float(part.positions.mean())) for part in parts]
+
+    def as_one_series(self, position: float | None = None) -> Series:
+        return Series(self.projections, position, usual(self.exposures), usual(self.currents))
 
     def also_from(self, *files: Path) -> "Scan":
         """Return the scan with more files that it was read from."""
         return self.changed(other_files=(*self.storage.other_files, *files))
 
 
-def split_into_series(
-    frames: Frames,
-    positions: np.ndarray,
-    of_projections: np.ndarray,
-    exposures: np.ndarray | None = None,
-    currents: np.ndarray | None = None,
-) -> list[Series]:
-    """Group flats or darks that have the same exposure time and no projection between them.
-
-    `of_projections` has the projections' positions. The other arrays have a value for each of
-    `frames`, and `positions` ascends.
-    """
-    groups = np.searchsorted(of_projections, positions)
-    if exposures is not None and len(frames):
-        is_same = np.isclose(exposures[1:], exposures[:-1], EXPOSURE_TOLERANCE, 0, equal_nan=True)
-        groups = groups + np.r_[0, np.cumsum(~is_same)]
-    return [
-        Series(
-            frames[run], float(positions[run].mean()), usual(exposures, run), usual(currents, run)
-        )
-        for run in runs(groups, step=0)
-    ]
-
-
-def usual(values: np.ndarray | None, which: slice | np.ndarray = slice(None)) -> float | None:
+def usual(values: np.ndarray | None) -> float | None:
     """Return the median of the values that are positive numbers, or None if there are none."""
-    chosen = np.zeros(0) if values is None else values[which]
-    chosen = chosen[np.isfinite(chosen) & (chosen > 0)]
+    chosen = [] if values is None else values[np.isfinite(values) & (values > 0)]
     return float(np.median(chosen)) if len(chosen) else None

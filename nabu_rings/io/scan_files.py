@@ -12,7 +12,7 @@ import numpy as np
 
 from ..errors import RingsError, one_line
 from . import formats, record
-from .guesses import role_of, role_of_array, words_of
+from .guesses import role_of, role_of_array
 from .opening import open_scan
 from .stacks import split_name
 from .volumes.opening import open_volume, sign_of_a_scan
@@ -24,41 +24,34 @@ SMALLEST_SINOGRAM = 8
 
 @dataclass
 class ScanFile:
-    """What a file or a store holds. A batch keeps it as JSON, so as not to open the file again.
+    """What a file or a store holds. A batch keeps it as JSON, so as not to open the file again."""
 
-    Attributes
-    ----------
-    datasets
-        One for each scan, as `open_scan` takes it.
-    parts
-        The other files that its scans read or link to.
-    is_whole
-        Whether it has the flats or angles of a scan, and not only frames.
-    opens
-        Whether its scans open with no options. If not, a part may be missing.
-    left_out, error
-        Why it holds no scan, or why it cannot be read.
-    """
-
-    datasets: list[str | None] = field(default_factory=list)
-    parts: list[str] = field(default_factory=list)
+    datasets: list[str | None] = field(default_factory=list)  # one for each scan
+    parts: list[str] = field(default_factory=list)  # the other files that those read or link to
     output_format: str | None = None
-    is_whole: bool = False
-    opens: bool = True
-    left_out: str | None = None
-    error: str | None = None
+    is_whole: bool = False  # whether it has the flats or angles of a scan, and not only frames
+    opens: bool = True  # with no options. If not, a part may be missing
+    left_out: str | None = None  # why it holds no scan
+    error: str | None = None  # why it cannot be read
 
 
-def examine(path: Path, wanted: str | None) -> ScanFile:
-    """List the scans in a file or a store, or those in its group `wanted`."""
+def examine(path: Path, dataset: str | None, purpose: str) -> ScanFile:
+    """List the ``"scans"`` in a file or the files of a ``"volume"``, or test for ``"slices"``."""
     try:
-        return _examine(path, wanted)
+        if purpose == "slices":
+            return ScanFile(
+                left_out=(sign := sign_of_a_scan(path, dataset)) and f"{sign}, so it is a scan"
+            )
+        if purpose == "volume":
+            volume = open_volume(path)
+            return ScanFile(parts=[*map(str, dict.fromkeys([*volume.images.files, *volume.files]))])
+        return _scans(path, dataset)
     except Exception as error:  # no file may stop the search
         kind = "" if isinstance(error, RingsError) else f"{type(error).__name__}: "
-        return ScanFile([wanted], opens=False, error=kind + one_line(error))
+        return ScanFile([dataset], opens=False, error=kind + one_line(error))
 
 
-def _examine(path: Path, wanted: str | None) -> ScanFile:
+def _scans(path: Path, wanted: str | None) -> ScanFile:
     if record.is_model(path):
         return ScanFile(left_out="a detector model")
     reader = formats.find_reader(path)
@@ -91,31 +84,6 @@ def _examine(path: Path, wanted: str | None) -> ScanFile:
     return own
 
 
-def examine_volume(path: Path) -> ScanFile:
-    """List the files of a volume, with its slices first."""
-    try:
-        volume = open_volume(path)
-    except Exception:  # it is reported when its turn comes, with the user's options
-        return ScanFile(opens=False)
-    return ScanFile(parts=[*map(str, dict.fromkeys([*volume.images.files, *volume.files]))])
-
-
-def examine_as_slices(path: Path, dataset: str | None) -> ScanFile:
-    sign = sign_of_a_scan(path, dataset)
-    return ScanFile(left_out=sign and f"{sign}, so it is a scan")
-
-
-def added_to(output: Path) -> list[Path]:
-    """List the files and folders that were put into an output folder after its record."""
-    with suppress(OSError, RingsError):
-        if output.stat().st_mtime_ns > (output / record.FILE_NAME).stat().st_mtime_ns:
-            own = record.read(output)
-            tops = {name.partition("/")[0] for name in (own and own.files) or []}
-            names = set(os.listdir(output)) - tops - {record.FILE_NAME} if tops else ()
-            return [output / name for name in sorted(names)]
-    return []
-
-
 def companions(path: Path, names: list[str]) -> list[Path]:
     """Pick from the sorted `names` beside ``a.h5`` those such as ``a_flats.hdf5``."""
     start = len(path.stem)
@@ -123,7 +91,7 @@ def companions(path: Path, names: list[str]) -> list[Path]:
     return [
         path.with_name(name)
         for name in takewhile(lambda name: name.startswith(path.stem), alike)
-        if name[start : start + 1] in "-_. " and role_of(words_of(name[start:]))
+        if name[start : start + 1] in "-_. " and role_of(name[start:])
     ]
 
 
@@ -168,8 +136,7 @@ def _is_named_as_references(path: Path, places: set[Path]) -> bool:
     """Return whether a file has a name such as ``flats.h5``, or ``a_dark.h5`` beside ``a.h5``."""
     samples = [path.stem[: match.start()] for match in re.finditer(r"[-_. ]", path.stem)]
     return bool(role_of_array(path.stem) or role_of_array(path.parent.name)) or any(
-        path.parent / sample in places and role_of(words_of(path.stem[len(sample) :]))
-        for sample in samples
+        path.parent / sample in places and role_of(path.stem[len(sample) :]) for sample in samples
     )
 
 

@@ -3,7 +3,6 @@
 Each laboratory scanner is a row of `SCANNERS`. Beamlines' logs follow. Nothing here opens an image.
 """
 
-import configparser
 import itertools
 import math
 import re
@@ -14,8 +13,10 @@ from pathlib import Path, PurePath, PureWindowsPath
 
 import numpy as np
 
-from ..errors import InputError, flag, one_line
+from ..errors import InputError, flag
 from .guesses import MIN_ROTATION
+from .messages import note
+from .scan import Scan
 from .units import KEV, METRES, factor
 
 MAX_BYTES = 2**24
@@ -51,14 +52,11 @@ class Settings:
         """Return None if the key is absent or empty. Raise an `InputError` if it is no number."""
         if not (words := self.text(key).split()):
             return None
-        try:
-            value = float(words[0].replace(",", "."))  # some languages write a decimal comma
-        except ValueError:
-            value = math.nan
-        if not math.isfinite(value):
-            name = key.rpartition("/")[2]
-            raise InputError(f"{name} in {self.path} is not a number: {self.text(key)!r}")
-        return value
+        with suppress(ValueError):
+            if math.isfinite(value := float(words[0].replace(",", "."))):  # a decimal comma
+                return value
+        name = key.rpartition("/")[2]
+        raise InputError(f"{name} in {self.path} is not a number: {self.text(key)!r}")
 
     def size(self, key: str, unit: float = 1.0) -> float | None:
         """Return a number times `unit`, or None unless it is positive."""
@@ -70,23 +68,15 @@ def _key(name: str) -> str:
     return "".join(name.lower().split())
 
 
-def read_ini(path: Path, delimiter: str = "=", first_section: str = "") -> Settings:
+def read_ini(path: Path, delimiter: str = "=", section: str = "") -> Settings:
     """Read lines of ``key = value`` under ``[section]``. Other lines are skipped."""
-    lines = [f"[/{first_section}]"]
+    values, entry = {}, re.compile(rf"([\w#][^{delimiter}]*){delimiter}\s*(.*)")
     for line in map(str.strip, read_text(path).splitlines()):
         if heading := re.fullmatch(r"\[(.+)\]", line):
-            lines.append(f"[/{heading[1]}]")
-        elif re.match(rf"[\w#][^{delimiter}]*{delimiter}", line):
-            lines.append(line)
-    parser = configparser.ConfigParser(
-        delimiters=delimiter, comment_prefixes=(), interpolation=None, strict=False
-    )
-    try:
-        parser.read_string("\n".join(lines))
-    except configparser.Error as error:
-        raise InputError(f"{path} is damaged: {one_line(error)}") from error
-    values = {f"{name}/{key}": text for name in parser for key, text in parser[name].items()}
-    return Settings(path, {_key(key).lstrip("/"): text for key, text in values.items()})
+            section = heading[1]
+        elif match := entry.fullmatch(line):
+            values[_key(f"{section}/{match[1]}").lstrip("/")] = match[2]
+    return Settings(path, values)
 
 
 def _read_tags(path: Path) -> Settings:
@@ -106,36 +96,21 @@ def _read_tags(path: Path) -> Settings:
 
 @dataclass(frozen=True)
 class Scanner:
-    """Where a laboratory scanner states what. Lengths are in mm.
-
-    Attributes
-    ----------
-    file_name
-        A pattern for the name of the settings file.
-    keys
-        The key of each quantity that it states. The step of the angle is ``step``, or else
-        ``span`` (360 by default) over ``per_span``. `Description` shows how the others are used.
-    prefixes
-        Gives the paths that the projections may have before their number, from the file's folder.
-    first_number
-        The number of the first projection.
-    angle_lists
-        Patterns for the names of its lists of angles, with the column. ``*`` is the scan's name.
-    is_raw
-        Whether its flats and darks are still to be applied.
-    other_folders
-        Folders whose images are neither a scan nor to be applied.
-    """
+    """Where a laboratory scanner states what. Lengths are in mm."""
 
     format: str
-    file_name: str
+    file_name: str  # a pattern for the name of the settings file
     read: Callable[[Path], Settings]
+    # The key of each quantity that it states. The step of the angle is "step", or else "span"
+    # (360 by default) over "per_span". `Description` shows how the others are used.
     keys: dict[str, str]
+    # Gives the paths that the projections may have before their number, from the file's folder.
     prefixes: Callable[[Settings], list[str]]
-    first_number: int = 0
+    first_number: int = 0  # of the projections
+    # The names of its lists of angles, each with its column. A * stands for the scan's name.
     angle_lists: dict[str, int] = field(default_factory=dict)
-    is_raw: Callable[[Settings], bool] = lambda _: False
-    other_folders: tuple[str, ...] = ()
+    is_raw: Callable[[Settings], bool] = lambda _: False  # whether flats are still to be applied
+    other_folders: tuple[str, ...] = ()  # their images are neither a scan nor to be applied
     metres_per_pixel_unit: float = 1e-3
 
 
@@ -270,9 +245,21 @@ class Description:
         return [PurePath(name) for name in self.scanner.prefixes(self.settings)]
 
     @property
-    def is_named_as_frames(self) -> bool:
-        """Whether it is the scan's own file, and no copy that a reconstruction left."""
-        return self.prefixes[0].name.rstrip("_").lower() == self.path.stem.rstrip("_").lower()
+    def is_copy(self) -> bool:
+        """Whether it is not named like the frames, as a copy that a reconstruction left."""
+        return self.prefixes[0].name.rstrip("_").lower() != self.path.stem.rstrip("_").lower()
+
+    def numbered(self, prefix: str, files: list[Path]) -> dict[int, Path]:
+        """Pick the files that are named `prefix` and a number, in the order of that.
+
+        Longer numbers belong to another prefix, as 11 is beside 1, unless the count needs them.
+        """
+        pattern = re.compile(rf"{re.escape(prefix)}(\d{{1,12}})", re.IGNORECASE)
+        found = {match[1]: file for file in files if (match := pattern.fullmatch(file.stem))}
+        digits, count = (int(self.size(name) or 0) for name in ("digits", "count"))
+        digits = digits or min((len(n) for n in found if re.match(r"0\d", n)), default=0)
+        kept = [n for n in found if digits in (0, len(n)) or (n[0] != "0" and int(n) <= count + 1)]
+        return {int(number): found[number] for number in sorted(kept, key=int)}
 
     @property
     def name_of_whole(self) -> str:
@@ -312,7 +299,7 @@ class Description:
         paths = {self.path.parent / own.replace("*", name): i for (own, i), name in lists}
         return {path: column for path, column in paths.items() if path.is_file()}
 
-    def angles(self, steps: np.ndarray, notes: list[str]) -> np.ndarray | None:
+    def angles(self, steps: np.ndarray) -> np.ndarray | None:
         """Return the angles of the projections that are `steps` after the first, if stated."""
         start, step = self._number("start") or 0.0, self._number("step")
         if per_span := self.size("per_span"):
@@ -339,7 +326,7 @@ class Description:
                     f" states {step:.4g}: give the right angles with {flag('angles')}"
                 )
             else:
-                notes.append(f"each angle is as {path.name} lists it")
+                note(f"each angle is as {path.name} lists it")
                 return start + listed[np.searchsorted(numbers, steps + first)]
         return start + step * steps if step else None
 
@@ -352,27 +339,18 @@ def _listed_angles(path: Path, column: int) -> tuple[np.ndarray, np.ndarray]:
     return np.array(sorted(angles)), np.array([angles[number] for number in sorted(angles)])
 
 
-@dataclass(frozen=True)
-class Log:
-    """A beamline's log. `roles` has "darks", "flats", "projections" or "" for each file."""
-
-    path: Path
-    roles: np.ndarray
-    angles: np.ndarray | None = None
-    pixel_size: float | None = None
-    energy: float | None = None
-
-
-def read_log(path: Path, numbers: np.ndarray) -> Log | None:
-    """Read a log of TOMCAT or APS 1-ID for the files with these numbers. None if it is neither."""
-    if _is_foreign(path):
+def read_log(path: Path, scan: Scan) -> Scan | None:
+    """Split numbered frames by a log of TOMCAT or APS 1-ID. Return None if it is neither."""
+    read = _read_tomcat if path.suffix.lower() == ".log" else _read_aps
+    if _is_foreign(path) or (split := read(path, scan)) is None:
         return None
-    return (_read_tomcat if path.suffix.lower() == ".log" else _read_aps)(path, numbers)
+    note(f"{path.name} says which files are darks, flats and projections")
+    return split.also_from(path)
 
 
-def _read_tomcat(path: Path, numbers: np.ndarray) -> Log | None:
+def _read_tomcat(path: Path, scan: Scan) -> Scan | None:
     """Read a log of TOMCAT (SLS): darks, flats, projections, and usually flats again."""
-    text = read_text(path)
+    text, numbers = read_text(path), scan.positions
 
     def value(name: str, units: dict[str, float] | None = None) -> float:
         line = rf"^\s*{name}[^:\[\n]*(?:\[(.*)\])?\s*:\s*([-+]?\d+\.?\d*)"
@@ -405,23 +383,24 @@ def _read_tomcat(path: Path, numbers: np.ndarray) -> Log | None:
         # The step is logged with few digits, but tells whether the last angle is included.
         misses = [abs(abs(last - first) / max(1, n_angles - e) - abs(step_size)) for e in (0, 1)]
         angles = np.linspace(first, last, int(n_angles), endpoint=not misses[0] < misses[1] - 5e-4)
-    pixel, energy = value("Actual pixel size", METRES), value("Beam energy", KEV)
-    return Log(path, np.array(roles), angles, *(n if n > 0 else None for n in (pixel, energy)))
+    sizes = {"pixel_size": value("Actual pixel size", METRES), "energy": value("Beam energy", KEV)}
+    stated = {name: size for name, size in sizes.items() if size > 0}
+    return scan.split(np.array(roles)).changed(angles=angles, **stated)
 
 
-def _read_aps(path: Path, numbers: np.ndarray) -> Log | None:
+def _read_aps(path: Path, scan: Scan) -> Scan | None:
     """Read a log of APS 1-ID. Each move starts the next part, whose table lists its files."""
-    roles, n_found = np.full(len(numbers), "", object), 0
-    for scan in read_text(path).split("Beginning of tomography")[1:]:
-        is_finished = "End of the full" in scan
-        parts = re.split(r"(?im)^New omega position:", scan)[1:] if is_finished else []
+    roles, n_found = np.full(scan.shape[0], "", object), 0
+    for text in read_text(path).split("Beginning of tomography")[1:]:
+        is_finished = "End of the full" in text
+        parts = re.split(r"(?im)^New omega position:", text)[1:] if is_finished else []
         for role, part in zip(itertools.cycle(["flats", "projections", "flats", "darks"]), parts):
             listed = [int(n) for n in re.findall(r"(?m)^\s*\d+\s{2,}(\d+)\s", part)]
-            roles[is_listed := np.isin(numbers, listed)] = role
+            roles[is_listed := np.isin(scan.positions, listed)] = role
             n_found += role == "projections" and bool(is_listed.any())
     if n_found > 1:
         raise InputError(f"{path} lists {n_found} scans in this folder: choose one with a pattern")
-    return Log(path, roles) if n_found else None
+    return scan.split(roles) if n_found else None
 
 
 def ornl_angles(files: list[Path]) -> np.ndarray | None:

@@ -8,20 +8,18 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
 from ..errors import OptionError, flag
 from ..threads import get_num_threads
 from . import record
-from .frames import Frames, Images
+from .frames import Frames, Images, Packing
 from .raw import RawImages
 from .scan import Scan
 from .volumes.volume import Volume
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 MAX_SUFFIX_LETTERS = 4
 
 
@@ -54,43 +52,30 @@ class Target:
 
 @dataclass(frozen=True)
 class Corrected:
-    """The whole corrected scan, in a temporary file, for a writer that does not take slabs.
+    """The whole corrected scan, in a temporary file, for a writer that does not take slabs."""
 
-    Attributes
-    ----------
-    images
-        The values, in the output's shape, layout and type.
-    limit
-        The memory that the writer may use, in bytes.
-    progress
-        Called with the number of items that `map` has done, and their total.
-    """
-
-    images: Images
-    limit: int
-    progress: Callable[[int, int], object]
+    images: Images  # in the output's shape, layout and type
+    limit: int  # the memory that the writer may use, in bytes
+    progress: Callable[[int, int], object]  # called with how many items `map` has done, and of all
 
     def read(self, images: range, lines: range | None = None) -> np.ndarray:
         """Read some images, whole or only the given lines."""
-        _, height, width = self.images.shape
-        lines = range(height) if lines is None else lines
-        values = np.empty((len(images), len(lines), width), self.images.dtype)
-        self.images.read(images, lines, values)
-        return values
+        return self.images.values(images, lines)
 
     def image(self, number: int) -> np.ndarray:
         return self.read(range(number, number + 1))[0]
 
     def map(
-        self, work: Callable[[Item], Result], items: Sequence[Item], item_bytes: int
-    ) -> Iterator[Result]:
+        self, work: Callable[[Any], Any], items: Sequence[Any], item_bytes: int = 0
+    ) -> Iterator[Any]:
         """Yield ``work(item)`` in order, using as many threads as the memory allows.
 
-        `item_bytes` is the size of the values of one item. Compressing makes about 4 copies.
+        `item_bytes` is the size of an item's values, if not one image. Compressing makes 4 copies.
         """
+        item_bytes = item_bytes or math.prod(self.images.shape[1:]) * self.images.dtype.itemsize
         n_threads = get_num_threads()
         n_ahead = max(1, min(2 * n_threads, self.limit // (4 * item_bytes)))
-        running: deque[Future[Result]] = deque()
+        running: deque[Future[Any]] = deque()
         with ThreadPoolExecutor(n_threads) as pool:
             for done in range(len(items)):
                 following = items[done + len(running) : done + n_ahead]
@@ -101,29 +86,18 @@ class Corrected:
 
 @dataclass(frozen=True)
 class Output:
-    """An output to be made of the detector rows `rows` of a scan, or of the slices of a volume.
-
-    Attributes
-    ----------
-    dtype, compression
-        Of the stored values. The compression is one of `formats.COMPRESSIONS`.
-    data_kind
-        What the values are: ``"counts"``, ``"transmission"`` or ``"attenuation"``.
-    air_level
-        The value of the open beam. None for attenuation, and for a copy in raw counts.
-    normalised_by
-        Those of ``"current"`` and ``"exposure"`` that have been divided out of the values. A
-        writer must keep the next program from applying them again.
-    """
+    """An output to be made of the detector rows `rows` of a scan, or of the slices of a volume."""
 
     path: Path
     writer: "Writer"
     source: Scan | Volume
     rows: range
     dtype: np.dtype
-    compression: str
-    data_kind: str
-    air_level: float | None
+    compression: str  # one of `formats.COMPRESSIONS`
+    data_kind: str  # "counts", "transmission" or "attenuation"
+    air_level: float | None  # None for attenuation, and for a copy in raw counts
+    # Those of "current" and "exposure" that have been divided out of the values. A writer must
+    # keep the next program from applying them again.
     normalised_by: tuple[str, ...] = ()
 
     @classmethod
@@ -188,6 +162,22 @@ class Output:
         files = [*self.writer.side_files(self).values(), self._record_of(self.path)]
         return [file for file in files if not file.is_relative_to(self.path)]
 
+    def stored_values(self, corrected: Corrected, packing: Packing, dtype: np.dtype) -> Any:
+        """For a copy of an array: return a function that reads what to store at images and lines.
+
+        Flats and darks among those images are the input's.
+        """
+
+        def read(images: range, lines: range) -> np.ndarray:
+            first, last = np.searchsorted(self.replaced_images, [images.start, images.stop])
+            values = new = corrected.read(range(first, last), lines)
+            if len(new) < len(images):
+                values = self.frames.images.values(images, lines)
+                values[self.replaced_images[first:last] - images.start] = new
+            return packing.pack(values, dtype) if packing else values
+
+        return read
+
     def own_rows(self, rows: range) -> range:
         """Count detector rows from the output's first."""
         return range(rows.start - self.rows.start, rows.stop - self.rows.start)
@@ -209,7 +199,7 @@ class Output:
     def _record_of(self, path: Path) -> Path:
         if self.writer.holds_record:
             return path
-        return record.own_file(path, self.is_folder and self.writer.takes_other_files)
+        return record.own_file(path, self.is_folder and not self.writer.is_always_folder)
 
 
 class Writer:
@@ -229,7 +219,7 @@ class Writer:
     preferred_suffixes: tuple[str, ...] = ()
     # Whether a name without one of the suffixes makes a folder.
     can_be_folder = False
-    # Whether a name with one of them does so too.
+    # Whether a name with one of them does so too. The record then lies beside the folder.
     is_always_folder = False
     # The values of `compression` that it can write.
     compressions: tuple[str, ...] = ("none",)
@@ -237,8 +227,6 @@ class Writer:
     holds_transmission = False
     # Whether the output is an HDF5 file, which holds the record itself.
     holds_record = False
-    # Whether an output folder can hold the record. If not, that lies beside it.
-    takes_other_files = True
     # Whether the output is a copy of the input, with the input's type and units.
     is_copy = False
 
@@ -289,7 +277,7 @@ class Writer:
 
     def takes_slabs(self, output: Output) -> bool:
         """Return whether to use `create` and `open` for this output, and not `write`."""
-        return False
+        return type(self).create is not Writer.create and output.compression == "none"
 
     def create(self, path: Path, output: Output, description: dict[str, Any]) -> None:
         """Write everything but the corrected values. `description` says how they are made."""

@@ -1,33 +1,60 @@
 """Zeiss (Xradia) ``.txrm`` scans and ``.xrm`` images, which are OLE compound files."""
 
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from ..errors import InputError, RingsError, one_line
-from .extras import require
+from ..errors import InputError, OptionError, flag
 from .frames import ArrayImages, Frames, Images, check_size
-from .raw import read_exactly
+from .messages import naming_damage, note, require
+from .raw import read_into
 from .reader import Reader, Wanted, first_bytes, pooled
-from .scan import Scan, Series, Storage, Timeline, usual
+from .scan import Scan, Series, Timeline
+from .writer import Corrected, Output, Writer
 
 SIGNATURE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
-SUFFIXES = (".txrm",)
 PIXEL_TYPES = {3: "u1", 5: "<u2", 10: "<f4"}
 IMAGES_PER_FOLDER = 100
 CONE_BEAM = 1  # of XrayGeometry
 MAX_IGNORED_SHIFT = 0.5  # pixels
 
 
+class ZeissCopyWriter(Writer):
+    suffixes = (".txrm",)
+    is_copy = True
+
+    def check(self, output: Output) -> list[str]:
+        if not isinstance(output.frames.images, StreamImages):
+            raise OptionError(f"{flag('like_input', True)} needs Zeiss images of 4 kB or more")
+        return []
+
+    def extra_bytes(self, output: Output) -> int:
+        return max(0, output.source.path.stat().st_size - output.n_bytes)
+
+    def write(
+        self, path: Path, output: Output, description: dict[str, Any], corrected: Corrected
+    ) -> None:
+        images = cast(StreamImages, output.frames.images)
+        shutil.copyfile(output.source.path, path)
+        with open(path, "r+b") as file:
+            for i, image in enumerate(output.replaced_images):
+                pixels = corrected.image(i).astype(images.dtype)
+                for offset, piece in images.pieces(image, 0, pixels):
+                    file.seek(offset)
+                    file.write(piece.data)
+                corrected.progress(i + 1, output.shape[0])
+
+
 class ZeissReader(Reader):
-    file_suffixes = SUFFIXES
+    file_suffixes = ZeissCopyWriter.suffixes
     output_format = "nxtomo"
-    copy_writer = "nabu_rings.io.zeiss_writer:ZeissCopyWriter"
+    copy_writer = ZeissCopyWriter
 
     def accepts(self, path: Path) -> bool:
         return first_bytes(path, len(SIGNATURE)) == SIGNATURE
@@ -50,7 +77,7 @@ class ZeissReader(Reader):
             other = _read_frames(file)
             if role == "flats" and other.shape[0] > 1:
                 other = _with_references(file, other)
-        return pooled(other.flats) or [Series(other.projections, None, usual(other.exposures))]
+        return pooled(other.flats) or [other.as_one_series()]
 
 
 class CompoundFile:
@@ -68,12 +95,9 @@ class CompoundFile:
             yield (name := above + entry.name.lower()), entry
             yield from self._walk(entry, f"{name}/")
 
-    def has(self, name: str) -> bool:
-        return name.lower() in self.streams
-
     def values(self, name: str, dtype: str) -> np.ndarray:
         """Read a small stream. The result is empty if there is none."""
-        content = self.ole.openstream(name).read() if self.has(name) else b""
+        content = self.ole.openstream(name).read() if name.lower() in self.streams else b""
         return np.frombuffer(content, dtype, len(content) // np.dtype(dtype).itemsize)
 
     def whole(self, name: str) -> int:
@@ -94,13 +118,12 @@ class CompoundFile:
         dtype = np.dtype(PIXEL_TYPES[code])
         size = shape[0] * shape[1] * dtype.itemsize
         for name in names:
-            if not self.has(name) or self.streams[name.lower()].size < size:
+            if getattr(self.streams.get(name.lower()), "size", 0) < size:
                 raise InputError(f"{self.path} is damaged: {name} is missing or too short")
         if size < self.ole.minisectorcutoff:  # small streams are packed together
             pixels = [self.values(name, dtype.str)[: shape[0] * shape[1]] for name in names]
-            return SmallImages(np.reshape(pixels, (-1, *shape)), (self.path,))
-        runs = tuple(self._runs(name, size) for name in names)
-        return StreamImages((self.path,), runs, (len(names), *shape), dtype)
+            return ArrayImages(np.reshape(pixels, (-1, *shape)), (self.path,))
+        return StreamImages(self.path, [self._runs(name, size) for name in names], shape, dtype)
 
     def _runs(self, name: str, size: int) -> np.ndarray:
         """Follow a stream's chain. Return the offset and the length of each run of sectors."""
@@ -109,10 +132,8 @@ class CompoundFile:
         while size > 0:
             at = np.searchsorted(self.ends_of_runs, sector)
             last = int(self.ends_of_runs[at]) if at < len(self.ends_of_runs) else sector
-            offset, length = (
-                (sector + 1) * sector_size,
-                min(size, (last + 1 - sector) * sector_size),
-            )
+            offset = (sector + 1) * sector_size
+            length = min(size, (last + 1 - sector) * sector_size)
             if at == len(self.ends_of_runs) or offset + length > file_size:
                 raise InputError(f"{self.path} is truncated or damaged, at {name}")
             runs.append((offset, length))
@@ -122,14 +143,8 @@ class CompoundFile:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[CompoundFile]:
-    olefile = require("olefile", "zeiss")
-    try:
-        with olefile.OleFileIO(path) as ole:
-            yield CompoundFile(path, ole)
-    except RingsError:
-        raise
-    except Exception as error:  # olefile has no common class for them
-        raise InputError(f"{path} is truncated or damaged: {one_line(error)}") from error
+    with naming_damage(path, "a Zeiss file"), require("olefile", "zeiss").OleFileIO(path) as ole:
+        yield CompoundFile(path, ole)
 
 
 def _read_frames(file: CompoundFile) -> Scan:
@@ -148,12 +163,13 @@ def _read_frames(file: CompoundFile) -> Scan:
 def _with_references(file: CompoundFile, scan: Scan) -> Scan:
     """Take as flats the references that were taken through the scan, or else the single one."""
     if file.whole("ImageInfo/OriginalDataRefCorrected"):
-        return scan.noting("the scanner has applied its reference image already")
+        note("the scanner has applied its reference image already")
+        return scan
     count = min(file.whole("MultiReferenceData/TotalRefImages"), len(file.streams))
-    if count > 0 and file.has("MultiReferenceData/Image1"):
+    if count > 0 and "multireferencedata/image1" in file.streams:
         folder, names = "MultiReferenceData", [f"Image{i + 1}" for i in range(count)]
         positions: list[Any] = _positions(file, count, scan).tolist()
-    elif file.has("ReferenceData/Image"):
+    elif "referencedata/image" in file.streams:
         folder, names, positions = "ReferenceData", ["Image"], [None]
     else:
         return scan
@@ -191,29 +207,19 @@ def _with_geometry(file: CompoundFile, scan: Scan) -> Scan:
     shifts = np.concatenate([file.values(f"Alignment/{axis}-Shifts", "<f4") for axis in "XY"])
     if (largest := np.abs(np.nan_to_num(shifts)).max(initial=0)) <= MAX_IGNORED_SHIFT:
         return scan
-    lost = "the alignment shifts, without which the slices are blurred"
-    return replace(scan, storage=Storage(lost_in_other_formats=lost)).noting(
+    note(
         f"its alignment shifts, of up to {largest:.3g} pixels, are not applied: rings are removed"
         " before that step"
     )
+    lost = "the alignment shifts, without which the slices are blurred"
+    return scan.changed(lost_in_other_formats=lost)
 
 
-@dataclass(frozen=True, eq=False)
-class SmallImages(ArrayImages):
-    """Images of a file that are so small that they are kept in memory."""
-
-    files: tuple[Path, ...] = ()  # type: ignore[assignment]
-
-
-@dataclass(frozen=True, eq=False)
-class StreamImages:
+class StreamImages(Images):
     """Images that are one stream each. `runs` has the offsets and lengths of each one's pieces."""
 
-    files: tuple[Path, ...]
-    runs: tuple[np.ndarray, ...]
-    shape: tuple[int, int, int]
-    dtype: np.dtype
-    compressed_chunk_shape = None
+    def __init__(self, path: Path, runs: list, shape: tuple[int, int], dtype: np.dtype) -> None:
+        self.files, self.runs, self.shape, self.dtype = (path,), runs, (len(runs), *shape), dtype
 
     def pieces(self, image: int, start: int, data: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
         """Cut `data`, an image from byte `start` on, into pieces with their offsets."""
@@ -229,5 +235,5 @@ class StreamImages:
             for image, target in zip(images, out, strict=True):
                 for offset, piece in self.pieces(image, lines.start * pixels[0].nbytes, pixels):
                     file.seek(offset)
-                    read_exactly(file, piece)
+                    read_into(file, piece, piece.dtype)
                 target[...] = pixels

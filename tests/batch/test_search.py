@@ -91,7 +91,10 @@ LAYOUTS = {
         {"A": [3], "B": [2]},
     ),
     "nested": ({"a/p{}": 12, "a/again/p{}": 12, "a/a_Rec/{}": 9}, {"a/a": [], "a/again": []}),
-    "petra": ({f"a/scan_000{i}/ccd/c{{}}": n for i, n in enumerate([2, 9, 12])}, {"a": [9, 2]}),
+    "numbered": (
+        {f"scan_000{i}/c{{}}": n for i, n in enumerate([8, 9, 20])},
+        {f"scan_000{i}": [] for i in range(3)},
+    ),
 }
 
 
@@ -99,7 +102,7 @@ LAYOUTS = {
 def test_folders_of_images(top, tmp_path, raw, layout):
     files, expected = LAYOUTS[layout]
     for name, count in files.items():
-        is_flat, is_dark = "flat" in name.lower() or "0001" in name, "0000" in name
+        is_flat, is_dark = "flat" in name.lower(), "dark" in name
         frames = raw.flats if is_flat else raw.darks if is_dark else raw.projections
         path = top / f"{name}.tif"
         write_tiffs(path.parent, np.resize(frames, (count, 3, 16)), path.name)

@@ -304,3 +304,25 @@ def test_angles_that_cannot_be_true_are_unknown(tmp_path, raw, angles):
 def test_numbers_with_two_steps_give_angles_by_number(tmp_path):
     folder, expected = folder_without(tmp_path, list(range(1, 24, 2)))
     np.testing.assert_allclose(open_scan(folder, angles="0:180").angles, expected)
+
+
+@pytest.mark.parametrize("missing", [[0, 1], [27, 28, 29], [0, 29]])
+@pytest.mark.parametrize("row", ["{a}", "{i},{a}", "t_{i:04}.tif,{a}"])
+def test_the_list_beside_a_scan_shows_the_files_that_its_ends_lack(tmp_path, missing, row):
+    folder, expected = folder_without(tmp_path, missing)
+    rows = [row.format(i=i, a=6 * i) for i in range(30)]
+    (folder / "angles.csv").write_text("\n".join(["frame,angle" if "," in row else "", *rows]))
+    with pytest.raises(InputError, match=r"angles\.csv lists 30 frames.* 0:180 is unclear"):
+        open_scan(folder, angles="0:180")
+    np.testing.assert_allclose(open_scan(folder, angles=expected).angles, expected)
+    if "," in row:
+        scan = open_scan(folder)
+        np.testing.assert_allclose(scan.angles, expected)
+        assert f"lists 30 frames, of which the scan has only {len(expected)}" in scan.warnings[0]
+
+
+def test_a_range_replaces_a_list_that_is_complete_or_unreadable(tmp_path):
+    folder, expected = folder_without(tmp_path, [10])
+    for text in ("\n".join(map(str, range(30))), "no angles"):
+        (folder / "angles.txt").write_text(text)
+        np.testing.assert_allclose(open_scan(folder, angles="0:180").angles, expected)

@@ -7,7 +7,7 @@ import pytest
 import tifffile
 
 from nabu_rings import InputError, correct_file, open_scan
-from nabu_rings.io import formats
+from nabu_rings.io.search import Search
 
 from . import scans
 from .test_commands import run
@@ -103,7 +103,7 @@ def test_two_scans_on_the_same_counter_are_not_merged(tmp_path, names):
     folder = write(write(tmp_path / "s", numbered(names[0] + ".tif")), numbered(names[1] + ".tif"))
     with pytest.raises(InputError, match="choose one series with a pattern"):
         open_scan(folder)
-    first, second = formats.image_folders().scans_in(folder).scans
+    first, second = Search([str(folder)]).run().scans
     assert_found(open_scan(first.path))
     assert_found(open_scan(second.path))
 
@@ -118,7 +118,6 @@ def test_two_scans_on_the_same_counter_are_not_merged(tmp_path, names):
         ("SAMPLE_T_{:04}", "BG__BEFORE_{:02}", "DF__BEFORE_{:02}"),
         ("pear_0000_{:04}", "pearbak_{:04}", "peardrk_{:04}_0011"),
         ("pear2_0000_{:04}", "pear2bak_{:04}", "pear2drk_{:04}_0011"),
-        ("scan_0002/ccd/pco01/ccd_{}", "scan_0001/ccd/pco01/ccd_{}", "scan_0000/ccd/pco01/ccd_{}"),
         ("white_oak_{}", "flat_{}", "dark_{}"),
         ("white_oak_{}", "white_{}", "white_oak_dark_{}"),
         ("dark_chocolate_{}", "dark_chocolate_flat_{}", "dark_chocolate_dark_{}"),
@@ -362,7 +361,7 @@ def test_a_scan_beside_it_is_not_taken_for_flats_by_its_name(tmp_path, name):
         open_scan(tmp_path / "wet")
     assert len(getattr(open_scan(tmp_path / "wet", **{role: tmp_path / name}), role)) == 1
     assert values(open_scan(tmp_path / name).projections)[0] == OTHER
-    assert [s.path.name for s in formats.image_folders().scans_in(tmp_path / name).scans] == [name]
+    assert {found.path.name for found in Search([str(tmp_path)]).run().scans} == {"wet", name}
 
 
 @pytest.mark.parametrize(

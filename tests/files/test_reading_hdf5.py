@@ -281,7 +281,7 @@ def test_large_chunks_are_decompressed_as_hdf5_does(tmp_path, threads, dtype, st
     with h5py.File(path := tmp_path / "scan.h5", "w") as file:
         data = file.create_dataset("exchange/data", data=values, chunks=(2, 128, 128), **storage)
         part = np.empty((7, 40, 250), "f")
-        assert chunks.read(data, np.s_[1:8, 100:140, :], part)
+        assert chunks.read(data, np.s_[1:8, 100:140, 0:250], part)
     np.testing.assert_array_equal(part, values[1:8, 100:140])
     np.testing.assert_array_equal(open_scan(path).read(), values)
 

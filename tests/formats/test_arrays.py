@@ -169,3 +169,16 @@ def test_the_limit_must_hold_what_zarr_retains(tmp_path):
     choices = {"layout": "projections", "data_kind": "attenuation", "max_memory": "42.5MB"}
     with pytest.raises(OptionError, match="needs at least"):
         correct(tmp_path / "a.zarr", tmp_path / "b.zarr", **choices)
+
+
+@pytest.mark.parametrize("fill_value", [0, np.nan])
+def test_a_lost_chunk_of_floats_is_refused_and_one_of_air_is_not(tmp_path, raw, fill_value):
+    values = raw.attenuation.astype("f4")
+    values[:30, :2] = fill_value  # zarr does not store these in the first 24 frames
+    path, chunks = tmp_path / "a.zarr", (12, 2, 64)
+    zarr.create_array(path, data=values, chunks=chunks, fill_value=fill_value)
+    assert not (path / "c/1/0/0").exists()
+    np.testing.assert_array_equal(open_scan(path).read(), values)
+    (path / "c/2/1/0").unlink()
+    with pytest.raises(InputError, match="lack chunks that others have"):
+        open_scan(path)

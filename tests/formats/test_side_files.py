@@ -9,8 +9,8 @@ import tifffile
 from astropy.io import fits
 
 from nabu_rings import InputError, open_scan
-from nabu_rings.io import formats
-from nabu_rings.io.opening import connected_parts
+from nabu_rings.io.folders.parts import connected_parts
+from nabu_rings.io.search import Search
 
 from ..files import scans
 from . import instruments
@@ -69,8 +69,7 @@ def test_real_side_files(data_dir, tmp_path, kind):
     assert (scan.shape[0], scan.air_level, scan.warnings) == (frames[2], air, [])
     used = [file.stem for series in scan.flats + scan.darks for file in series.frames.images.files]
     assert used == (others if kind == "tescan" else [])
-    folders = formats.image_folders()
-    assert [s.path for f in folders.walk(folder) for s in folders.scans_in(f).scans] == [folder]
+    assert [found.path for found in Search([str(folder)]).run().scans] == [folder]
     assert open_scan(scan.projections.images.files[0].parent).pixel_size == scan.pixel_size
     if kind in ("ge", "tescan"):  # each has a second file that says the same
         next(folder.glob("*.pcp" if kind == "ge" else "Acq*")).unlink()

@@ -104,7 +104,7 @@ def test_any_part_of_a_compressed_stream_is_read_in_any_order(tmp_path, monkeypa
     content = b"skipped" + values.tobytes()
     members = gzip.compress(content[:50001]) + gzip.compress(content[50001:])
     (tmp_path / "a").write_bytes(b"head" + members)
-    stream = block.Block.of(tmp_path / "a", 4, values.shape[::-1], "u2", "gzip", skip=7)
+    stream = block.Block(tmp_path / "a", 4, values.shape[::-1], "u2", "gzip", skip=7)
     for _ in range(30):
         z, y = (range(*sorted(rng.choice(n + 1, 2, replace=False))) for n in values.shape[:2])
         stream.read(z, y, found := np.empty((len(z), len(y), values.shape[2]), "f4"))

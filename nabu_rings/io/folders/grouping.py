@@ -1,26 +1,28 @@
-"""Sorting image files into scans, each with its flats, darks and side files.
+"""Sorting image files into scans, each with its flats, darks and side files, by their names.
 
 `open_scan` and the search for scans both ask here, so they agree on what a scan is.
 """
 
+import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ...errors import InputError, flag
-from .. import guesses, side_files
-from ..guesses import MIN_SCAN_FILES, read_name, sample_of, tokens_of
+from .. import guesses, record, side_files
+from ..guesses import MIN_SCAN_FILES, MIN_SERIES_FILES, Name, read_name, sample_of, tokens_of
+from ..paths import files_at, listing
 from ..side_files import Description
-from . import references
-from .numbering import numbered_after
-from .references import ROLES, holds_references, homes_of, tokens_between, without_references
-from .series import MIN_SERIES_FILES, FileSeries, Listings, around_counter, matches, series_of
+from .series import FileSeries, grouped, series_of
 
+MAX_DEPTH = 3
 # Lists of angles, the tilt files of electron tomography, and IMAT's log. Groups name the sample.
 ANGLE_LISTS = re.compile(
     r"(.*[-_. ])?(?:angles?|thetas?)(?:[-_ ](?:list|table|deg\w*))?\.(?:txt|csv|tsv|dat)"
@@ -28,93 +30,265 @@ ANGLE_LISTS = re.compile(
     re.IGNORECASE,
 )
 
-
-@dataclass(frozen=True)
-class ImageScan:
-    """A scan in image files.
-
-    Attributes
-    ----------
-    path
-        What `open_scan` takes: a folder, a pattern, a settings file or the one file of a stack.
-    place
-        The path that its output mirrors, without a suffix.
-    files
-        Its projections, flats, darks and side files.
-    parts
-        The paths of all the parts, if it is one of Bruker's connected scans.
-    """
-
-    path: Path
-    place: Path
-    reader: Any
-    is_stack: bool
-    files: tuple[Path, ...]
-    parts: tuple[Path, ...] = ()
+Tokens = tuple[str, ...]
 
 
-@dataclass
-class Contents:
-    """The scans in a folder, and the series that are named as reconstructed slices."""
+class Offer(NamedTuple):
+    """A series that may be flats or darks, with what its folder's name and its own say."""
 
-    scans: list[ImageScan] = field(default_factory=list)
-    slices: list[ImageScan] = field(default_factory=list)
+    series: FileSeries
+    folder_name: Name
+    name: Name
+
+    @property
+    def decisive(self) -> Name:
+        """The name that tells the role. That of the files does if it is surer."""
+        is_own = self.name.role and (self.name.is_sure or self.folder_name.is_general)
+        return self.name if is_own or not self.folder_name.role else self.folder_name
 
 
-class ImageFolders(Listings):
-    """The scans that image files make. Make a new one once the files may have changed."""
+class ImageFolders:
+    """The images in the formats of some readers. Make a new one once files may have changed."""
 
     def __init__(self, readers: Sequence[Any]) -> None:
-        super().__init__(readers)
+        self.readers, self.listing, self.subfolders = readers, cache(listing), cache(subfolders)
+        self.series_in, self.scans_in = cache(self._series_in), cache(self._scans_in)
         self.descriptions_in = cache(lambda own: [*Description.all_of(own, self.listing(own)[0])])
-        self.candidates_in = cache(self._candidates_in)
+        self.role_folders_in = cache(self._role_folders_in)
+        self.served_from = cache(self._served_from)
 
-    def scans_in(self, folder: Path, is_named: bool = False) -> Contents:
-        """List the scans directly in a folder. One that `is_named` is not taken for flats."""
-        try:
-            candidates, contents = self.candidates_in(folder), Contents()
-        except InputError:  # a settings file is at fault, and opening the folder says how
-            return Contents([ImageScan(folder, folder, self.readers[-1], False, ())])
-        if candidates and not is_named and holds_references(self, folder):
-            candidates = [series for series in candidates if series.descriptions]
-        for series in candidates:
-            scans = [series]
-            is_frames = series.is_long and (series.first_shape or [0])[0] < MIN_SCAN_FILES
-            if not series.descriptions and not is_frames:
-                # Each stack is a scan. So is a file that cannot be read, so that it is reported.
-                scans = [FileSeries.of([file], series.reader) for file in series.files]
-                scans = [s for s in scans if not s.first_shape or s.length >= MIN_SCAN_FILES]
-            (contents.slices if series.is_slices else contents.scans).extend(map(self._scan, scans))
-        return contents
+    def walk(self, folder: Path, depth: int = MAX_DEPTH) -> list[Path]:
+        """List a folder and those below it."""
+        children = self.subfolders(folder) if depth else []
+        return [folder, *(own for child in children for own in self.walk(child, depth - 1))]
+
+    def commonest_reader(self, path: Path) -> Any:
+        """Return the reader with the most files in or below a folder, or at a pattern. Or None."""
+
+        def most(reader: Any) -> int:
+            return max(sum(n.lower().endswith(reader.suffixes) for n in own) for own in groups)
+
+        groups = [self.listing(path)[0] if path.is_dir() else [*map(str, files_at(path))]]
+        if path.is_dir() and max(map(most, self.readers)) < MIN_SCAN_FILES:
+            groups = [self.listing(folder)[0] for folder in self.walk(path)]
+        return best if most(best := max(self.readers, key=most)) else None
+
+    def series_among(self, files: list[Path]) -> list[FileSeries]:
+        found = []
+        for reader in self.readers:
+            own = [file for file in files if file.name.lower().endswith(reader.suffixes)]
+            found += series_of(reader.without_spares(own), reader)
+        return found
+
+    def _series_in(self, folder: Path) -> list[FileSeries]:
+        names = self.listing(folder)[0]
+        outputs = {name.removesuffix(f".{record.FILE_NAME}") for name in names if ".h5" in name}
+        return self.series_among([folder / name for name in names if name not in outputs])
+
+    # ---- Which series are scans
 
     def only_scan(self, path: Path) -> FileSeries | None:
-        """Return the projections in or below a folder, or at a pattern. Refuse several scans."""
-        if not path.is_dir():
-            found = [s for own in self.readers for s in series_of(matches(path, own.suffixes), own)]
-            return self._choose(found if len(found) == 1 else without_references(found), path)
-        found = self.candidates_in(path)
-        with suppress(InputError):  # its settings may be in the folder above
-            found = found or [s for s in self.candidates_in(path.parent) if s.folder == path]
-        if not any(series.is_long or series.descriptions for series in found):
-            below = (folder for folder in self.walk(path)[1:] if not holds_references(self, folder))
-            found = found + [series for folder in below for series in self.candidates_in(folder)]
-        if not found and len(own := self.series_in(path)) == 1 and not own[0].name.is_sure:
-            found = own  # a sample called "air"
-        return self._choose(found, path)
+        """Return the projections at a folder, a pattern or a settings file. Refuse several."""
+        if len(found := self.scans_at(path)) < 2:
+            return next(iter(found), None)
+        if names := [
+            os.path.relpath(s.descriptions[0].path, path) for s in found if s.descriptions
+        ]:
+            listed = ", ".join(sorted(name.removeprefix("../") for name in names)[:20])
+            way = (
+                f"correct all with {flag('like_input', True)}" if are_parts(found) else "use batch"
+            )
+            raise InputError(f"{path} stands for several scans: name one of {listed}, or {way}")
+        if len(names := sorted({str(series.folder) for series in found})) > 1:
+            raise InputError(
+                f"{path} has images in several folders: {', '.join(names[:20])}. Name one, or use"
+                " batch. If they are the parts of one scan, give their files one run of numbers"
+            )
+        listed = ", ".join(sorted(series.files[0].name for series in found)[:5])
+        pattern = found[0].pattern(self.listing(found[0].folder)[0])
+        raise InputError(
+            f"{path} holds several series of images ({listed}): choose one series with a pattern,"
+            f" such as {shlex.quote(str(pattern))}"
+        )
 
-    def described_by(self, path: Path) -> list[FileSeries]:
-        """Return the scan of a settings file. That of connected scans has one for each part."""
-        for series in self.candidates_in(path.parent):
-            if path in (paths := [own.path for own in series.descriptions]):
-                return (self.parts_of(series) if path != paths[0] else []) or [series]
+    def scans_at(self, path: Path) -> list[FileSeries]:
+        """List the series that a folder, a pattern or a settings file may mean, likeliest first."""
+        if path.is_file():  # the log of a whole connected scan stands for each part
+            found = [series for series in self.scans_in(path.parent) if series.descriptions]
+            own = [series for series in found if series.descriptions[0].path == path]
+            parts = [s for s in found if s.descriptions[0].name_of_whole == path.stem]
+            return own or parts or [s for s in found if path in (d.path for d in s.descriptions)]
+        if not path.is_dir():
+            found = _without_copies(self.series_among(files_at(path)))
+            found = found if len(found) == 1 else [*filter(self._is_scan, found)]
+        else:
+            found = self.scans_in(path)
+            if not found and self._settings_above(path):
+                found = [series for series in self.scans_in(path.parent) if series.folder == path]
+            if not any(series.is_long or series.descriptions for series in found):
+                found = [series for folder in self.walk(path) for series in self.scans_in(folder)]
+            if not any(series.is_long or series.descriptions for series in found):
+                found = self.named_as_air(path) or found
+            found = [s for s in found if guesses.RAW & {*_tokens_between(path, s.folder)}] or found
+        if described := [series for series in found if series.descriptions]:
+            return described
+        found = [series for series in found if len(series.files) >= MIN_SERIES_FILES] or found
+        found = sorted(found, key=lambda series: (series.is_slices, -len(series.files)))
+        # In another folder, a few images or the slices are no rival.
+        least = min(MIN_SCAN_FILES, len(found[0].files) // 2 + 1) if found and path.is_dir() else 0
+        rivals = [series for series in found if len(series.files) >= least and not series.is_slices]
+        return [series for series in found if series in rivals or series.folder == found[0].folder]
+
+    def named_as_air(self, folder: Path) -> list[FileSeries]:
+        """Return the series of a folder that the user has named, though it is called like flats."""
+        return [s for s in self.series_in(folder) if s.is_long and not read_name(s.tokens).is_sure]
+
+    def _settings_above(self, folder: Path) -> list[Description]:
+        with suppress(InputError):  # a fault in the folder above is reported there
+            return self.descriptions_in(folder.parent) if self.series_in(folder) else []
         return []
 
-    def parts_of(self, series: FileSeries) -> list[FileSeries]:
-        """Return all the connected scans that this is one of, or nothing."""
-        whole = series.descriptions and series.descriptions[0].name_of_whole
-        others = [s for s in self.candidates_in(series.folder) if s.descriptions] if whole else []
-        parts = [other for other in others if other.descriptions[0].name_of_whole == whole]
-        return parts if len(parts) > 1 else []
+    def _scans_in(self, folder: Path) -> list[FileSeries]:
+        """List the series that could be projections, with those of the folder's settings files."""
+        settings, above = self.descriptions_in(folder), self._settings_above(folder)
+        if any(folder.name.lower() in own.scanner.other_folders for own in above):
+            return []
+        described: dict[Path, FileSeries] = {}
+        for own in sorted(settings + above, key=lambda own: own.is_copy):
+            if series := self._projections_of(own):
+                known = described.setdefault(series.files[0], series)
+                described[series.files[0]] = replace(known, descriptions=(*known.descriptions, own))
+        taken = {file for series in described.values() for file in series.files}
+        others = [series for series in self.series_in(folder) if taken.isdisjoint(series.files)]
+        free = [*filter(self._is_scan, _without_copies(others))]
+        scans = [series for series in described.values() if series.descriptions[0] in settings]
+        if scans or len(others) < len(self.series_in(folder)):
+            return scans + [series for series in free if series.is_long]  # and not its previews
+        # The frames may have been renamed. Their reader checks that they fit the settings.
+        long = [series for series in free if series.is_long and not series.is_slices]
+        return (
+            [replace(long[0], descriptions=(*settings,))] if settings and len(long) == 1 else free
+        )
+
+    def _projections_of(self, settings: Description) -> FileSeries | None:
+        for prefix in settings.prefixes:
+            for alike in grouped(
+                self.series_in(settings.path.parent / prefix.parent), lambda s: s.reader
+            ):
+                if own := settings.numbered(prefix.name, [f for s in alike for f in s.files]):
+                    return FileSeries([*own.values()], np.array([*own]), "counter", alike[0].reader)
+        return None
+
+    def _is_scan(self, series: FileSeries) -> bool:
+        """Return whether a series could be projections, and not just another's flats or darks."""
+        is_named, is_plain = _named_for_a_role(series)
+        if not is_named or (is_plain and series.length < MIN_SCAN_FILES):
+            return not is_named
+        for place in (series.folder, homes_of(series.folder)[-1].parent, series.folder.parent):
+            if served := self.served_from(place).get(series.files[0]):
+                # A scan whose own name has no such word counts first, and then any doubt.
+                return max(served)[1]
+        # A sample can be called "ref", and then has flats with a surer name beside it.
+        names = [read_name(own.tokens) for own in self.series_in(series.folder)]
+        has_flats = any(name.is_sure and name.role == "flats" for name in names)
+        return not is_plain or (has_flats and not read_name(series.tokens).is_sure)
+
+    def _served_from(self, place: Path) -> dict[Path, list[tuple[bool, bool]]]:
+        """Find the files in `place` that are named as flats or darks of the scans in or below it.
+
+        For each such scan, tell whether its own name has no role, and whether they are as long.
+        """
+        served: dict[Path, list[tuple[bool, bool]]] = {}
+        folders = [
+            own for own in self.walk(place) if place in (own.parent, homes_of(own)[-1].parent, own)
+        ]
+        for scan in (series for folder in folders for series in self.series_in(folder)):
+            is_named, is_plain = _named_for_a_role(scan)
+            if scan.length >= MIN_SCAN_FILES and not is_plain:
+                for offer in self._offers_in(place, scan, place in homes_of(scan.folder)):
+                    doubt = guesses.could_be_a_scan(
+                        offer.decisive, offer.series.length, scan.length
+                    )
+                    for file in (
+                        offer.series.files if offer.series.length <= 5 * scan.length else []
+                    ):
+                        served.setdefault(file, []).append((not is_named, doubt))
+        return served
+
+    # ---- What belongs to a scan
+
+    def references(self, scan: FileSeries, role: str) -> list[Offer]:
+        """Find the flats or darks of a scan in the nearest folder that has any."""
+        if scan.descriptions and not scan.descriptions[0].is_raw:
+            return []
+        homes, is_series = homes_of(scan.folder), len(scan.files) > 1
+        is_in_a_tree = len(homes) == 1 and is_series and _is_searched(scan.folder)
+        for place in [*homes, scan.folder.parent] if is_in_a_tree else homes:
+            long = [s for s in self.series_in(place) if s.is_long and not s.is_slices]
+            if place != scan.folder and any(not read_name(s.tokens).role for s in long):
+                continue  # the folder above is a scan of its own
+            is_alone = place in homes and is_series and sum(map(self._is_scan, long)) <= 1
+            offers = self._offers_in(place, scan, is_alone)
+            own = [o for o in offers if o.decisive.role == role and o.series.reader is scan.reader]
+            if own := best_offers(self._by_number(own, scan, place), role):
+                return own
+        return []
+
+    def _offers_in(self, place: Path, scan: FileSeries, is_alone: bool) -> Iterator[Offer]:
+        """Yield the flats and darks in `place`, and in its folders that are named for them.
+
+        Their names may say more than their role and the sample only if the scan `is_alone` there.
+        """
+        sample, own = scan.tokens + _tokens_between(place, scan.folder), set(scan.files)
+        for series in _without_copies(self.series_in(place)):
+            is_named = read_name(series.tokens).role and own.isdisjoint(series.files)
+            for part in _by_sample(series, sample) if is_named else []:
+                if (name := read_name(part.tokens, sample)).role and (is_alone or not name.others):
+                    yield Offer(part, name, name)
+        words = set(sample)
+        for folder, others in self.role_folders_in(place).items():
+            if (is_alone or others <= words) and not scan.folder.is_relative_to(folder):
+                name = read_name(tokens_of(folder.name), sample)
+                if (name.role or name.is_general) and (name.is_sure or not name.others):
+                    yield from self.offers_below(folder, sample)
+
+    def _role_folders_in(self, place: Path) -> dict[Path, frozenset[str]]:
+        """List the folders with a word for flats or darks, and what else their names say."""
+        names = {child: read_name(tokens_of(child)) for child in self.listing(place)[1]}
+        named = {place / own: n.others for own, n in names.items() if n.role or n.is_general}
+        scans = {
+            own
+            for own in named
+            if any(
+                side_files.is_settings(own / n)
+                for n in filter(side_files.ANY_SCANNER.fullmatch, self.listing(own)[0])
+            )
+        }
+        return {own: named[own] for own in named if own not in scans and _is_searched(own)}
+
+    def offers_below(self, folder: Path, sample: Tokens) -> Iterator[Offer]:
+        """Yield every series in and below a folder, with its names read beside `sample`."""
+        for own in self.walk(folder, MAX_DEPTH - 1):
+            top, inner = (read_name(tokens_of(name), sample) for name in (folder.name, own.name))
+            for series in self.series_in(own):
+                for part in _by_sample(series, sample):
+                    yield Offer(part, inner if inner.role else top, read_name(part.tokens, sample))
+
+    def _by_number(self, offers: list[Offer], scan: FileSeries, place: Path) -> list[Offer]:
+        """Beside tomo_1 and tomo_2, flat_2 is for tomo_2. Beside one, it is a second series."""
+
+        def numbers(series: FileSeries) -> set[str]:
+            tokens = series.tokens + _tokens_between(place, series.folder)
+            return {token.partition("#")[2] for token in tokens if "#" in token}
+
+        own = [offer for offer in offers if numbers(offer.series) & numbers(scan)]
+        if not own or len(own) == len(offers) or any(offer.name.n_shared for offer in offers):
+            return offers
+        name, others = scan.folder.name, self.listing(place)[1]
+        if place == scan.folder:
+            name, others = scan.files[0].name, [s.files[0].name for s in self.series_in(place)]
+        n_alike = sum(re.sub(r"\d+", "#", other) == re.sub(r"\d+", "#", name) for other in others)
+        return own if n_alike > 1 else offers
 
     def angle_list(self, scan: FileSeries, flats: list[Path]) -> Path | None:
         """Find the list of angles in the scan's folders, or beside its `flats`.
@@ -125,23 +299,21 @@ class ImageFolders(Listings):
         is_shared = flats and not flats[0].is_relative_to(scan.folder)
         for folder in [*homes, scan.folder.parent] if is_shared else homes:
             found = list(filter(None, map(ANGLE_LISTS.fullmatch, self.listing(folder)[0])))
-            if len(found) == 1 and folder in homes and len(self.candidates_in(folder)) <= 1:
+            if len(found) == 1 and folder in homes and len(self.scans_in(folder)) <= 1:
                 return folder / found[0][0]
-            sample = {*scan.tokens, *tokens_between(folder, scan.folder)}
+            sample = {*scan.tokens, *_tokens_between(folder, scan.folder)}
             names = {own[0]: sample_of(tokens_of("".join(own.groups("")))) for own in found}
             if own := [name for name in names if names[name] <= sample]:
                 return folder / max(own, key=lambda name: (len(names[name]), -len(name)))
         return None
 
-    def logs(self, scan: FileSeries) -> list[Path]:
-        """List the beamlines' logs that may be this scan's, in its folder or in the one above."""
-        found = []
+    def logs(self, scan: FileSeries) -> Iterator[Path]:
+        """Yield the beamlines' logs that may be this scan's, in its folder or in the one above."""
         for folder in (scan.folder, scan.folder.parent):
             logs = list(filter(None, map(side_files.LOG_NAME.fullmatch, self.listing(folder)[0])))
             named = [log for log in reversed(logs) if scan.files[0].name.startswith(log[1])]
             is_alone = len(logs) == 1 and folder == scan.folder
-            found += [folder / log[0] for log in (logs if is_alone else named)]
-        return found
+            yield from (folder / log[0] for log in (logs if is_alone else named))
 
     def path_of(self, series: FileSeries, used: list[Path]) -> Path:
         """Return the folder that opens as just this scan, or else a pattern for its projections.
@@ -153,101 +325,74 @@ class ImageFolders(Listings):
         wider = [own for own in homes_of(home)[1:] if any(own in o.parents for o in outside)]
         for folder in [*wider[:1], home]:
             with suppress(InputError):
-                chosen = self.commonest_reader(folder) is series.reader and self.only_scan(folder)
-                if chosen and chosen.files == series.files:
+                found = (
+                    self.scans_at(folder) if self.commonest_reader(folder) is series.reader else []
+                )
+                if [own.files for own in found] == [series.files]:
                     return folder
-        return self.pattern(series)
+        return series.pattern(self.listing(series.folder)[0])
 
-    def _scan(self, series: FileSeries) -> ImageScan:
-        used: list[Path] = []
-        with suppress(InputError):  # opening the scan reports it
-            offers = [o for role in ROLES for o in references.find_references(self, series, role)]
-            used = [file for offer in offers for file in offer.series.files]
-        first, is_stack = series.files[0], len(series.files) == 1 and not series.descriptions
-        is_alone = used and len(self.candidates_in(series.folder)) == 1
-        place = path = self.path_of(series, used) if is_alone or not is_stack else first
-        if series.descriptions and not path.is_dir():
-            path = series.descriptions[0].path
-            place = path.with_suffix("")
-        elif not path.is_dir():
-            name = first.stem if is_stack else around_counter(first)[0].rstrip("_-. ")
-            place = series.folder / (name or series.folder.name)
-        texts = [file for own in series.descriptions for file in own.files]
-        if not is_stack:
-            texts += [*self.logs(series), *filter(None, [self.angle_list(series, used)])]
-        parts = tuple(part.descriptions[0].path for part in self.parts_of(series))
-        files = *series.files, *used, *texts
-        return ImageScan(path, place, series.reader, path == first, files, parts)
 
-    def _candidates_in(self, folder: Path) -> list[FileSeries]:
-        """List the series that could be projections, with those of the folder's settings files."""
-        all_series, own_settings = self.series_in(folder), self.descriptions_in(folder)
-        above: list[Description] = []
-        with suppress(InputError):  # a fault in the folder above is reported there
-            above = self.descriptions_in(folder.parent) if all_series else []
-        if any(folder.name.lower() in own.scanner.other_folders for own in above):
-            return []
-        described: dict[Path, FileSeries] = {}
-        # A reconstruction may have left a copy of the settings under another name.
-        for own in sorted(own_settings + above, key=lambda own: not own.is_named_as_frames):
-            if series := self._projections_of(own):
-                known = described.setdefault(series.files[0], series)
-                described[series.files[0]] = replace(known, descriptions=(*known.descriptions, own))
-        taken = {file for series in described.values() for file in series.files}
-        free = without_references([s for s in all_series if taken.isdisjoint(s.files)])
-        free = [series for series in free if not references.serves_a_folder_below(self, series)]
-        scans = [series for series in described.values() if series.descriptions[0] in own_settings]
-        if scans or any(series.files[0] in taken for series in all_series):
-            return scans + [series for series in free if series.is_long]  # and not its previews
-        if not free and len(all_series) == 1 and read_name(tokens_of(folder.name)).role:
-            return [] if holds_references(self, folder) else all_series  # as for air/ beside wet/
-        # The frames may have been renamed. Their reader checks that they fit the settings.
-        long = [series for series in free if series.is_long and not series.is_slices]
-        if own_settings and len(long) == 1:
-            return [replace(long[0], descriptions=tuple(own_settings))]
-        return free
+def best_offers(offers: list[Offer], role: str) -> list[Offer]:
+    """Keep the series whose names say `role` most plainly, so ob and not ob_old beside it."""
 
-    def _projections_of(self, settings: Description) -> FileSeries | None:
-        digits, count = (int(settings.size(name) or 0) for name in ("digits", "count"))
-        for prefix in settings.prefixes:
-            for reader in self.readers:
-                all_series = self.series_in(settings.path.parent / prefix.parent)
-                files = [file for s in all_series if s.reader is reader for file in s.files]
-                if found := numbered_after(prefix.name, files, digits, count):
-                    return FileSeries(found.files, reader, found)
-        return None
+    def plainest(own: list[Offer], names: list[Name]) -> list[Offer]:
+        lowest = min((name.rank for name in names), default=None)
+        best = {offer: name for offer, name in zip(own, names, strict=True) if name.rank == lowest}
+        if len({frozenset(w for w in name.others if "#" not in w) for name in best.values()}) > 1:
+            examples = ", ".join(str(offer.series.files[0]) for offer in [*best][:5])
+            raise InputError(f"several series could be the {role} ({examples}): give {flag(role)}")
+        return [*best]
 
-    def _choose(self, found: list[FileSeries], path: Path) -> FileSeries | None:
-        """Return the one series that is the scan. Refuse if there are several."""
-        found = [series for series in found if len(series.files) >= MIN_SERIES_FILES] or found
-        if described := [series for series in found if series.descriptions]:
-            if len(described) == 1:
-                return described[0]
-            names = sorted(
-                str(series.descriptions[0].path.relative_to(path)) for series in described
-            )
-            together = f"correct them all with {flag('like_input', True)}"
-            raise InputError(
-                f"{path} holds several scans: name one of {', '.join(names[:20])}, or"
-                f" {together if self.parts_of(described[0]) else 'use batch'}"
-            )
-        if path.is_dir():
-            found = [s for s in found if guesses.RAW & {*tokens_between(path, s.folder)}] or found
-        if not (best := max(found, key=lambda s: (not s.is_slices, len(s.files)), default=None)):
-            return None
-        # In another folder, a few images or the slices are no rival.
-        least = min(MIN_SCAN_FILES, len(best.files) // 2 + 1) if path.is_dir() else 0
-        folders = {s.folder for s in found if len(s.files) >= least and not s.is_slices}
-        if len(folders | {best.folder}) > 1:
-            names = sorted(map(str, folders | {best.folder}))
-            raise InputError(
-                f"{path} has images in several folders: {', '.join(names[:20])}. Name one, or use"
-                " batch. If they are the parts of one scan, give their files one run of numbers"
-            )
-        beside = [series.files[0].name for series in found if series.folder == best.folder]
-        if len(beside) > 1:
-            raise InputError(
-                f"{path} holds several series of images ({', '.join(sorted(beside)[:5])}): choose"
-                f" one series with a pattern, such as {shlex.quote(str(self.pattern(best)))}"
-            )
-        return best
+    offers = [o for o in offers if guesses.BLACK_BODIES not in o.name.others | o.folder_name.others]
+    offers = plainest(offers, [offer.folder_name for offer in offers])
+    by_folder = grouped(offers, lambda offer: offer.series.folder)
+    return [offer for own in by_folder for offer in plainest(own, [o.name for o in own])]
+
+
+def are_parts(scans: list[FileSeries]) -> bool:
+    """Return whether some scans are the parts of one of Bruker's connected scans."""
+    wholes = {own.descriptions and (own.folder, own.descriptions[0].name_of_whole) for own in scans}
+    return len(scans) > 1 and len(wholes) == 1 and all(whole and whole[1] for whole in wholes)
+
+
+def homes_of(folder: Path) -> list[Path]:
+    """List a scan's folder, and those above it while they are named like Tomo/ or raw/tif/."""
+    homes = [folder]
+    while len(homes) < MAX_DEPTH and guesses.is_generic(homes[-1].name) and _is_searched(folder):
+        homes.append(homes[-1].parent)
+    return homes
+
+
+def subfolders(folder: Path) -> list[Path]:
+    """List the folders in `folder`, without hidden ones and without our own outputs."""
+    return [child for name in listing(folder)[1] if _is_searched(child := folder / name)]
+
+
+def _is_searched(folder: Path) -> bool:
+    is_ours = folder.suffix == ".partial" or record.has_own_file(folder)
+    return not is_ours and os.access(folder, os.R_OK | os.X_OK)
+
+
+def _named_for_a_role(series: FileSeries) -> tuple[bool, bool]:
+    """Tell whether the files or their folder have a word for flats or darks, and nothing else."""
+    top = read_name(tokens_of(homes_of(series.folder)[-1].name))  # as in flats/tif
+    names = [read_name(series.tokens), read_name(tokens_of(series.folder.name))]
+    names = [name for name in names + [top] * top.is_sure if name.role or name.is_general]
+    return bool(names or top.role), any(not name.others for name in names)
+
+
+def _tokens_between(top: Path, folder: Path) -> Tokens:
+    """Return the words and numbers in the names of the folders from below `top` to `folder`."""
+    return tuple(token for name in folder.relative_to(top).parts for token in tokens_of(name))
+
+
+def _without_copies(all_series: list[FileSeries]) -> list[FileSeries]:
+    return [s for s in all_series if not guesses.COPY_MARK.search(s.files[0].stem)] or all_series
+
+
+def _by_sample(series: FileSeries, sample: Tokens) -> list[FileSeries]:
+    """Split a series such as scan1_flat and scan2_flat, if the sample has a number too."""
+    is_numbered = any("#" in token for token in sample)
+    groups = grouped(series.files, lambda file: tokens_of(file.stem)[:-1] if is_numbered else ())
+    return [series] if len(groups) == 1 else [*map(series.only, groups)]

@@ -5,60 +5,34 @@ They run as one scan, whose detector is those of the parts, one above the other.
 
 import glob
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
-
-import numpy as np
+from typing import Any
 
 from ...errors import InputError
+from .. import formats, side_files
 from ..frames import Frames
-from ..opening import connected_parts, open_scan
+from ..opening import open_scan
+from ..paths import split_dataset
+from ..planes import JoinedImages
 from ..scan import Scan
-from ..tiff.copy_writer import TiffCopyWriter
-from ..writer import Output
-from .copy_writer import Read
+from .grouping import are_parts
 
 
-@dataclass(frozen=True)
-class JoinedImages:
-    """The frames of several parts of one size, each above the next."""
-
-    parts: tuple[Frames, ...]
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        n_frames, n_z, n_x = self.parts[0].shape
-        return n_frames, n_z * len(self.parts), n_x
-
-    @property
-    def dtype(self) -> np.dtype:
-        return np.result_type(*(part.images.dtype for part in self.parts))
-
-    @property
-    def compressed_chunk_shape(self) -> tuple[int, int] | None:
-        return self.parts[0].compressed_chunk_shape
-
-    @property
-    def files(self) -> tuple[Path, ...]:
-        return tuple(dict.fromkeys(file for part in self.parts for file in part.images.files))
-
-    def read(self, images: range, lines: range, out: np.ndarray) -> None:
-        n_z = self.parts[0].shape[1]
-        for i, part in enumerate(self.parts):
-            if rows := range(max(lines.start - i * n_z, 0), min(lines.stop - i * n_z, n_z)):
-                top = rows.start + i * n_z - lines.start
-                out[:, top : top + len(rows)] = part[images.start : images.stop].read(rows)
+def connected_parts(path: str | os.PathLike[str]) -> list[Path]:
+    """List the parts of a connected scan, if `path` is its folder or the log of the whole."""
+    place, folders = split_dataset(path)[0], formats.image_folders()
+    has_settings = (
+        folders.descriptions_in(place) if place.is_dir() else side_files.is_settings(place)
+    )
+    parts = folders.scans_at(place) if has_settings else []
+    return [part.descriptions[0].path for part in parts] if are_parts(parts) else []
 
 
 def open_whole(path: str | os.PathLike[str], **reading: Any) -> Scan:
-    """Open a scan as `open_scan` does, or all its connected parts as one."""
-    parts = [open_scan(part, **reading) for part in connected_parts(path)]
-    return joined(parts) if parts else open_scan(path, **reading)
-
-
-def joined(parts: list[Scan]) -> Scan:
-    """Make one scan of the parts. Only a copy like the input can be written of it."""
+    """Open a scan as `open_scan` does, or all its connected parts as one, to be copied."""
+    if not (parts := [open_scan(part, **reading) for part in connected_parts(path)]):
+        return open_scan(path, **reading)
     first = parts[0]
     for part in parts:
         if [f.shape for f in part.all_frames] != [f.shape for f in first.all_frames]:
@@ -82,33 +56,3 @@ def joined(parts: list[Scan]) -> Scan:
         notes=[*first.notes, f"its {len(parts)} connected parts are corrected together"],
         warnings=list(dict.fromkeys(warning for part in parts for warning in part.warnings)),
     )
-
-
-class PartsCopyWriter(TiffCopyWriter):
-    """Writes the files of every part, each with its own rows of the corrected frames."""
-
-    def takes_slabs(self, output: Output) -> bool:
-        return False
-
-    def check(self, output: Output) -> list[str]:
-        return [line for part in _parts(output) for line in part.writer.check(part)]
-
-    def corrected_files(self, output: Output) -> dict[Path, range]:
-        by_part = (TiffCopyWriter(self.name).corrected_files(part) for part in _parts(output))
-        return {file: images for files in by_part for file, images in files.items()}
-
-    def rewrite(
-        self, source: Path, target: Path, images: range, output: Output, read: Read
-    ) -> None:
-        parts = _parts(output)
-        i = next(i for i, part in enumerate(parts) if source in part.frames.images.files)
-        super().rewrite(
-            source, target, images, parts[i], lambda n: np.split(read(n), len(parts))[i]
-        )
-
-
-def _parts(output: Output) -> list[Output]:
-    """Make an output for each part, as if it were alone."""
-    writer, parts = TiffCopyWriter(output.format), cast(JoinedImages, output.frames.images).parts
-    scans = [replace(output.scan, projections=part) for part in parts]
-    return [replace(output, writer=writer, source=s, rows=range(s.shape[1])) for s in scans]

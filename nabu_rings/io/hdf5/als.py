@@ -1,18 +1,18 @@
 """The HDF5 files of ALS beamline 8.3.2 that have one dataset for each frame."""
 
 import re
-from dataclasses import replace
 from pathlib import Path
 
 import h5py
 import numpy as np
 
 from ...errors import InputError
+from ..arrays import text
 from ..frames import Frames
+from ..messages import note
 from ..planes import Plane, PlaneImages
-from ..scan import Scan, Series, Timeline
+from ..scan import Scan, Series
 from . import images as hdf5
-from . import metadata
 
 MAX_DEPTH = 3
 # After the scan's name: bak for a flat or drk for a dark, and then one or two numbers. For those
@@ -39,57 +39,47 @@ def find_groups(group: h5py.Group, depth: int = 0) -> list[str]:
 def _number(node: h5py.Group | h5py.Dataset, name: str) -> float:
     """Read an attribute, which is usually a number as text. NaN if it is absent."""
     try:
-        return float(metadata.text(node.attrs.get(name)))
+        return float(text(node.attrs.get(name)))
     except ValueError:
         return np.nan
 
 
 def read(group: h5py.Group) -> Scan:
-    path = Path(group.file.filename)
-    found: dict[str, list[tuple[int, int, str]]] = {role: [] for role in ROLES.values()}
-    for match in filter(None, map(_frame_pattern(group).fullmatch, group)):
+    # The names of the frames, by their role and by the projection at which they were taken.
+    found: dict[str, dict[int, list[str]]] = {role: {} for role in ROLES.values()}
+    matches = filter(None, map(_frame_pattern(group).fullmatch, group))
+    for match in sorted(matches, key=lambda match: int(match[2])):
         at = int(match[3]) if match[3] else -1 if match[1] else int(match[2])
-        found[ROLES[match[1]]].append((at, int(match[2]), match[0]))
-    if not found["projections"]:
-        raise InputError(f"{group.name} in {path} has no projections")
-    numbers, _, names = zip(*sorted(found["projections"]), strict=True)
-    references: dict[str, list[Series]] = {"flats": [], "darks": []}
-    for role, all_series in references.items():
-        for at in sorted({at for at, _, _ in found[role]}):
-            own = [name for position, _, name in sorted(found[role]) if position == at]
-            all_series.append(Series(_frames(group, own), None if at < 0 else float(at)))
+        found[ROLES[match[1]]].setdefault(at, []).append(match[0])
+    own = sorted(found.pop("projections").items())
+    if not (names := [name for _, each in own for name in each]):
+        raise InputError(f"{group.name} in {group.file.filename} has no projections")
+    numbers = np.array([at for at, each in own for _ in each])
+    scan = Scan(Path(group.file.filename), "als", _frames(group, names), group.name)
+    for role, times in found.items():
+        series = [Series(_frames(group, times[at]), None if at < 0 else at) for at in sorted(times)]
+        scan = scan.changed(**{role: series})
 
     count, span, size = (_number(group, name) for name in ("nangles", "arange", "pxsize"))
-    n_missing = np.array(numbers) - np.arange(len(numbers))
-    scan = Scan(
-        path,
-        "als",
-        _frames(group, list(names)),
-        group.name,
-        references["flats"],
-        references["darks"],
-        pixel_size=size * 1e-3 if size > 0 else None,
-        expects_intensity=True,
-        timeline=Timeline(np.array(numbers), n_missing, n_planned=int(np.nan_to_num(count))),
-    )
+    scan = scan.changed(pixel_size=size * 1e-3 if size > 0 else None, expects_intensity=True)
+    scan = scan.numbered(numbers, numbers, int(np.nan_to_num(count)))
     angles = np.array([_number(group[name], "rot_angle") for name in names])
     if np.isfinite(angles).all() and np.ptp(angles) > 0:
-        return replace(scan, angles=angles)
+        return scan.changed(angles=angles)
     if count > 1 and abs(span) > 0:
-        scan = replace(scan, angles=scan.steps * span / (count - 1))
-        return scan.noting(f"the angles are even steps from 0 to {span:g} degrees, by its arange")
+        note(f"the angles are even steps from 0 to {span:g} degrees, by its arange")
+        return scan.changed(angles=scan.steps * span / (count - 1))
     return scan
 
 
 def _frames(group: h5py.Group, names: list[str]) -> Frames:
     planes = []
-    for i, name in enumerate(names):
-        frame = hdf5.follow(group, name)
-        if not hdf5.is_images(frame) or frame.shape[:-2] not in ((), (1,)) or not frame.size:
+    for i, frame in enumerate(hdf5.follow(group, name) for name in names):
+        if hdf5.stack_of(frame).shape[0] > 1:
             raise InputError(f"{frame.name} in {group.file.filename} is not one image")
         place = Path(frame.file.filename), i, frame.shape[-2:], frame.dtype, frame.id.get_offset()
         planes.append(Plane(*place, {}, address=frame.name))
-    return Frames.whole(PlaneImages.of(planes, _decode))
+    return Frames.whole(PlaneImages(planes, _decode))
 
 
 def _decode(plane: Plane, lines: slice) -> np.ndarray:

@@ -14,13 +14,13 @@ import h5py
 import numpy as np
 
 from ...errors import one_line
+from ..stacks import BLOCK_BYTES
 from . import datasets
 from . import images as hdf5
 from .safe_file import SafeFile
 
 log = logging.getLogger("nabu_rings")
 
-BLOCK_BYTES = 2**22
 # HDF5's bookkeeping of dimension scales, which is made again for the copies.
 SCALE_ATTRIBUTES = ("DIMENSION_LIST", "REFERENCE_LIST")
 
@@ -36,14 +36,8 @@ def identity(node: Any) -> tuple[str, int]:
 class TreeCopy:
     """A copy of one file into another. What the target has already is kept.
 
-    Parameters
-    ----------
-    leaves_out
-        Called with the path and the object: whether to leave it out.
-    select
-        Called with the path and the dataset: which part to copy.
-    keeps_broken_links
-        Whether links that lead nowhere are copied too.
+    `leaves_out` and `select` are called with a path and its object. They say whether to leave it
+    out, and which part of a dataset to copy.
     """
 
     def __init__(
@@ -131,16 +125,13 @@ class TreeCopy:
         copy_attributes(dataset, self.target[path])
 
     def _copy_values(self, dataset: h5py.Dataset, path: str, selection: Selection) -> None:
-        hdf5.check_sources(dataset)
         indices, second = selection or (np.arange(len(dataset)), slice(None))
-        rest = (second,)[: dataset.ndim - 1]
-        shape = (
-            len(indices),
-            *(len(range(n)[second]) for n in dataset.shape[1:2]),
-            *dataset.shape[2:],
+        rest, widths = (
+            (second,)[: dataset.ndim - 1],
+            [len(range(n)[second]) for n in dataset.shape[1:2]],
         )
-        with hdf5.main_source(dataset) as model:
-            copy = datasets.create_like(self.target, path, dataset, model, shape)
+        shape = len(indices), *widths, *dataset.shape[2:]
+        copy = datasets.create_like(self.target, path, dataset, shape)
         depth = copy.chunks[0] if copy.chunks else 1
         item_bytes = max(1, math.prod(shape[1:]) * dataset.dtype.itemsize)
         step = depth * max(1, BLOCK_BYTES // (depth * item_bytes))

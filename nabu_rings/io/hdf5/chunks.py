@@ -5,36 +5,24 @@ HDF5 uses one thread for this. The codecs here read and write the same streams, 
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import h5py
-import hdf5plugin
+import hdf5plugin  # which also registers its filters with HDF5
 import imagecodecs
 import numpy as np
 
 from ...threads import parallel_for
+from ..stacks import cut, within
 
 # With smaller chunks, HDF5's own loop over them is faster than Python's.
 MIN_DECODED_BYTES = 2**16
 # A thread holds 3 copies of a chunk. With this many chunks for each, all hold less than they read.
 MIN_CHUNKS_PER_THREAD = 4
-
-
-class _Codec(NamedTuple):
-    encode: Callable[[Any, Sequence[int]], Any]  # of the data and the filter's parameters
-    decode: Callable[[bytes, int], Any]  # of the stream and the size of the data
-
-
 CODECS = {
-    h5py.h5z.FILTER_DEFLATE: _Codec(
-        lambda data, options: imagecodecs.deflate_encode(data, options[0]),
-        lambda stream, size: imagecodecs.deflate_decode(stream, out=size),
-    ),
-    hdf5plugin.ZSTD_ID: _Codec(
-        lambda data, options: imagecodecs.zstd_encode(data, (*options, 3)[0]),
-        lambda stream, size: imagecodecs.zstd_decode(stream, out=size),
-    ),
+    h5py.h5z.FILTER_DEFLATE: (imagecodecs.deflate_encode, imagecodecs.deflate_decode),
+    hdf5plugin.ZSTD_ID: (imagecodecs.zstd_encode, imagecodecs.zstd_decode),
 }
 
 
@@ -44,27 +32,39 @@ def filters(dataset: h5py.Dataset) -> list[tuple[int, int, tuple[int, ...]]]:
     return [properties.get_filter(i)[:3] for i in range(properties.get_nfilters())]
 
 
-def _codec(dataset: h5py.Dataset) -> tuple[_Codec, tuple[int, ...], bool] | None:
-    """Return the dataset's codec, its parameters and whether it shuffles, or else None."""
+def _codec(dataset: h5py.Dataset) -> tuple[Any, Any, int, bool] | None:
+    """Return how to encode and decode, the level, and whether to shuffle. None if HDF5 must."""
     used = filters(dataset)
     shuffles = bool(used) and used[0][0] == h5py.h5z.FILTER_SHUFFLE
     is_usual_type = dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype)
     if len(used) != 1 + shuffles or used[-1][0] not in CODECS or not is_usual_type:
         return None
-    return CODECS[used[-1][0]], used[-1][2], shuffles
+    return *CODECS[used[-1][0]], (*used[-1][2], 3)[0], shuffles
 
 
 def encoder(dataset: h5py.Dataset) -> Callable[[np.ndarray], Any] | None:
     """Return a function that applies the dataset's filters to a chunk, or None if HDF5 must."""
     if (found := _codec(dataset)) is None:
         return None
-    codec, options, shuffles = found
+    (compress, _, level, shuffles), shape, dtype = found, dataset.chunks, dataset.dtype
 
-    def encode(chunk: np.ndarray) -> Any:
-        data = chunk.reshape(-1, 1).view(np.uint8)
-        return codec.encode(np.ascontiguousarray(data.T if shuffles else data).ravel(), options)
+    def encode(values: np.ndarray) -> Any:
+        if values.shape != shape:  # HDF5 stores those at the edges at full size too
+            values = np.pad(values, [(0, lack) for lack in np.subtract(shape, values.shape)])
+        data = np.ascontiguousarray(values, dtype).reshape(-1, 1).view(np.uint8)
+        return compress(np.ascontiguousarray(data.T if shuffles else data).ravel(), level)
 
     return encode
+
+
+def pieces(wanted: tuple[slice, ...], shape: tuple[int, ...]) -> list[tuple[Any, Any, Any]]:
+    """Cut a selection into chunks: each one's corner, its slices, and the selection's."""
+    axes = []
+    for part, n in zip(wanted, shape, strict=True):
+        whole = range(part.start, part.stop)
+        parts = [(own.start // n * n, own) for own in cut(whole, n)]
+        axes.append([(at, within(own, range(at, at + n)), within(own, whole)) for at, own in parts])
+    return [(*zip(*piece, strict=True),) for piece in itertools.product(*axes)]
 
 
 def read(dataset: h5py.Dataset, wanted: tuple[slice, ...], out: np.ndarray) -> bool:
@@ -76,36 +76,26 @@ def read(dataset: h5py.Dataset, wanted: tuple[slice, ...], out: np.ndarray) -> b
     n_bytes = math.prod(shape or [0]) * dtype.itemsize
     if n_bytes < MIN_DECODED_BYTES or (found := _codec(dataset)) is None:
         return False
-    codec, _, shuffles = found
-    spans = [range(n)[part] for n, part in zip(dataset.shape, wanted, strict=True)]
-    starts = [range(s.start // n * n, s.stop, n) for s, n in zip(spans, shape, strict=True)]
-    corners = list(itertools.product(*starts))
-
-    def copy(corner: tuple[int, ...]) -> None:
-        skipped_filters, stream = dataset.id.read_direct_chunk(corner)
-        if skipped_filters:
-            raise ValueError("the chunk is stored without its filters")
-        data = np.frombuffer(codec.decode(stream, n_bytes), np.uint8)
-        if shuffles:
-            planes, data = data.reshape(dtype.itemsize, -1), np.empty_like(data)
-            for byte, plane in enumerate(planes):
-                data[byte :: dtype.itemsize] = plane
-        inside, place = [], []
-        for span, start, n in zip(spans, corner, shape, strict=True):
-            first, stop = max(span.start, start), min(span.stop, start + n)
-            inside.append(slice(first - start, stop - start))
-            place.append(slice(first - span.start, stop - span.start))
-        with np.errstate(over="ignore"):
-            out[tuple(place)] = data.view(dtype).reshape(shape)[tuple(inside)]
-
+    (_, decompress, _, shuffles), todo = found, pieces(wanted, shape)
     n_shares = max(1, out.nbytes // (MIN_CHUNKS_PER_THREAD * n_bytes))
 
-    def copy_shares(start: int, stop: int) -> None:
-        for corner in corners[len(corners) * start // n_shares : len(corners) * stop // n_shares]:
-            copy(corner)
+    def copy(start: int, stop: int) -> None:
+        for corner, inside, place in todo[
+            len(todo) * start // n_shares : len(todo) * stop // n_shares
+        ]:
+            skipped_filters, stream = dataset.id.read_direct_chunk(corner)
+            if skipped_filters:
+                raise ValueError("the chunk is stored without its filters")
+            data = np.frombuffer(decompress(stream, out=n_bytes), np.uint8)
+            if shuffles:
+                planes, data = data.reshape(dtype.itemsize, -1), np.empty_like(data)
+                for byte, plane in enumerate(planes):
+                    data[byte :: dtype.itemsize] = plane
+            with np.errstate(over="ignore"):
+                out[place] = data.view(dtype).reshape(shape)[inside]
 
     try:
-        parallel_for(copy_shares, n_shares)
+        parallel_for(copy, n_shares)
     except (OSError, RuntimeError, ValueError):
         return False
     return True

@@ -2,21 +2,21 @@
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import h5py
 import hdf5plugin
 import numpy as np
 
+from ..stacks import BLOCK_BYTES, Stack, cut
 from ..writer import Corrected
-from .chunks import encoder, filters
-from .images import stored_selection
+from . import chunks
+from .images import Sources
 from .safe_file import SafeFile
 
 # Reconstruction programs read a few rows of every frame, so a chunk should not hold a whole frame.
 TARGET_CHUNK_BYTES = 2**18
-TARGET_BLOCK_BYTES = 2**22
 FILTERS: dict[str, Any] = {
     "gzip": {"compression": "gzip", "compression_opts": 4},
     "lz4": hdf5plugin.LZ4(),
@@ -29,45 +29,42 @@ LOSSLESS |= {hdf5plugin.FILTERS[n] for n in ("blosc", "blosc2", "bshuf", "bzip2"
 SHUFFLE_AND_GZIP = [(h5py.h5z.FILTER_SHUFFLE, 1, ()), (h5py.h5z.FILTER_DEFLATE, 1, (4,))]
 
 
-def create(
-    file: h5py.File, path: str, shape: tuple[int, ...], dtype: Any, compression: str
-) -> h5py.Dataset:
+def create(file: h5py.File, path: str, shape: tuple[int, ...], dtype: Any, compression: str) -> Any:
     """Make a dataset of images. If it is uncompressed, its space is reserved in one piece."""
     if compression == "none":
-        return _create(file, path, h5py.h5t.py_create(dtype), shape, shape, _contiguous())
+        return file.create_dataset(path, shape, dtype, dcpl=_contiguous())
     n_lines = TARGET_CHUNK_BYTES // (shape[-1] * np.dtype(dtype).itemsize)
-    chunks = (1, max(1, min(n_lines, shape[-2])), shape[-1])[-len(shape) :]
-    options = {"chunks": chunks, "shuffle": True, **FILTERS[compression]}
-    return file.create_dataset(path, shape, dtype, **options)
+    chunk = (1, max(1, min(n_lines, shape[-2])), shape[-1])[-len(shape) :]
+    return file.create_dataset(
+        path, shape, dtype, chunks=chunk, shuffle=True, **FILTERS[compression]
+    )
 
 
-def create_like(
-    file: h5py.File, path: str, source: h5py.Dataset, model: h5py.Dataset, shape: tuple[int, ...]
-) -> h5py.Dataset:
-    """Make a dataset with the type of `source`, and the chunks and filters of `model`.
+def create_like(file: h5py.File, path: str, source: h5py.Dataset, shape: tuple[int, ...]) -> Any:
+    """Make a dataset with the type, the chunks and the filters of `source`, or of what it maps.
 
     A filter that may lose detail is replaced by gzip.
     """
-    stored_type = source.id.get_type().copy()
-    if not model.chunks or not math.prod(shape):
+    (_, chunk, filters), limits = Sources(source).largest, shape
+    if not chunk or not math.prod(shape):
         # HDF5 needs its default fill value for text and lists of varying length.
         properties = None if source.dtype.hasobject else _contiguous()
-        return _create(file, path, stored_type, shape, shape, properties)
-    properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-    is_same = model == source and shape == source.shape
-    chunks = (*[1] * len(shape), *model.chunks)[-len(shape) :]
-    properties.set_chunk(chunks if is_same else tuple(map(min, chunks, shape)))
-    if source.dtype.kind in "fiu":
-        properties.set_fill_value(np.array(source.fillvalue, source.dtype))
-    for code, flags, options in SHUFFLE_AND_GZIP if is_lossy(model) else filters(model):
-        # Bitshuffle puts three values of its own before those that it is given.
-        properties.set_filter(code, flags, options[3:] if code == hdf5plugin.BSHUF_ID else options)
-    limits = tuple(h5py.h5s.UNLIMITED if n is None else n for n in source.maxshape)
-    return _create(file, path, stored_type, shape, limits if is_same else shape, properties)
-
-
-def is_lossy(dataset: h5py.Dataset) -> bool:
-    return any(code not in LOSSLESS for code, _, _ in filters(dataset))
+    else:
+        chunk = (*[1] * len(shape), *chunk)[-len(shape) :]
+        if shape == source.shape and not source.is_virtual:
+            limits = tuple(h5py.h5s.UNLIMITED if n is None else n for n in source.maxshape)
+        properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+        properties.set_chunk(tuple(map(min, chunk, limits)))
+        if source.dtype.kind in "fiu":
+            properties.set_fill_value(np.array(source.fillvalue, source.dtype))
+        is_lossless = LOSSLESS.issuperset(code for code, _, _ in filters)
+        for code, flags, options in filters if is_lossless else SHUFFLE_AND_GZIP:
+            # Bitshuffle puts three values of its own before those that it is given.
+            properties.set_filter(code, flags, options[3 * (code == hdf5plugin.BSHUF_ID) :])
+    group_path, _, name = path.rpartition("/")
+    group, space = file.require_group(group_path or "/"), h5py.h5s.create_simple(shape, limits)
+    h5py.h5d.create(group.id, name.encode(), source.id.get_type().copy(), space, dcpl=properties)
+    return group[name]
 
 
 def _contiguous() -> Any:
@@ -77,23 +74,14 @@ def _contiguous() -> Any:
     return properties
 
 
-def _create(
-    file: h5py.File, path: str, stored_type: Any, shape: tuple, limits: tuple, properties: Any
-) -> h5py.Dataset:
-    group_path, _, name = path.rpartition("/")
-    group = file.require_group(group_path or "/")
-    space = h5py.h5s.create_simple(shape, limits)
-    h5py.h5d.create(group.id, name.encode(), stored_type, space, dcpl=properties)
-    return group[name]
-
-
-def fill_frames(file: SafeFile, dataset: h5py.Dataset, frames: range, value: float) -> None:
-    """Set every pixel of some frames to `value`."""
+def fill_frames(file: SafeFile, dataset: h5py.Dataset, frames: Iterable[int], values: Any) -> None:
+    """Set some frames to a number, or to those of another dataset."""
     _, n_z, n_x = dataset.shape
-    step = dataset.chunks[1] if dataset.chunks else max(1, TARGET_CHUNK_BYTES // (4 * n_x))
-    for frame, top in itertools.product(frames, range(0, n_z, step)):
-        dataset[frame, top : top + step] = np.full(
-            (min(step, n_z - top), n_x), value, dataset.dtype
+    height = dataset.chunks[1] if dataset.chunks else max(1, TARGET_CHUNK_BYTES // (4 * n_x))
+    for frame, lines in itertools.product(frames, cut(range(n_z), height)):
+        where = np.s_[frame, lines.start : lines.stop]
+        dataset[where] = (
+            np.full((len(lines), n_x), values) if np.isscalar(values) else values[where]
         )
         file.check()
 
@@ -101,49 +89,28 @@ def fill_frames(file: SafeFile, dataset: h5py.Dataset, frames: range, value: flo
 def fill(
     file: SafeFile,
     dataset: h5py.Dataset,
+    stack: Stack,
+    first: int,
     read: Callable[[range, range], np.ndarray],
     corrected: Corrected,
-    first: int = 0,
-    axes: tuple[int, int, int] = (0, 1, 2),
 ) -> None:
-    """Write the images of `dataset` from number `first` on, in blocks of whole chunks.
-
-    ``read(images, lines)`` gives the values. `axes` is as for `HdfImages`.
-    """
-    n_images, n_lines, n_x = (((1, *dataset.shape)[-3:])[axis] for axis in axes)
-    depth, height, _ = (((1, 1, 1, *(dataset.chunks or ()))[-3:])[axis] for axis in axes)
+    """Write ``read(images, lines)`` from the image `first` on, in blocks of whole chunks."""
+    chunk, encode = dataset.chunks or (1,) * dataset.ndim, chunks.encoder(dataset)
+    (n_images, n_lines, n_x), (depth, height, _) = stack.shape, stack.of_axes(chunk)
     line_bytes = depth * n_x * dataset.dtype.itemsize
-    height *= max(1, min(TARGET_BLOCK_BYTES, corrected.limit // 8) // (height * line_bytes))
-    blocks = [
-        (range(image, min(image + depth, n_images)), range(top, min(top + height, n_lines)))
-        for image in range(first, n_images, depth)
-        for top in range(0, n_lines, height)
-    ]
-    encode = encoder(dataset)
-    dtype, chunks, ndim = dataset.dtype, dataset.chunks, dataset.ndim
+    height *= max(1, min(BLOCK_BYTES, corrected.limit // 8) // (height * line_bytes))
+    blocks = [*itertools.product(cut(range(first, n_images), depth), cut(range(n_lines), height))]
 
-    def prepare(block: tuple[range, range]) -> tuple[tuple[slice, ...], Any]:
-        where = stored_selection(*block, axes, ndim)
-        values = read(*block).astype(dtype, copy=False).transpose(np.argsort(axes))
-        values = values[0] if ndim == 2 else values
+    def prepare(block: tuple[range, range]) -> dict[Any, Any] | tuple[Any, Any]:
+        where, values = stack.selection(*block), stack.as_stored(read(*block))
         if encode is None:
             return where, np.ascontiguousarray(values)
-        corners = itertools.product(*map(range, [0] * ndim, values.shape, chunks))
-        return where, {corner: encode(_chunk_at(values, corner, chunks)) for corner in corners}
+        return {corner: encode(values[place]) for corner, _, place in chunks.pieces(where, chunk)}
 
-    for where, ready in corrected.map(prepare, blocks, min(height, n_lines) * line_bytes):
+    for ready in corrected.map(prepare, blocks, min(height, n_lines) * line_bytes):
         if encode is None:
-            dataset.write_direct(ready, dest_sel=where)
+            dataset.write_direct(ready[1], dest_sel=ready[0])
         else:
             for corner, data in ready.items():
-                offsets = [(part.start or 0) + at for part, at in zip(where, corner, strict=True)]
-                dataset.id.write_direct_chunk(offsets, data)
+                dataset.id.write_direct_chunk(corner, data)
         file.check()
-
-
-def _chunk_at(values: np.ndarray, corner: tuple[int, ...], shape: tuple[int, ...]) -> np.ndarray:
-    """Cut out one chunk. HDF5 stores those at the edges at full size too."""
-    piece = values[tuple(slice(at, at + n) for at, n in zip(corner, shape, strict=True))]
-    if piece.shape != shape:
-        piece = np.pad(piece, [(0, n - size) for n, size in zip(shape, piece.shape, strict=True)])
-    return np.ascontiguousarray(piece, values.dtype)

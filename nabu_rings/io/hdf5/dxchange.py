@@ -3,16 +3,18 @@
 import re
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import h5py
 import numpy as np
 
 from ...errors import InputError
-from .. import guesses
-from ..frames import Frames, check_size, runs
+from .. import arrays, guesses
+from ..frames import Frames, runs
+from ..messages import collecting, note
 from ..reader import Wanted
-from ..scan import Scan, Series, Storage, Timeline, split_into_series, usual
+from ..scan import Scan, Series, Timeline, usual
 from ..units import AMPERES, DEGREES, SECONDS, factor
 from . import images as hdf5
 from . import metadata
@@ -20,201 +22,160 @@ from . import metadata
 ACQUISITION = "/process/acquisition"
 INSTRUMENT = "/measurement/instrument"
 DETECTOR = f"{INSTRUMENT}/detector"
-# At the sample. The writer uses the first of each of these three lists.
-PIXEL_SIZES = [
-    f"{INSTRUMENT}/detection_system/objective/resolution",
-    f"{INSTRUMENT}/objective/resolution",
-    f"{DETECTOR}/actual_pixel_size_x",
-    f"{DETECTOR}/x_actual_pixel_size",
-]
-ENERGIES = [f"{INSTRUMENT}/monochromator/energy"]
-DISTANCES = [
-    f"{INSTRUMENT}/camera_motor_stack/setup/camera_distance",
-    f"{INSTRUMENT}/sample/detector_distance",
-    f"{DETECTOR}/distance",
-]
-CAMERA_PIXEL_SIZES = [
-    f"{group}/{name}"
-    for group in (DETECTOR, f"{DETECTOR}_1")
-    for name in ("pixel_size_x", "x_pixel_size", "pixel_size")
-]
+PIXELS = [f"{INSTRUMENT}/{group}objective/resolution" for group in ("detection_system/", "")]
+PIXELS += [f"{DETECTOR}/actual_pixel_size_x", f"{DETECTOR}/x_actual_pixel_size"]
+DISTANCES = [f"{INSTRUMENT}/camera_motor_stack/setup/camera_distance"]
+DISTANCES += [f"{INSTRUMENT}/sample/detector_distance", f"{DETECTOR}/distance"]
+# The pixel size is that at the sample. The writer uses the first path of each.
+QUANTITIES = {"pixel_size": PIXELS, "energy": [f"{INSTRUMENT}/monochromator/energy"]}
+QUANTITIES["distance"] = DISTANCES
+PIXEL_NAMES = "pixel_size_x", "x_pixel_size", "pixel_size"
+CAMERA_PIXELS = [f"{DETECTOR}{number}/{name}" for number in ("", "_1") for name in PIXEL_NAMES]
 BINNINGS = [f"{DETECTOR}/binning_x", f"{DETECTOR}/x_binning"]
 EXPOSURES = [f"{ACQUISITION}/image_exposure_time", f"{DETECTOR}/exposure_time"]
 EXPOSURES += [f"{ACQUISITION}/exposure_time", f"{DETECTOR}_1/exposure_time"]
-FLAT_EXPOSURES = [
-    *(f"{g}/flat_exposure_time" for g in (f"{ACQUISITION}/flat_fields", ACQUISITION, DETECTOR)),
-    f"{DETECTOR}/exposure_time_flat",
-    f"{DETECTOR}/brightfield_exposure_time",
-]
+FLAT_GROUPS = f"{ACQUISITION}/flat_fields", ACQUISITION, DETECTOR
+FLAT_EXPOSURES = [f"{group}/flat_exposure_time" for group in FLAT_GROUPS]
+FLAT_EXPOSURES += [f"{DETECTOR}/exposure_time_flat", f"{DETECTOR}/brightfield_exposure_time"]
 # If one of these says "Same", the flats' own exposure time was not used.
-EXPOSURE_SWITCHES = [
-    f"{group}/different_flat_exposure" for group in (f"{ACQUISITION}/flat_fields", DETECTOR)
-]
+EXPOSURE_SWITCHES = [f"{group}/different_flat_exposure" for group in FLAT_GROUPS]
 CURRENT = f"{INSTRUMENT}/source/current"
 # areaDetector's list of the dataset that each frame went to, in the order of acquisition,
 # and that of the camera's number for each.
 FRAME_LOCATIONS, FRAME_IDS = "/defaults/HDF5FrameLocation", "/defaults/NDArrayUniqueId"
 # For a file with all frames in one dataset. The values differ from NXtomo's keys.
-IMAGE_TYPES, WHITE, PROJECTION, DARK = f"{ACQUISITION}/image_type", 0, 1, 2
+IMAGE_TYPES, ROLES_BY_TYPE = f"{ACQUISITION}/image_type", {0: "flats", 1: "projections", 2: "darks"}
 NAMES = {"flat": "white", "dark": "dark"}
 
 
 def find_exchanges(file: h5py.File) -> list[str]:
     """List the path of the frames of each scan in the file."""
-    paths: list[str] = []
-    for name in filter(re.compile(r"exchange_?\d*").fullmatch, hdf5.members(file)):
-        node = hdf5.get(file, path := f"/{name}/data")
-        if hdf5.has_link(file, path) and (node is None or node not in map(file.get, paths)):
-            paths.append(path)
-    return paths
+    names = filter(re.compile(r"exchange_?\d*").fullmatch, hdf5.members(file))
+    return hdf5.distinct(file, [f"/{name}/data" for name in names])
 
 
 def read(file: h5py.File, path: str, wanted: Wanted) -> Scan:
-    warnings: list[str] = []
-    stated, axes = metadata.stated_axes(hdf5.follow(file, path))
-    images = hdf5.images_at(file, path, warnings, axes)
-    entry, is_2d = path.rpartition("/")[0], file[path].ndim == 2
+    data, entry = hdf5.follow(file, path), path.rpartition("/")[0]
+    stated, stack = arrays.oriented(hdf5.stack_of(data), arrays.axis_names(data))
     # With no `axes`, the order is theta:y:x, unless the angles fit only the other way.
     n_angles = getattr(hdf5.get(file, f"{entry}/theta"), "size", None)
-    fitting = "sinograms" if n_angles == images.shape[1] != images.shape[0] else "projections"
-    frames = Frames.whole(images, "sinograms" if is_2d else wanted.layout or stated or fitting)
-    storage = Storage(items={"entry": entry}, is_2d=is_2d)
-    scan = Scan(Path(file.filename), "dxchange", frames, path, storage=storage)
-    scan = _split_by_image_type(file, metadata.with_stated_kind(scan, file[path]))
+    fitting = "sinograms" if n_angles == stack.shape[1] != stack.shape[0] else "projections"
+    images, layout = hdf5.HdfImages(file, path, stack), wanted.layout or stated or fitting
+    scan = arrays.new_scan(Path(file.filename), "dxchange", data, images, layout)
+    items = {"entry": entry} | dict(zip(["exposure"], _positive(file, EXPOSURES), strict=False))
+    scan = scan.changed(dataset=path, items=items, **geometry(file))
+    scan = replace(scan, timeline=_timeline(file, scan, path, scan.shape[0]))
 
-    locations, notes = _frame_locations(file), list(scan.notes)
-    if np.count_nonzero(locations == path) == scan.shape[0]:
-        scan = replace(scan, timeline=_timeline(file, locations, path))
-    for role, kind in [("flats", "flat"), ("darks", "dark")]:
-        if getattr(wanted, role) and not getattr(scan, role):
-            scan = scan.changed(**{role: _references(file, scan, kind, locations, notes, warnings)})
-    angles = _angles(file, scan, notes) if wanted.angles else None
-    scan = replace(scan, angles=angles, notes=notes, warnings=warnings)
-    return with_geometry(_with_currents(file, _with_exposures(file, scan)), file)
-
-
-def with_geometry(scan: Scan, file: h5py.File) -> Scan:
-    """Return the scan with the pixel size, the energy and the distance that the file states."""
-    warnings = list(scan.warnings)
+    types = metadata.numbers(file, IMAGE_TYPES)
+    if layout == "projections" and types is not None and len(types) == len(scan.projections):
+        roles = np.array([ROLES_BY_TYPE.get(kind, "") for kind in types])
+        scan = scan.split(roles) if "projections" in roles else scan
+    for role in wanted.roles:
+        scan = scan.changed(**{role: getattr(scan, role) or _references(file, scan, role[:-1])})
     return replace(
-        scan,
-        pixel_size=_pixel_size(file, warnings),
-        energy=metadata.energy(file, ENERGIES, warnings),
-        distance=metadata.distance(file, DISTANCES, warnings),
-        warnings=warnings,
+        _with_exposures(file, scan), angles=_angles(file, scan) if wanted.angles else None
     )
 
 
-def read_references(file: h5py.File, role: str, scan: Scan) -> list[Series]:
-    """Read the ``"flats"`` or ``"darks"`` of a file that need not have projections."""
-    base = f"/exchange/data_{NAMES[role[:-1]]}"
-    found = (_frames(file, scan, base + ending, []) for ending in ("_pre", "", "_post"))
-    return [Series(frames) for frames in found if frames is not None]
+def geometry(file: h5py.File) -> dict[str, float | None]:
+    """Read the pixel size at the sample, the energy and the distance."""
+    found = {name: metadata.quantity(file, name, paths) for name, paths in QUANTITIES.items()}
+    if not found["pixel_size"] and (size := metadata.quantity(file, "pixel_size", CAMERA_PIXELS)):
+        binning = metadata.times(file, BINNINGS)
+        found["pixel_size"] = size * binning / metadata.magnification(file, INSTRUMENT)
+    return found
 
 
-def _split_by_image_type(file: h5py.File, scan: Scan) -> Scan:
-    types, frames = metadata.numbers(file, IMAGE_TYPES), scan.projections
-    is_by_frame = scan.layout == "projections" and types is not None and len(types) == len(frames)
-    if types is None or not is_by_frame or PROJECTION not in types:
-        return scan
-    scan = scan.select(types == PROJECTION)
-    parts = frames[types == WHITE], frames[types == DARK]
-    flats, darks = (split_into_series(part, part.indices, scan.positions) for part in parts)
-    return replace(scan, flats=flats, darks=darks)
+def reference_stacks(file: h5py.File, scan: Scan, entry: str, kind: str) -> list[Frames | None]:
+    """Open the ``"flat"`` or ``"dark"`` frames from before, from any time, and from after."""
+
+    def frames(path: str) -> Frames | None:
+        if not hdf5.has_link(file, path) or not getattr(node := hdf5.follow(file, path), "size", 1):
+            return None
+        hdf5.stack_of(node)
+        return arrays.reference_frames(scan, path, node, partial(hdf5.HdfImages, file))
+
+    return [frames(f"{entry}/data_{NAMES[kind]}{end}") for end in ("_pre", "", "_post")]
 
 
-def _frame_locations(file: h5py.File) -> np.ndarray:
-    dataset = hdf5.get(file, FRAME_LOCATIONS)
-    is_list = isinstance(dataset, h5py.Dataset) and dataset.ndim == 1
-    return np.array([metadata.text(name) for name in dataset[()]] if is_list else [], object)
+def seconds_per_unit(file: h5py.File, path: str, scan: Scan) -> float:
+    """Return the unit of an exposure time. If it states none, it has that of the projections."""
+    stated = (arrays.units(file[own]) for own in (path, scan.storage.items["exposure"]))
+    return next(filter(None, (factor(unit, SECONDS) for unit in stated)), 1.0)
 
 
-def _timeline(file: h5py.File, locations: np.ndarray, path: str) -> Timeline:
-    """Place the projections among all frames. The camera's counter shows those that it dropped."""
-    numbers, ids = np.flatnonzero(locations == path), metadata.numbers(file, FRAME_IDS)
-    if ids is None or len(ids) != len(locations):
-        return Timeline(numbers)
+def _positive(file: h5py.File, paths: list[str]) -> list[str]:
+    return [path for path in paths if (metadata.number(file, path) or 0) > 0]
+
+
+def _seconds(file: h5py.File, path: str, scan: Scan) -> np.ndarray:
+    return metadata.vector(file, path) * seconds_per_unit(file, path, scan)
+
+
+def _timeline(file: h5py.File, scan: Scan, path: str, count: int) -> Timeline:
+    """Place the `count` frames of a dataset among all that were acquired, with their doses."""
+    listed = hdf5.get(file, FRAME_LOCATIONS)
+    locations = [*map(arrays.text, listed[()])] if getattr(listed, "ndim", 0) == 1 else []
+    numbers = np.flatnonzero([location == path for location in locations])
+
+    def own(values: np.ndarray | None) -> np.ndarray | None:
+        """Pick from a list for each projection, or for each frame that was acquired."""
+        if values is None or len(values) == scan.shape[0]:
+            return values if path == scan.dataset else None
+        return values[numbers] if len(numbers) == count and len(values) > numbers[-1] else None
+
+    if (currents := metadata.numbers(file, CURRENT)) is not None:
+        currents *= factor(arrays.units(file[CURRENT]), AMPERES) or 1
+    exposure = scan.storage.items.get("exposure")
+    doses = own(_seconds(file, exposure, scan) if exposure else None), own(currents)
+    if len(numbers) != count:
+        return Timeline(None, None, *doses)
+    if (ids := metadata.numbers(file, FRAME_IDS)) is None or len(ids) != len(locations):
+        return Timeline(numbers, None, *doses)
+    # The camera's counter shows the frames that it dropped.
     n_dropped = (np.diff(ids[numbers]) - 1).clip(0).astype(int) * (np.diff(numbers) == 1)
     n_planned = int(metadata.number(file, f"{ACQUISITION}/rotation/num_angles") or 0)
-    return Timeline(numbers, np.r_[0, np.cumsum(n_dropped)], n_planned=n_planned)
+    return Timeline(numbers, np.r_[0, np.cumsum(n_dropped)], *doses, n_planned)
 
 
-def _frames(file: h5py.File, scan: Scan, path: str, warnings: list[str]) -> Frames | None:
-    """Open a dataset of flats or darks. If its axes have no names, its shape tells them."""
-    if not hdf5.has_link(file, path) or not getattr(dataset := hdf5.follow(file, path), "size", 1):
-        return None
-    layout, axes = metadata.stated_axes(dataset)
-    if layout is None and hdf5.is_images(dataset) and dataset.shape[2:] not in [(), scan.shape[2:]]:
-        axes = getattr(scan.projections.images, "axes", axes)
-    images = hdf5.images_at(file, path, warnings, axes)
-    if layout is None:
-        fits_as_frames = images.shape[1] == scan.shape[1]
-        fits_as_rows = images.shape[0] == scan.shape[1]
-        as_rows = fits_as_rows and (scan.layout == "sinograms" or not fits_as_frames)
-        layout = "sinograms" if as_rows else "projections"
-    frames = Frames.whole(images, layout)
-    check_size(frames.shape, file.filename)  # before anything reads it
-    return frames
-
-
-def _references(
-    file: h5py.File,
-    scan: Scan,
-    kind: str,
-    locations: np.ndarray,
-    notes: list[str],
-    warnings: list[str],
-) -> list[Series]:
-    path = f"{scan.storage.items['entry']}/data_{NAMES[kind]}"
-    frames, early, late = (
-        _frames(file, scan, path + ending, warnings) for ending in ("", "_pre", "_post")
-    )
+def _references(file: h5py.File, scan: Scan, kind: str) -> list[Series]:
+    entry = scan.storage.items["entry"]
+    early, frames, late = reference_stacks(file, scan, entry, kind)
     if early or late:
-        early, late = early or frames, late or (frames if early else None)
-        ends = [(early, scan.before), (late, scan.after)]
-        return [Series(part, place(len(part))) for part, place in ends if part]
+        ends = [(early or frames, 0), (late or frames, scan.shape[0])]
+        return [Series(part, scan.position_at(at, len(part))) for part, at in ends if part]
 
     # Where none were taken, the acquisition software stores one blank frame and a number.
     value = metadata.number(file, f"{ACQUISITION}/{kind}_fields/{kind}_field_value")
-    if frames is None or (len(frames) == 1 and (value or kind == "flat") and _is_blank(frames)):
+    is_alone = frames and len(frames) == 1 and (value or kind == "flat")
+    if frames is None or (is_alone and not frames.read(range(frames.shape[1])).any()):
         if not value:
             return []
-        notes.append(f"the file has no {kind}s: its {kind} field value {value:g} is used")
+        note(f"the file has no {kind}s: its {kind} field value {value:g} is used")
         return [Series(Frames.constant(value, scan.shape[1:]))]
 
-    if scan.timeline.numbers is not None and np.count_nonzero(locations == path) == len(frames):
-        return split_into_series(frames, np.flatnonzero(locations == path), scan.positions)
-    places = _places_by_angle(file, scan, kind, len(frames))
-    if places is None:
-        places = _places_by_settings(file, scan, kind, len(frames))
-    if places is None:
-        return [Series(frames)]
-    return [
-        Series(frames[run], _position(scan, int(places[run.start]), run.stop - run.start))
-        for run in runs(places, step=0)
-    ]
-
-
-def _position(scan: Scan, n_before: int, n_frames: int) -> float:
-    """Return the position of a series that follows `n_before` projections."""
-    if 0 < n_before < scan.shape[0]:
-        return float(scan.positions[n_before - 1 : n_before + 1].mean())
-    return scan.after(n_frames) if n_before else scan.before(n_frames)
+    timeline = _timeline(file, scan, f"{entry}/data_{NAMES[kind]}", len(frames))
+    if scan.timeline.numbers is not None and timeline.numbers is not None:
+        timeline = timeline if kind == "flat" else Timeline(timeline.numbers)
+        return replace(scan, projections=frames, timeline=timeline).as_series(scan.positions)
+    for find_places in (_places_by_angle, _places_by_settings):
+        if (places := find_places(file, scan, kind, len(frames))) is not None:
+            parts = [(frames[run], int(places[run.start])) for run in runs(places, step=0)]
+            return [Series(part, scan.position_at(at, len(part))) for part, at in parts]
+    return [Series(frames)]
 
 
 def _places_by_angle(file: h5py.File, scan: Scan, kind: str, count: int) -> np.ndarray | None:
     """Count the projections before each flat or dark, from the angles at which they were taken."""
-    entry, name = scan.storage.items["entry"], NAMES[kind]
-    named = metadata.axis_names(file[f"{entry}/data_{name}"])
-    paths = [f"{entry}/{axis}" for axis in [f"theta_{name}", *named] if axis.endswith(name)]
-    theta_path, own_path = f"{entry}/theta", next(filter(file.__contains__, paths), paths[0])
+    theta_path = f"{scan.storage.items['entry']}/theta"
+    own_path = f"{theta_path}_{NAMES[kind]}"
     theta, own = metadata.numbers(file, theta_path), metadata.numbers(file, own_path)
     if theta is None or own is None or len(theta) != scan.shape[0] or count % len(own):
         return None
     own = np.repeat(own, count // len(own))  # there can be one angle for each series
-    with suppress(InputError):  # the angles are judged elsewhere
-        if size := factor(metadata.units(file[own_path]), DEGREES):
-            theta, own = metadata.angles_at(file, theta_path, []), own * size
+    with suppress(InputError), collecting():  # the angles are judged elsewhere
+        if size := factor(arrays.units(file[own_path]), DEGREES):
+            theta, own = metadata.angles_at(file, theta_path), own * size
     direction = np.sign(theta[-1] - theta[0])
     theta, own = theta * direction, own * direction
     if not direction or not np.all(np.diff(theta) >= 0) or not np.all(np.diff(own) > -0.01):
@@ -227,19 +188,18 @@ def _places_by_angle(file: h5py.File, scan: Scan, kind: str, count: int) -> np.n
 
 def _places_by_settings(file: h5py.File, scan: Scan, kind: str, count: int) -> np.ndarray | None:
     """Count the projections before each flat or dark, from the settings of the acquisition."""
-    n_angles, group = scan.shape[0], f"{ACQUISITION}/{kind}_fields"
-    mode = metadata.setting(file, f"{group}/{kind}_field_mode")
+
+    def whole(name: str) -> int:
+        return max(0, int(metadata.number(file, f"{ACQUISITION}/{name}") or 0))
+
+    n_angles = scan.shape[0]
+    mode = metadata.setting(file, f"{ACQUISITION}/{kind}_fields/{kind}_field_mode")
     if mode in ("start", "end"):
         return np.full(count, n_angles if mode == "end" else 0)
-    sizes = [f"{group}/num_{kind}_fields", f"{ACQUISITION}/setup/number_of_{NAMES[kind]}s"]
-    size = int(next(filter(None, (metadata.number(file, path) for path in sizes)), 0))
-    period, n_between = (
-        int(metadata.number(file, f"{ACQUISITION}/setup/{name}") or 0)
-        for name in ("white_frequency", "number_of_inter_whites")
-    )
-    if kind == "flat" and period > 0 and size >= 0:
+    size = whole(f"{kind}_fields/num_{kind}_fields") or whole(f"setup/number_of_{NAMES[kind]}s")
+    if kind == "flat" and (period := whole("setup/white_frequency")):
         stops = np.arange(period, n_angles, period)
-        n_between = n_between if n_between > 0 else size
+        n_between = whole("setup/number_of_inter_whites") or size
         n_last = count - size - n_between * len(stops)
         if n_last in (0, size, n_between, size + n_between):
             return np.repeat([0, *stops, n_angles], [size, *[n_between] * len(stops), n_last])
@@ -249,96 +209,37 @@ def _places_by_settings(file: h5py.File, scan: Scan, kind: str, count: int) -> n
     return None
 
 
-def _is_blank(frames: Frames) -> bool:
-    n_z = frames.shape[1]
-    return not any(frames.read(range(z, min(z + 256, n_z))).any() for z in range(0, n_z, 256))
-
-
 def _with_exposures(file: h5py.File, scan: Scan) -> Scan:
-    """Give the projections and the flats their exposure times."""
-
-    def first_of(paths: list[str]) -> str | None:
-        return next((path for path in paths if (metadata.number(file, path) or 0) > 0), None)
-
-    def seconds(path: str) -> np.ndarray:
-        return metadata.vector(file, path) * seconds_per_unit(file, path, scan)
-
-    if (path := first_of(EXPOSURES)) is None:
+    """Give the projections and the flats the exposure times of the settings, if no list has."""
+    if "exposure" not in scan.storage.items:
         return scan
-    scan = scan.changed(items=scan.storage.items | {"exposure": path})
-    exposures, of_flats = _by_frame(scan, times := seconds(path))
-    exposures = np.full(scan.shape[0], np.median(times)) if exposures is None else exposures
+    times = _seconds(file, scan.storage.items["exposure"], scan)
+    exposures = (
+        np.full(scan.shape[0], np.median(times)) if scan.exposures is None else scan.exposures
+    )
     is_same = any(metadata.setting(file, path) in ("same", "0", "no") for path in EXPOSURE_SWITCHES)
-    stated = None if is_same else first_of(FLAT_EXPOSURES)
-    setting = float(np.nanmedian(seconds(stated) if stated else exposures))
+    stated = [] if is_same else _positive(file, FLAT_EXPOSURES)
+    setting = float(np.nanmedian(_seconds(file, stated[0], scan) if stated else exposures))
     # A list can repeat the projections' setting for the flats, so a difference is believed first.
-    listed = usual(times) or 0
-    of_flats = [own if own and not np.isclose(own, listed) else setting for own in of_flats]
-    flats = [replace(s, exposure=own) for s, own in zip(scan.flats, of_flats, strict=True)]
+    believed = [
+        s for s in scan.flats if s.exposure and not np.isclose(s.exposure, usual(times) or 0)
+    ]
+    flats = [
+        series if series in believed else replace(series, exposure=setting) for series in scan.flats
+    ]
     return scan.changed(flats=flats, exposures=exposures)
 
 
-def seconds_per_unit(file: h5py.File, path: str, scan: Scan) -> float:
-    """Return the unit of an exposure time. If it states none, it has that of the projections."""
-    own = factor(metadata.units(file[path]), SECONDS)
-    return own or metadata.seconds_per_unit(file[scan.storage.items.get("exposure", path)])
-
-
-def _with_currents(file: h5py.File, scan: Scan) -> Scan:
-    """Give the projections and the flats their ring current, if it is listed for each frame."""
-    if (values := metadata.numbers(file, CURRENT)) is None:
-        return scan
-    values *= factor(metadata.units(file[CURRENT]), AMPERES) or 1
-    currents, of_flats = _by_frame(scan, values)
-    flats = [replace(s, current=own) for s, own in zip(scan.flats, of_flats, strict=True)]
-    return scan.changed(flats=flats, currents=currents)
-
-
-def _by_frame(scan: Scan, values: np.ndarray) -> tuple[np.ndarray | None, list[float | None]]:
-    """Split a list into the projections' values and the median of each series of flats.
-
-    The list can have a value for each image of the dataset, or for each frame that was acquired.
-    """
-
-    def median_at(numbers: np.ndarray) -> float | None:
-        return usual(values, numbers) if numbers.max() < len(values) else None
-
-    stack = scan.projections.images
-    if len(values) == stack.shape[scan.layout == "sinograms"]:
-        return values[scan.projections.indices], [
-            median_at(series.frames.indices) if series.frames.images is stack else None
-            for series in scan.flats
-        ]
-    if scan.timeline.numbers is not None and len(values) > scan.timeline.numbers[-1]:
-        # A series was acquired without a break, and its position is its middle.
-        firsts = [max(0, round((s.position or 0) - (len(s.frames) - 1) / 2)) for s in scan.flats]
-        return values[scan.timeline.numbers], [
-            None if series.position is None else median_at(first + np.arange(len(series.frames)))
-            for first, series in zip(firsts, scan.flats, strict=True)
-        ]
-    return None, [None] * len(scan.flats)
-
-
-def _pixel_size(file: h5py.File, warnings: list[str]) -> float | None:
-    """Return the pixel size at the sample. Failing a stated one, work it out from the camera's."""
-    if at_sample := metadata.length(file, PIXEL_SIZES, warnings):
-        return at_sample
-    if (size := metadata.length(file, CAMERA_PIXEL_SIZES, warnings)) is None:
-        return None
-    binning = next(filter(None, (metadata.times(file, path) for path in BINNINGS)), 1)
-    return size * binning / metadata.magnification(file, INSTRUMENT)
-
-
-def _angles(file: h5py.File, scan: Scan, notes: list[str]) -> np.ndarray | None:
-    entry = scan.storage.items["entry"]
-    named = filter(guesses.ANGLE_NAME.search, metadata.axis_names(file[scan.dataset]))
-    for path in [f"{entry}/theta", *(f"{entry}/{name}" for name in named)]:
+def _angles(file: h5py.File, scan: Scan) -> np.ndarray | None:
+    named = filter(guesses.ANGLE_NAME.search, arrays.axis_names(file[scan.dataset]))
+    for path in (f"{scan.storage.items['entry']}/{name}" for name in ("theta", *named)):
         if hdf5.has_link(file, path) and getattr(hdf5.get(file, path), "size", 1) != 0:
-            return metadata.angles_at(file, path, notes)
-    for prefix in ("rotation/rotation_", "rotation/"):
-        start = metadata.number(file, f"{ACQUISITION}/{prefix}start")
-        step = metadata.number(file, f"{ACQUISITION}/{prefix}step")
-        if start is not None and step:
-            notes.append(f"the file has no theta: angles run from {start:g} by {step:g}")
-            return start + step * scan.steps
-    return None
+            return metadata.angles_at(file, path)
+    start, step = (
+        metadata.number(file, *(f"{ACQUISITION}/rotation/{own}{name}" for own in ("rotation_", "")))
+        for name in ("start", "step")
+    )
+    if start is None or not step:
+        return None
+    note(f"the file has no theta: angles run from {start:g} by {step:g}")
+    return start + step * scan.steps

@@ -14,6 +14,7 @@ from .writer import STALE_ATTRIBUTES, HdfWriter
 # dark of zeros, dxchange would subtract the input's `dark_field_value` instead.
 N_REFERENCES = {"white": 4, "dark": 2}
 ENTRY = "/exchange"
+UNITS = {"pixel_size": (1e6, "um"), "energy": (1, "keV"), "distance": (1e3, "mm")}
 
 
 class DxchangeWriter(HdfWriter):
@@ -43,12 +44,8 @@ class DxchangeWriter(HdfWriter):
         if "implements" not in file:
             file["implements"] = "exchange:measurement"
         file.require_group("measurement")
-        for name, path, scale, unit in [
-            ("pixel_size", dxchange.PIXEL_SIZES[0], 1e6, "um"),
-            ("energy", dxchange.ENERGIES[0], 1, "keV"),
-            ("distance", dxchange.DISTANCES[0], 1e3, "mm"),
-        ]:
-            value = getattr(scan, name)
+        for name, (scale, unit) in UNITS.items():
+            path, value = dxchange.QUANTITIES[name][0], getattr(scan, name)
             if value is not None and (path not in file or name in scan.storage.overridden):
                 # These are lists of one value, as the acquisition software writes them.
                 replace_value(file, path, [value * scale], units=unit)

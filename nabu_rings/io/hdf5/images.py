@@ -9,168 +9,104 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import h5py
-import hdf5plugin  # noqa: F401  (registers the compression filters)
 import numpy as np
 
 from ...errors import InputError, one_line
-from ..frames import Packing, leave_holes
-from ..stacks import Stack
+from ..frames import Packing
+from ..messages import naming_damage, warn
+from ..stacks import Stack, StackImages, holes_among, stacks_of
 from . import chunks
 
 MAX_LINK_DEPTH = 16  # HDF5's own limit
-TRANSPOSED_BYTES = 2**22
 # Without a chunk cache, HDF5 reads just the wanted rows of an uncompressed chunk. But if chunks are
 # narrower than the image it does so a line at a time, and reading each whole is far quicker.
 TILE_CACHE_BYTES = 2**22
 # HDF5 opens a file a second time only with the same settings as the first time.
-OPEN_SETTINGS: list[dict[str, Any]] = [
-    {"locking": locking, "swmr": swmr}
-    for swmr in (False, True)
-    for locking in (None, False, True, "best-effort")
-]
+LOCKINGS = None, False, True, "best-effort"
+OPEN_SETTINGS = [{"locking": own, "swmr": swmr} for swmr in (False, True) for own in LOCKINGS]
 
 
-@contextmanager
-def open_file(path: Path, cache_bytes: int = 0) -> Iterator[h5py.File]:
+def open_file(path: Path, cache_bytes: int = 0) -> h5py.File:
     """Open a file for reading, even if this process has it open with other settings."""
     errors = []
     for settings in OPEN_SETTINGS:
         try:
-            file = h5py.File(path, "r", rdcc_nbytes=cache_bytes, **settings)
-            break
+            return h5py.File(path, "r", rdcc_nbytes=cache_bytes, **settings)
         except OSError as error:
             errors.append(error)
             if not re.search("locking flag|already open", str(error)):
-                raise InputError(f"{path} cannot be read as HDF5: {one_line(error)}") from error
-    else:
-        raise InputError(f"{path} cannot be read as HDF5: {one_line(errors[0])}") from errors[0]
-    with file:
-        yield file
+                break
+    raise InputError(f"{path} cannot be read as HDF5: {one_line(errors[0])}") from errors[0]
 
 
 @contextmanager
 def reading(path: Path) -> Iterator[h5py.File]:
     """Open a file, and turn HDF5's errors in the block into an `InputError`."""
-    with open_file(path) as file:
-        try:
-            yield file
-        except (OSError, KeyError, RuntimeError) as error:
-            raise InputError(f"{path} is damaged: {one_line(error)}") from error
+    with open_file(path) as file, naming_damage(path, "HDF5"):
+        yield file
 
 
-def stored_selection(
-    images: range, lines: range, axes: tuple[int, int, int], ndim: int
-) -> tuple[slice, ...]:
-    """Return the slices of a dataset that hold some images and lines. See `HdfImages.axes`."""
-    wanted = slice(images.start, images.stop), slice(lines.start, lines.stop), slice(None)
-    return tuple(wanted[axes.index(axis)] for axis in range(3))[-ndim:]
-
-
-@dataclass(frozen=True)
-class HdfImages:
-    """A 2-D or 3-D dataset, or one `stack` of a dataset with more axes. A 2-D one is one image.
-
-    `axes` says which of the dataset's axes count the images, the lines and the columns. With a
-    `packing`, `dtype` is that of the unpacked values.
-    """
-
-    path: Path
-    dataset: str
-    shape: tuple[int, int, int]
-    dtype: np.dtype
-    compressed_chunk_shape: tuple[int, int] | None
-    files: tuple[Path, ...]
-    is_tiled: bool = False
-    axes: tuple[int, int, int] = (0, 1, 2)
-    stack: Stack | None = None
-    packing: Packing | None = None
-    has_holes: bool = False
-
-    def read(self, images: range, lines: range, out: np.ndarray) -> None:
-        self._read_stored(images, lines, out)
-        if self.packing:
-            self.packing.unpack(out)
-
-    def _read_stored(self, images: range, lines: range, out: np.ndarray) -> None:
-        with open_file(self.path, TILE_CACHE_BYTES if self.is_tiled else 0) as file:
-            try:
-                dataset = file[self.dataset]
-                if self.stack:
-                    dataset.read_direct(out, self.stack.selection(images, lines))
-                    return
-                wanted = stored_selection(images, lines, self.axes, dataset.ndim)
-                if self.axes == (0, 1, 2):
-                    out = out[0] if dataset.ndim == 2 else out
-                    if not chunks.read(dataset, wanted, out):
-                        dataset.read_direct(out, wanted)
-                    return
-                n_at_once = max(1, TRANSPOSED_BYTES // out[0].nbytes)
-                for start in range(0, len(images), n_at_once):
-                    part = slice(start, start + n_at_once)
-                    wanted = stored_selection(images[part], lines, self.axes, 3)
-                    out[part] = dataset[wanted].transpose(self.axes)
-            except (OSError, KeyError) as error:
-                raise InputError(self._damage_message(images, lines, error)) from error
-
-    def _damage_message(self, images: range, lines: range, error: Exception) -> str:
-        """Name the damaged file. For a virtual dataset, that takes reading each source in turn."""
-        with open_file(self.path) as file:
-            dataset = follow(file, self.dataset)
-            culprit = dataset.file.filename
-            for mapping in dataset.virtual_sources() if dataset.is_virtual else []:
-                first, last = mapping.vspace.get_select_bounds()
-                try:
-                    if dataset.ndim == 3 and lines.start <= last[1] and first[1] < lines.stop:
-                        for image in range(first[0], last[0] + 1):
-                            if image in images:
-                                dataset[image, max(first[1], lines.start) : lines.stop]
-                except OSError:
-                    culprit = _source_file(dataset, mapping.file_name)
-                    break
-        return f"{culprit} is damaged: reading {self.dataset} failed: {one_line(error)}"
-
-
-def images_at(
-    file: h5py.File,
-    path: str,
-    warnings: list[str],
-    axes: tuple[int, int, int] = (0, 1, 2),
-    stack: Stack | None = None,
-) -> HdfImages:
-    """Open the dataset at `path`, and check that everything that it depends on is there."""
-    dataset, where = follow(file, path), f"{path} in {file.filename}"
-    stack = stack if stack and dataset.ndim > 3 else None
-    if not stack and not is_images(dataset):
+def stack_of(node: Any) -> Stack:
+    """Return the whole of a dataset that must be one image or one stack."""
+    where = f"{node.name} in {node.file.filename}"
+    if getattr(node, "ndim", 0) not in (2, 3) or node.dtype.kind not in "fiu":
         raise InputError(f"{where} is not a 2-D or 3-D array of numbers")
-    if dataset.size == 0:
-        raise InputError(f"{where} is empty: its shape is {dataset.shape}")
-    _check_storage(dataset, found := _Storage([Path(file.filename)], warnings), depth=0)
-    shape: Any = stack.shape if stack else tuple((1, *dataset.shape)[-3:][axis] for axis in axes)
-    chunk: Any = found.chunk and (found.chunk[axes[0]], found.chunk[axes[1]])
-    packing = Packing.of(dataset.attrs)
-    dtype = np.dtype(np.float32) if packing else dataset.dtype
-    storage = chunk, tuple(dict.fromkeys(found.files)), found.is_tiled, axes, stack, packing
-    return HdfImages(Path(file.filename), path, shape, dtype, *storage, found.has_holes)
+    if node.size == 0:
+        raise InputError(f"{where} is empty: its shape is {node.shape}")
+    return stacks_of(node.shape)[0]
 
 
-def check_sources(dataset: h5py.Dataset) -> None:
-    """Raise an `InputError` if a virtual dataset has lost a source."""
-    _check_storage(dataset, _Storage([], []), depth=0)
+class HdfImages(StackImages):
+    """A stack of the dataset at `path`. Making it checks that all that it depends on is there."""
+
+    def __init__(self, file: h5py.File, path: str, stack: Stack) -> None:
+        dataset = follow(file, path)
+        super().__init__(stack, dataset.dtype, Packing.of(dataset.attrs))
+        sources = Sources(dataset)
+        self.path, self.dataset = Path(file.filename), path
+        self.files = tuple(dict.fromkeys([self.path, *sources.files]))
+        self.has_holes, self.is_tiled = sources.has_holes, sources.is_tiled
+        if sources.compressed:
+            padded = [((1,) * dataset.ndim + own)[-dataset.ndim :] for own in sources.compressed]
+            self.compressed_chunk_shape = stack.of_axes(np.max(padded, axis=0).tolist())[:2]
+        for warning in sources.warnings:
+            warn(warning)
+
+    def read_stored(self, images: range, lines: range, out: np.ndarray) -> None:
+        wanted, view = self.stack.selection(images, lines), self.stack.as_stored(out)
+        with open_file(self.path, TILE_CACHE_BYTES * self.is_tiled) as file:
+            dataset = follow(file, self.dataset)
+            try:
+                if chunks.read(dataset, wanted, view):
+                    return
+                if view.flags.c_contiguous:
+                    dataset.read_direct(view, wanted)
+                else:
+                    self.read_in_blocks(dataset, images, lines, out)
+            except OSError as error:
+                cause = f"reading {self.dataset} failed: {one_line(error)}"
+                raise InputError(f"{_damaged_file(dataset, wanted)} is damaged: {cause}") from error
 
 
-def is_images(node: Any) -> bool:
-    return isinstance(node, h5py.Dataset) and node.ndim in (2, 3) and node.dtype.kind in "fiu"
+def _damaged_file(dataset: h5py.Dataset, wanted: tuple[slice, ...]) -> object:
+    """Name the file in which reading fails. For a virtual dataset, try each source in turn."""
+    for mapping in _mappings(dataset):
+        bounds = zip(wanted, *mapping.vspace.get_select_bounds(), strict=True)
+        try:
+            dataset[tuple(slice(max(own.start, a), min(own.stop, b + 1)) for own, a, b in bounds)]
+        except OSError:
+            return _source_file(dataset, mapping)
+    return dataset.file.filename
 
 
 def follow(group: h5py.Group, path: str, depth: int = 0) -> Any:
     """Return ``group[path]``, or raise an error that names the broken link and its file."""
-    with suppress(KeyError, OSError, RuntimeError):
-        return group[path]
+    if (found := get(group, path)) is not None:
+        return found
     holder = group.file.filename
     node = group.file if path.startswith("/") else group
     for name in filter(None, path.split("/")):
@@ -180,7 +116,7 @@ def follow(group: h5py.Group, path: str, depth: int = 0) -> Any:
         if isinstance(link, h5py.SoftLink):
             node = follow(node, link.path, depth + 1)
         elif isinstance(link, h5py.ExternalLink) and get(node, name) is None:
-            linked = locate(link.filename, Path(node.file.filename), "HDF5_EXT_PREFIX")
+            linked = _locate(link.filename, Path(node.file.filename), "HDF5_EXT_PREFIX")
             if linked is None:
                 raise InputError(f"{holder} links {path} to {link.filename}, which is missing")
             with open_file(linked) as other:
@@ -191,12 +127,10 @@ def follow(group: h5py.Group, path: str, depth: int = 0) -> Any:
     raise InputError(f"{holder} has nothing readable at {path}")
 
 
-def get(group: h5py.Group, path: str) -> Any:
+def get(group: h5py.Group, path: Any) -> Any:
     """Return ``group[path]``, or None if it is absent or its link is broken."""
-    try:
+    with suppress(KeyError, OSError, RuntimeError, ValueError):
         return group[path]
-    except (KeyError, OSError, RuntimeError, ValueError):
-        return None
 
 
 def has_link(group: h5py.Group, path: str) -> bool:
@@ -212,71 +146,51 @@ def members(group: Any) -> list[str]:
     return [name for name in names if isinstance(name, str)]
 
 
+def distinct(file: h5py.File, paths: list[str]) -> list[str]:
+    """Keep the paths that are named in the file, and of several to one object the first."""
+    found: dict[Any, str] = {}
+    for path in filter(lambda own: has_link(file, own), paths):
+        found.setdefault(get(file, path) or path, path)
+    return list(found.values())
+
+
 def walk(
-    group: h5py.Group,
+    group: Any,
     path: str = "",
-    above: tuple = (),
     leaves_out: Callable[[str, Any], bool] = lambda *_: False,
+    *above: Any,
 ) -> Iterator[tuple[str, Any]]:
     """Yield every path under `group` with its object, or with None for a broken link."""
     for name in members(group):
         node = get(group, name)
-        if node is not None and leaves_out(f"{path}/{name}", node):
-            continue
-        yield f"{path}/{name}", node
-        if isinstance(node, h5py.Group) and node != group and node not in above:
-            yield from walk(node, f"{path}/{name}", (*above, group), leaves_out)
+        if node is None or not leaves_out(f"{path}/{name}", node):
+            yield f"{path}/{name}", node
+            if isinstance(node, h5py.Group) and node not in (*above, group):
+                yield from walk(node, f"{path}/{name}", leaves_out, *above, group)
 
 
 def aliases(file: h5py.File, path: str) -> list[str]:
     """List `path`, and the virtual datasets of the file that show exactly the same frames."""
+
+    def sources(dataset: Any) -> set[tuple[Path | None, str]]:
+        return {(_source_file(dataset, own), own.dset_name) for own in _mappings(dataset)}
+
     frames = file[path]
-
-    def sources(dataset: h5py.Dataset) -> set[tuple[Path | None, str]]:
-        holder = Path(dataset.file.filename)
-        mappings = dataset.virtual_sources() if dataset.is_virtual else []
-        return {(locate(m.file_name, holder, "HDF5_VDS_PREFIX"), m.dset_name) for m in mappings}
-
     same = [sources(frames), {(Path(frames.file.filename), frames.name)}]
-    return [path] + [
-        other
-        for other, node in walk(file)
-        if is_images(node) and node.is_virtual and node.shape == frames.shape
-        if node != frames and sources(node) in same
-    ]
-
-
-@contextmanager
-def main_source(dataset: h5py.Dataset) -> Iterator[h5py.Dataset]:
-    """Open the dataset that stores most of a virtual one. Any other dataset is its own source."""
-    mappings = dataset.virtual_sources() if dataset.is_virtual else []
-    mappings = [m for m in mappings if "%b" not in m.file_name + m.dset_name]
-    if not mappings:
-        yield dataset
-        return
-    largest = max(mappings, key=lambda m: _is_unlimited(m.vspace) or m.vspace.get_select_npoints())
-    with (
-        open_file(_source_file(dataset, largest.file_name)) as file,
-        main_source(follow(file, largest.dset_name)) as source,
-    ):
-        yield source
+    alike = {own: node for own, node in walk(file) if getattr(node, "shape", 0) == frames.shape}
+    others = [own for own, node in alike.items() if node != frames and node.is_virtual]
+    return [path, *(own for own in others if sources(alike[own]) in same)]
 
 
 def linked_files(path: Path) -> set[Path]:
     """Find every file that anything in the HDF5 file `path` links to or maps."""
-    found = set()
     with open_file(path) as file:
-        for _, node in walk(file):
-            if isinstance(node, h5py.Group | h5py.Dataset):
-                holder = Path(node.file.filename)
-                found.add(holder)
-                if isinstance(node, h5py.Dataset) and node.is_virtual:
-                    names = {mapping.file_name for mapping in node.virtual_sources()}
-                    found |= {locate(name, holder, "HDF5_VDS_PREFIX") or holder for name in names}
-    return found
+        nodes = [node for _, node in walk(file) if node is not None]
+        mapped = {_source_file(node, mapping) for node in nodes for mapping in _mappings(node)}
+        return {*filter(None, mapped), *(Path(node.file.filename) for node in nodes)}
 
 
-def locate(name: str, holder: Path, prefix_variable: str) -> Path | None:
+def _locate(name: str, holder: Path, prefix_variable: str) -> Path | None:
     """Find the file that HDF5 would open for a link to `name`, by its order of search."""
     if name == ".":
         return holder
@@ -284,123 +198,111 @@ def locate(name: str, holder: Path, prefix_variable: str) -> Path | None:
     candidates = [wanted] if wanted.is_absolute() else []
     relative = wanted.name if wanted.is_absolute() else wanted
     prefixes = os.environ.get(prefix_variable, "").replace("${ORIGIN}", str(holder.parent))
-    folders: list[str | Path] = [
+    folders = [
         *filter(None, prefixes.split(os.pathsep)),
         holder.parent,
         ".",
         holder.resolve().parent,
     ]
-    candidates += [Path(folder, relative) for folder in folders]
+    candidates += [Path(str(folder), relative) for folder in folders]
     return next((path.absolute() for path in candidates if os.path.isfile(path)), None)
 
 
-@dataclass
-class _Storage:
-    files: list[Path]
-    warnings: list[str]
-    chunk: tuple[int, ...] | None = None  # the largest compressed one
-    is_tiled: bool = False
-    has_holes: bool = False
-    checked: dict[tuple[str, str, str], tuple[int, ...]] = field(default_factory=dict)
+def _mappings(node: Any) -> list[Any]:
+    return node.virtual_sources() if getattr(node, "is_virtual", False) else []
 
 
-def _check_storage(dataset: h5py.Dataset, found: _Storage, depth: int) -> None:
-    holder = Path(dataset.file.filename).absolute()
-    where = f"{dataset.name} in {holder}"
-    found.files.append(holder)
-    if depth > MAX_LINK_DEPTH:
-        raise InputError(f"{where} is a virtual dataset that maps itself")
-    if dataset.is_virtual:
-        _check_sources(dataset, found, depth)
-    elif dataset.external:
-        _check_raw_files(dataset, found)
-    elif dataset.size and dataset.id.get_storage_size() == 0:
-        found.warnings.append(f"{where} was never written, and reads as {dataset.fillvalue}")
-    elif dataset.chunks:
-        grid = zip(dataset.shape, dataset.chunks, strict=True)
-        n_chunks = math.prod(-(-length // chunk) for length, chunk in grid)
-        if n_absent := n_chunks - dataset.id.get_num_chunks():
-            present: list[tuple[int, ...]] = []
-            dataset.id.chunk_iter(lambda chunk: present.append(chunk.chunk_offset))
-            found.has_holes |= leave_holes(present)
-            found.warnings.append(
-                f"{n_absent} of the {n_chunks} chunks of {where} were never written,"
-                f" and read as {dataset.fillvalue}"
+def _source_file(dataset: h5py.Dataset, mapping: Any) -> Path | None:
+    name = mapping.file_name.replace("%%", "%")
+    return _locate(name, Path(dataset.file.filename), "HDF5_VDS_PREFIX")
+
+
+class Sources:
+    """Where and how a dataset's values are stored. Raises an `InputError` if any are lost."""
+
+    def __init__(self, dataset: h5py.Dataset) -> None:
+        self.files: list[Path] = []
+        self.warnings: list[str] = []
+        self.compressed: list[tuple[int, ...]] = []  # the shapes of the compressed chunks
+        self.is_tiled = self.has_holes = False
+        # The size, the chunks and the filters of the dataset that stores the most.
+        self.largest: tuple[int, Any, Any] = -1, None, []
+        self._shapes: dict[tuple[Path, str], tuple[int, ...]] = {}
+        self._add(dataset, 0)
+
+    def _add(self, dataset: h5py.Dataset, depth: int) -> None:
+        holder = Path(dataset.file.filename).absolute()
+        where = f"{dataset.name} in {holder}"
+        self.files.append(holder)
+        if depth > MAX_LINK_DEPTH:
+            raise InputError(f"{where} is a virtual dataset that maps itself")
+        if dataset.is_virtual:
+            return self._add_virtual(dataset, where, depth)
+        if dataset.external:
+            self._add_raw_files(dataset, where)
+        elif dataset.size and dataset.id.get_storage_size() == 0:
+            self.warnings.append(f"{where} was never written, and reads as {dataset.fillvalue}")
+        elif dataset.chunks:
+            n_chunks = math.prod(
+                -(-n // size) for n, size in zip(dataset.shape, dataset.chunks, strict=True)
             )
-    if not dataset.chunks:
-        return
-    if not dataset.id.get_create_plist().get_nfilters():
-        found.is_tiled |= dataset.chunks[-1] < dataset.shape[-1]
-    else:
-        _check_filters(dataset, where)
-        found.chunk = tuple(map(max, found.chunk or (1, 1, 1), (1, 1, *dataset.chunks)[-3:]))
+            if n_absent := n_chunks - dataset.id.get_num_chunks():
+                present: set[tuple[int, ...]] = set()
+                dataset.id.chunk_iter(lambda chunk: present.add(chunk.chunk_offset))
+                self.has_holes |= any(holes_among(present))
+                count, blank = f"{n_absent} of the {n_chunks} chunks", dataset.fillvalue
+                self.warnings.append(f"{count} of {where} were never written, and read as {blank}")
+        for code, _, _ in (filters := chunks.filters(dataset)):
+            if not h5py.h5z.filter_avail(code):
+                raise InputError(
+                    f"{where} is compressed with HDF5 filter {code}, which is not installed:"
+                    " put its plug-in on HDF5_PLUGIN_PATH"
+                )
+        if filters:
+            self.compressed.append(dataset.chunks)
+        elif dataset.chunks:
+            self.is_tiled |= dataset.chunks[-1] < dataset.shape[-1]
+        if dataset.size > self.largest[0]:
+            self.largest = dataset.size, dataset.chunks, filters
 
+    def _add_raw_files(self, dataset: h5py.Dataset, where: str) -> None:
+        """Check pixels kept outside HDF5, as in EDF files. Past a file's end, HDF5 reads zeros."""
+        prefix = os.fsdecode(dataset.id.get_access_plist().get_efile_prefix())
+        remaining = dataset.nbytes
+        for name, offset, size in dataset.external:
+            path, size = Path(prefix, name).absolute(), min(size, remaining)
+            if not path.is_file() or path.stat().st_size < offset + size:
+                state = "truncated" if path.is_file() else "missing"
+                raise InputError(f"{where} is taken from {path}, which is {state}")
+            self.files.append(path)
+            remaining -= size
 
-def _check_filters(dataset: h5py.Dataset, where: str) -> None:
-    properties = dataset.id.get_create_plist()
-    for code, *_ in map(properties.get_filter, range(properties.get_nfilters())):
-        if not h5py.h5z.filter_avail(code):
-            raise InputError(
-                f"{where} is compressed with HDF5 filter {code}, which is not installed:"
-                " put its plug-in on HDF5_PLUGIN_PATH"
+    def _add_virtual(self, dataset: h5py.Dataset, where: str, depth: int) -> None:
+        n_mapped, mappings = 0, _mappings(dataset)
+        for mapping in mappings:
+            name, file_name = mapping.dset_name, mapping.file_name
+            if "%b" in file_name + name:
+                return  # a numbered pattern: HDF5 sizes the dataset by the files that it finds
+            if (path := _source_file(dataset, mapping)) is None:
+                raise InputError(f"{where} is taken from {file_name}, which is missing")
+            if (path, name) not in self._shapes:
+                with reading(path) as file:
+                    self.files.append(path)
+                    self._add(source := follow(file, name), depth + 1)
+                    self._shapes[path, name] = source.shape
+            if _is_unlimited(mapping.vspace):
+                n_mapped = dataset.size
+                continue
+            n_mapped += (n_wanted := mapping.vspace.get_select_npoints())
+            if not _covers(shape := self._shapes[path, name], mapping.src_space, n_wanted):
+                raise InputError(f"{name} in {path} has shape {shape}, less than {where} takes")
+        if n_mapped < dataset.size:
+            corners = {mapping.vspace.get_select_bounds()[0] for mapping in mappings}
+            self.has_holes |= any(holes_among(corners))
+            share, blank = 1 - n_mapped / dataset.size, dataset.fillvalue
+            self.warnings.append(
+                f"{share:.2%} of {where} is mapped to no file, and reads as {blank}"
             )
-
-
-def _check_raw_files(dataset: h5py.Dataset, found: _Storage) -> None:
-    """Check pixels kept outside HDF5, as in EDF files. Past a file's end, HDF5 reads zeros."""
-    prefix = os.fsdecode(dataset.id.get_access_plist().get_efile_prefix())
-    remaining = dataset.nbytes
-    for name, offset, size in dataset.external:
-        path, size = Path(prefix, name).absolute(), min(size, remaining)
-        if not path.is_file() or path.stat().st_size < offset + size:
-            state = "truncated" if path.is_file() else "missing"
-            raise InputError(
-                f"{dataset.file.filename} takes {dataset.name} from {path}, which is {state}"
-            )
-        found.files.append(path)
-        remaining -= size
-
-
-def _check_sources(dataset: h5py.Dataset, found: _Storage, depth: int) -> None:
-    where = f"{dataset.name} in {dataset.file.filename}"
-    n_mapped = 0
-    for mapping in dataset.virtual_sources():
-        if "%b" in mapping.file_name + mapping.dset_name:
-            return  # a numbered pattern: HDF5 sizes the dataset by the files that it finds
-        key = dataset.file.filename, mapping.file_name, mapping.dset_name
-        if key not in found.checked:
-            with open_file(_source_file(dataset, mapping.file_name)) as file:
-                source = follow(file, mapping.dset_name)
-                if not isinstance(source, h5py.Dataset):
-                    raise InputError(f"{mapping.dset_name} in {file.filename} is not a dataset")
-                found.files.append(Path(file.filename))
-                _check_storage(source, found, depth + 1)
-                found.checked[key] = source.shape
-        if _is_unlimited(mapping.vspace):
-            n_mapped = dataset.size
-            continue
-        n_wanted = mapping.vspace.get_select_npoints()
-        n_mapped += n_wanted
-        if not _covers(found.checked[key], mapping.src_space, n_wanted):
-            raise InputError(
-                f"{mapping.dset_name} in {mapping.file_name} has shape {found.checked[key]},"
-                f" less than {where} takes from it"
-            )
-    if n_mapped < dataset.size:
-        corners = [mapping.vspace.get_select_bounds()[0] for mapping in dataset.virtual_sources()]
-        found.has_holes |= leave_holes(corners)
-        share = 1 - n_mapped / dataset.size
-        found.warnings.append(
-            f"{share:.2%} of {where} is mapped to no file, and reads as {dataset.fillvalue}"
-        )
-
-
-def _source_file(dataset: h5py.Dataset, name: str) -> Path:
-    holder = Path(dataset.file.filename)
-    path = locate(name.replace("%%", "%"), holder, "HDF5_VDS_PREFIX")
-    if path is None:
-        raise InputError(f"{holder} takes {dataset.name} from {name}, which is missing")
-    return path
 
 
 def _is_unlimited(space: Any) -> bool:

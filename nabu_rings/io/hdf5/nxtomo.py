@@ -3,19 +3,24 @@
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 
 from ...errors import InputError
+from .. import arrays
 from ..frames import Frames
+from ..messages import note, warn
 from ..reader import Wanted
-from ..scan import Scan, Series, Storage, Timeline, split_into_series
-from ..units import AMPERES, factor
+from ..scan import Scan, Series, Timeline
+from ..units import AMPERES, SECONDS, factor
 from . import images as hdf5
 from . import metadata
 
 PROJECTION, FLAT, DARK, INVALID, ALIGNMENT = 0, 1, 2, 3, -1
+ROLES = {PROJECTION: "projections", FLAT: "flats", DARK: "darks"}
+ROLES |= {INVALID: "invalid", ALIGNMENT: "alignment"}
 EXPOSURE_FIELDS = ("count_time", "exposure_time")
 ENERGIES = ["instrument/beam/incident_energy", "beam/incident_energy"]
 ENERGIES += ["instrument/monochromator/energy"]
@@ -28,25 +33,22 @@ def find_detectors(file: h5py.File) -> dict[str, tuple[str, str]]:
     for top in _groups(file, ""):
         entries = [top, *_groups(file, top)]
         standard = [(entry, f"{entry}/instrument/detector") for entry in entries]
-        named = [
-            (entry, detector)
-            for entry in entries
-            for instrument in _groups(file, entry, "instrument")
-            for detector in _groups(file, instrument)
+        instruments = [
+            (entry, own) for entry in entries for own in _groups(file, entry, "instrument")
         ]
+        named = [(entry, detector) for entry, own in instruments for detector in _groups(file, own)]
         # An image key is the best sign of a scan. Without one, NXtomo's other fields count.
-        for places, is_scan in [
-            (standard, _has_keys),
-            (named, _has_keys),
+        for places, sign in [
+            (standard, _keys_path),
+            (named, _keys_path),
             (standard + named, _turns),
         ]:
             scans: dict[str, tuple[str, str]] = {}
-            for place in places:
-                if (path := _frames_path(file, *place)) and is_scan(file, *place):
-                    node = hdf5.get(file, path)
-                    if node is None or all(hdf5.get(file, other) != node for other in scans):
-                        scans.setdefault(path, place)
-            found |= scans
+            for entry, detector in places:
+                path = _first_link(file, [f"{detector}/data", f"{entry}/data/data"])
+                if path and sign(file, entry, detector):
+                    scans.setdefault(path, (entry, detector))
+            found |= {path: scans[path] for path in hdf5.distinct(file, [*scans])}
             if scans:
                 break
     # Diamond gives image keys to devices that are no cameras, whose files are often not kept.
@@ -66,7 +68,7 @@ def _groups(file: h5py.File, path: str, kind: str = "") -> list[str]:
         f"{path}/{name}"
         for name in hdf5.members(parent)
         if isinstance(child := hdf5.get(parent, name), h5py.Group)
-        and (not kind or kind == name or metadata.text(child.attrs.get("NX_class")) == f"NX{kind}")
+        and (not kind or kind == name or arrays.text(child.attrs.get("NX_class")) == f"NX{kind}")
     ]
 
 
@@ -78,118 +80,77 @@ def _first_link(file: h5py.File, paths: list[str]) -> str | None:
     return next((path for path in paths if hdf5.has_link(file, path)), None)
 
 
-def _frames_path(file: h5py.File, entry: str, detector: str) -> str | None:
-    return _first_link(file, [f"{detector}/data", f"{entry}/data/data"])
-
-
 def _keys_path(file: h5py.File, entry: str, detector: str) -> str | None:
     paths = [f"{detector}/image_key", f"{detector}/image_key_control"]
     return _first_link(file, paths + [f"{entry}/data/image_key"] * detector.endswith("/detector"))
 
 
-def _has_keys(file: h5py.File, entry: str, detector: str) -> bool:
-    return _keys_path(file, entry, detector) is not None
-
-
 def _turns(file: h5py.File, entry: str, detector: str) -> bool:
-    is_declared = metadata.text(hdf5.get(file, f"{entry}/definition")) == "NXtomo"
+    is_declared = arrays.text(hdf5.get(file, f"{entry}/definition")) == "NXtomo"
     return is_declared or bool(_first_link(file, _standard_angle_paths(file, entry)))
 
 
 def read(file: h5py.File, path: str, entry: str, detector: str, wanted: Wanted) -> Scan:
-    scan = _read_frames(file, path, entry, detector)
+    scan = read_frames(file, path, entry, detector)
     if not scan.shape[0]:
         raise InputError(f"no frame of {path} in {file.filename} is keyed as a projection")
-    notes, warnings, items = list(scan.notes), list(scan.warnings), dict(scan.storage.items)
-    angles, angles_path = None, _angles_path(file, entry, detector)
-    if not angles_path and wanted.angles:
-        angles_path = metadata.find_rotation(file, entry, scan.lengths_that_fit(), warnings)
-        notes += [f"the angles are taken from {angles_path}"] * bool(angles_path)
+    items, angles_path = dict(scan.storage.items), _angles_path(file, entry, detector)
+    is_sought = wanted.angles and not angles_path
+    if is_sought and (angles_path := metadata.find_rotation(file, entry, scan.lengths_that_fit())):
+        note(f"the angles are taken from {angles_path}")
     if angles_path:
         items["angles"] = angles_path
         if wanted.angles:
-            angles = metadata.angles_at(file, angles_path, notes)
+            scan = replace(scan, angles=metadata.angles_at(file, angles_path))
             scan = scan.also_from(Path(file[angles_path].file.filename))
     for name in ("half_acquisition", "field_of_view"):
         if hdf5.get(file, f"{detector}/{name}") is not None:
             items["field_of_view"] = f"{detector}/{name}"
 
     sizes = [f"{entry}/sample/x_pixel_size", f"{detector}/x_magnified_pixel_size"]
-    pixel_size = metadata.length(file, sizes, warnings)
+    pixel_size = metadata.quantity(file, "pixel_size", sizes)
     sizes = [f"{detector}/{axis}_pixel_size" for axis in "xy"]
-    if not pixel_size and (size := metadata.length(file, sizes, warnings)):
+    if not pixel_size and (size := metadata.quantity(file, "pixel_size", sizes)):
         pixel_size = size / metadata.magnification(file, detector)
-    return scan.changed(
-        angles=angles,
-        pixel_size=pixel_size,
-        distance=metadata.distance(file, [f"{detector}/distance"], warnings),
-        energy=metadata.energy(file[entry], ENERGIES, warnings),
-        notes=notes,
-        warnings=warnings,
-        items=items,
-    )
+    distance = metadata.quantity(file, "distance", [f"{detector}/distance"])
+    energy = metadata.quantity(file[entry], "energy", ENERGIES)
+    return scan.changed(pixel_size=pixel_size, distance=distance, energy=energy, items=items)
 
 
-def read_references(
-    file: h5py.File, path: str, entry: str, detector: str, role: str
-) -> list[Series]:
-    """Read the flats or darks of a file that holds only those. Nothing if it has projections."""
-    if (scan := _read_frames(file, path, entry, detector)).shape[0]:
-        return []
-    if not getattr(scan, role):
-        raise InputError(f"{file.filename} has no {role}")
-    return list(getattr(scan, role))
-
-
-def _read_frames(file: h5py.File, path: str, entry: str, detector: str) -> Scan:
+def read_frames(file: h5py.File, path: str, entry: str, detector: str) -> Scan:
     """Split the frames by their keys, each with its exposure time and current."""
-    warnings: list[str] = []
     plot, data = hdf5.get(file, f"{entry}/data"), hdf5.follow(file, path)
     is_plotted = isinstance(plot, h5py.Group) and hdf5.get(plot, "data") == data
-    layout, (first, second, x) = metadata.stated_axes(data, plot if is_plotted else None)
-    axes = (second, first, x) if layout == "sinograms" else (first, second, x)
-    frames = Frames.whole(hdf5.images_at(file, path, warnings, axes))
-    items = {"entry": entry, "detector": detector}
-    keys = _read_keys(file, len(frames), items)
-    beam = Timeline(None, None, *_read_beam(file, path, keys, items, warnings))
-
-    def series(key: int) -> list[Series]:
-        own, doses = frames[keys == key], beam[keys == key]
-        return split_into_series(own, own.indices, projections, doses.exposures, doses.currents)
-
-    projections = np.flatnonzero(keys == PROJECTION)
-    # Invalid frames with only projections around them stand for projections that failed.
-    valid = np.flatnonzero(keys != INVALID)
-    is_amid = (keys[valid[1:]] == PROJECTION) & (keys[valid[:-1]] == PROJECTION)
-    n_missing = np.r_[0, np.cumsum(is_amid * (np.diff(valid) - 1))][: len(valid)]
-    counts = {"invalid": np.sum(keys == INVALID), "alignment": np.sum(keys == ALIGNMENT)}
-    notes = [f"{count} {name} frames are left out" for name, count in counts.items() if count]
-    if "image_key" not in items:
-        notes.append("the file has no image_key: every frame is taken as a projection")
-    scan = Scan(
-        Path(file.filename),
-        "nxtomo",
-        frames[projections],
-        path,
-        series(FLAT),
-        series(DARK),
-        notes=notes,
-        warnings=warnings,
-        timeline=replace(beam[projections], n_missing=n_missing[keys[valid] == PROJECTION]),
-        storage=Storage(items=items),
+    names = arrays.axis_names(data, plot if is_plotted else None)
+    layout, stack = arrays.oriented(hdf5.stack_of(data), names)
+    images = hdf5.HdfImages(
+        file, path, stack.reordered((1, 0, 2)) if layout == "sinograms" else stack
     )
-    return metadata.with_stated_kind(scan, data)
+    items = {"entry": entry, "detector": detector}
+    keys = _read_keys(file, images.shape[0], items)
+    # Invalid frames with only projections around them stand for projections that failed.
+    valid, n_missing = np.flatnonzero(keys != INVALID), np.zeros(len(keys), int)
+    is_amid = (keys[valid[1:]] == PROJECTION) & (keys[valid[:-1]] == PROJECTION)
+    n_missing[valid[1:]] = np.cumsum(is_amid * (np.diff(valid) - 1))
+    for key in (INVALID, ALIGNMENT):
+        if count := np.sum(keys == key):
+            note(f"{count} {ROLES[key]} frames are left out")
+    scan = arrays.new_scan(Path(file.filename), "nxtomo", data, images, "projections")
+    scan = replace(scan, timeline=Timeline(None, n_missing, *_read_beam(file, path, keys, items)))
+    scan = scan.changed(projections=Frames.whole(images), is_2d=False, dataset=path, items=items)
+    return scan.split(np.array([ROLES[key] for key in keys]))
 
 
 def _read_keys(file: h5py.File, n_frames: int, items: dict[str, str]) -> np.ndarray:
     """Read the key of each frame. Their paths are added to `items`."""
     if (path := _keys_path(file, items["entry"], items["detector"])) is None:
+        note("the file has no image_key: every frame is taken as a projection")
         return np.full(n_frames, PROJECTION)
     items["image_key"], keys = path, metadata.vector(file, path)
     where = f"{path} in {file.filename}"
     if len(keys) != n_frames:
         raise InputError(f"{where} has {len(keys)} keys for {n_frames} frames")
-    if unknown := set(keys.tolist()) - {PROJECTION, FLAT, DARK, INVALID, ALIGNMENT}:
+    if unknown := set(keys.tolist()) - set(ROLES):
         raise InputError(f"{where} holds {min(unknown):g}, which is not an image key")
     if hdf5.has_link(file, path := f"{items['detector']}/image_key_control"):
         items["image_key_control"], control = path, metadata.vector(file, path)
@@ -200,7 +161,7 @@ def _read_keys(file: h5py.File, n_frames: int, items: dict[str, str]) -> np.ndar
 
 
 def _read_beam(
-    file: h5py.File, path: str, keys: np.ndarray, items: dict[str, str], warnings: list[str]
+    file: h5py.File, path: str, keys: np.ndarray, items: dict[str, str]
 ) -> tuple[np.ndarray | None, np.ndarray | None]:
     """Read each frame's exposure time in seconds, and its current or monitor rate.
 
@@ -228,15 +189,13 @@ def _read_beam(
                 found[name], items[name] = np.full(n_frames, np.nan), path
                 found[name][keys == PROJECTION] = values
             elif np.ptp(values) > 0:
-                warnings.append(
-                    f"{path} has {len(values)} values for {n_frames} frames, and is not applied"
-                )
+                warn(f"{path} has {len(values)} values for {n_frames} frames, and is not applied")
     exposures, currents = found.get("exposure"), found.get("current")
     if exposures is not None:
-        exposures = exposures * metadata.seconds_per_unit(file[items["exposure"]])
+        exposures = exposures * (factor(arrays.units(file[items["exposure"]]), SECONDS) or 1)
     if currents is None:
         return exposures, None
-    if amperes := factor(metadata.units(file[items["current"]]), AMPERES):
+    if amperes := factor(arrays.units(file[items["current"]]), AMPERES):
         return exposures, currents * amperes
     # Another monitor can give a rate, or its total over the frame, which follows the exposure.
     if exposures is not None and np.any(is_lit := (currents > 0) & (exposures > 0)):
@@ -268,11 +227,6 @@ def _angles_path(file: h5py.File, entry: str, detector: str) -> str | None:
     return next(iter(readable + named), None)  # reading a broken link names the missing file
 
 
-def cache_paths(path: Path, role: str) -> list[Path]:
-    """Return the files in which nabu keeps the reduced ``"flats"`` or ``"darks"`` of a scan."""
-    return [path.with_name(f"{path.stem}_{role}{suffix}") for suffix in (".hdf5", ".h5")]
-
-
 def read_cache(path: Path, entry: str | None, role: str) -> list[Series]:
     """Read nabu's reduced frames, which are at ``/<entry>/<role>/<frame number>``."""
     with hdf5.open_file(path) as file:
@@ -281,13 +235,13 @@ def read_cache(path: Path, entry: str | None, role: str) -> list[Series]:
         if len(groups) != 1:
             return []
         group = file[groups[0]]
-        all_series = [
-            Series(Frames.whole(hdf5.images_at(file, f"{groups[0]}/{name}", [])), float(name))
-            for name in sorted(filter(str.isdecimal, group), key=int)
-        ]
-        for field, name in [("exposure", "count_time"), ("current", "machine_current")]:
-            values = metadata.numbers(group, name)
-            if values is not None and len(values) == len(all_series) and np.all(values > 0):
-                pairs = zip(all_series, values.tolist(), strict=True)
-                all_series = [replace(series, **{field: value}) for series, value in pairs]
-    return all_series
+        names = sorted(filter(str.isdecimal, group), key=int)
+
+        def listed(field: str) -> list[Any]:
+            own = metadata.numbers(group, field)
+            fits = own is not None and len(own) == len(names) and all(own > 0)
+            return own.tolist() if own is not None and fits else [None] * len(names)
+
+        stacks = [hdf5.HdfImages(file, group[n].name, hdf5.stack_of(group[n])) for n in names]
+        doses = listed("count_time"), listed("machine_current")
+        return list(map(Series, map(Frames.whole, stacks), map(float, names), *doses))

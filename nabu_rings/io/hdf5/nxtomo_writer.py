@@ -6,7 +6,8 @@ import h5py
 import numpy as np
 
 from ...errors import InputError, flag
-from ..scan import Scan
+from ..arrays import text, units
+from ..scan import Scan, usual
 from ..units import METRES, factor
 from ..writer import Output
 from . import datasets, metadata, nxtomo
@@ -17,14 +18,8 @@ from .writer import HdfWriter
 
 FULL_TURN = 300  # degrees. A shorter scan cannot be a half-acquisition
 DETECTOR = "instrument/detector"
-NEXUS_CLASSES = {
-    "instrument": "NXinstrument",
-    DETECTOR: "NXdetector",
-    "instrument/beam": "NXbeam",
-    "instrument/source": "NXsource",
-    "sample": "NXsample",
-    "data": "NXdata",
-}
+# The groups whose NeXus class is NX and their name.
+NEXUS_GROUPS = ["instrument", DETECTOR, "instrument/beam", "instrument/source", "sample", "data"]
 # Diamond's files hold NaN, 0 or a text where one of these is unknown, and tomoscan fails on that.
 LENGTHS = [
     *(f"{group}/{axis}_pixel_size" for group in ("sample", DETECTOR) for axis in "xy"),
@@ -96,19 +91,16 @@ def _entry(output: Output) -> str:
 
 def _carry_over(entry: h5py.Group, output: Output, copy: TreeCopy) -> None:
     items, file = output.scan.storage.items, entry.file
-    for name, path in [
-        ("image_key", f"{DETECTOR}/image_key"),
-        ("image_key_control", f"{DETECTOR}/image_key_control"),
-        ("angles", "sample/rotation_angle"),
-    ]:
+    own = {name: f"{DETECTOR}/{name}" for name in ("image_key", "image_key_control")}
+    for name, path in (own | {"angles": "sample/rotation_angle"}).items():
         if name in items:
             copy.substitute(items[name], entry[path], ["unit"])
     copy.run()
-    if getattr(output.scan.projections.images, "axes", None) != (0, 1, 2):
+    if cast(hdf5.HdfImages, output.frames.images).stack.axes != (0, 1, 2):
         _forget_axes(entry)
     for name in output.normalised_by:
         if (values := hdf5.get(file, items[name])) is not None:
-            replace_value(file, items[name], np.full(values.shape, _typical(values[()])))
+            replace_value(file, items[name], np.full(values.shape, usual(np.ravel(values))))
     # The standard paths get whatever a subentry or a detector of another name holds.
     if isinstance(detector := hdf5.get(file, items["detector"]), h5py.Group):
         _link_missing(detector, entry[DETECTOR])
@@ -133,11 +125,6 @@ def _forget_axes(entry: h5py.Group) -> None:
         for name in list(node.attrs):
             if name in ("axes", "DIMENSION_LABELS") or name.endswith("_indices"):
                 del node.attrs[name]
-
-
-def _typical(values: np.ndarray) -> float:
-    """Return the median of a current or an exposure time, without the values that are missing."""
-    return float(np.median(values[np.isfinite(values) & (values > 0)]))
 
 
 def _set_aside(entry: h5py.Group, path: str) -> None:
@@ -166,7 +153,7 @@ def _is_usable_length(path: str, node: object) -> bool:
     if not isinstance(node, h5py.Dataset) or node.dtype.kind not in "fiu" or not node.size:
         return False
     values = node[()]
-    if path.endswith("size") and not (factor(metadata.units(node), METRES) and np.all(values)):
+    if path.endswith("size") and not (factor(units(node), METRES) and np.all(values)):
         return False
     return bool(np.isfinite(values).all())
 
@@ -176,27 +163,27 @@ def _shift_to_rows(entry: h5py.Group, output: Output) -> None:
     rows, scan = output.rows, output.scan
     for path in ROW_POSITIONS:
         if metadata.number(entry, path) is not None:
-            unit = factor(metadata.units(entry[path]), METRES)
-            pitch = metadata.length(entry, [f"{DETECTOR}/y_pixel_size"], [])
+            unit = factor(units(entry[path]), METRES)
+            pitch = metadata.quantity(entry, "pixel_size", [f"{DETECTOR}/y_pixel_size"])
             if unit is None or pitch:
                 shift = rows.start * (pitch / unit if unit and pitch else 1)
                 replace_value(entry, path, entry[path][()] - shift)
     # The vertical axis is z at ESRF and in old files, and y in the McStas system of NXtomo 2.
-    system = metadata.text(entry.attrs.get("NeXus_Coordinate_System")).lower()
-    version = metadata.text(entry.attrs.get("version"))
+    system = text(entry.attrs.get("NeXus_Coordinate_System")).lower()
+    version = text(entry.attrs.get("version"))
     is_mcstas = system == "mcstas" or (not system and version[:1].isdigit() and version >= "2")
     path = f"sample/{'y' if is_mcstas else 'z'}_translation"
-    pixel = metadata.length(entry, ["sample/y_pixel_size"], []) or scan.pixel_size
+    pixel = metadata.quantity(entry, "pixel_size", ["sample/y_pixel_size"]) or scan.pixel_size
     pixel = scan.pixel_size if "pixel_size" in scan.storage.overridden else pixel
     if path not in entry or not pixel:
         return
     # As in tomoscan's bounding box, the translation is the height of the middle row.
     metres = pixel * (scan.shape[1] - rows.start - rows.stop) / 2
     flip = f"{DETECTOR}/transformations/{'rx' if is_mcstas else 'ry'}"
-    says_flipped = metadata.text(entry.get(f"{DETECTOR}/y_flipped")).lower() in ("1", "true")
+    says_flipped = text(entry.get(f"{DETECTOR}/y_flipped")).lower() in ("1", "true")
     if says_flipped or metadata.number(entry, flip) == 180:
         metres = -metres
-    unit = factor(metadata.units(entry[path]), METRES) or METRES["mm"]
+    unit = factor(units(entry[path]), METRES) or METRES["mm"]
     replace_value(entry, path, entry[path][()] + metres / unit)
 
 
@@ -221,7 +208,7 @@ def _write_geometry(entry: h5py.Group, output: Output) -> None:
 
 def _write_nexus_structure(entry: h5py.Group) -> None:
     """Add the definition, the classes, and the links that lead viewers to the frames."""
-    if metadata.text(entry.get("definition")) != "NXtomo":
+    if text(entry.get("definition")) != "NXtomo":
         replace_value(entry, "definition", "NXtomo")
     for path in [f"{DETECTOR}/data", f"{DETECTOR}/image_key", "sample/rotation_angle"]:
         link = "data/" + path.rpartition("/")[2]
@@ -229,9 +216,8 @@ def _write_nexus_structure(entry: h5py.Group) -> None:
             if hdf5.has_link(entry, link):
                 del entry[link]
             entry[link] = h5py.SoftLink(f"{entry.name}/{path}")
-    for path, nexus_class in NEXUS_CLASSES.items():
-        if path in entry:
-            entry[path].attrs["NX_class"] = nexus_class
+    for path in filter(entry.__contains__, NEXUS_GROUPS):
+        entry[path].attrs["NX_class"] = "NX" + path.rpartition("/")[2]
     entry["data"].attrs["signal"] = "data"
     entry.attrs.update(NX_class="NXentry", definition="NXtomo", default="data")
     entry.file.attrs.update(NX_class="NXroot", default=entry.name[1:])

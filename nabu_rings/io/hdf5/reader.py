@@ -1,21 +1,23 @@
-"""The reader of HDF5 files. It finds the scan, and the convention that it follows."""
+"""The reader of HDF5 files. It finds the scan, and the convention that it follows, if any."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import h5py
 import numpy as np
 
-from ...errors import InputError, OptionError, flag
-from .. import record
+from ...errors import InputError, IsVolumeError, OptionError, flag
+from .. import arrays, guesses, record
 from ..frames import UNSTATED
+from ..messages import note
 from ..reader import Reader, Wanted, pooled
-from ..scan import Scan, Series
-from ..stacks import choose_stack, split_name, stacks_of
-from . import als, dxchange, metadata, nxtomo, plain
+from ..scan import ROLES, Scan, Series
+from ..stacks import Stack, choose_stack, split_name, stacks_of
+from . import als, dxchange, metadata, nxtomo
 from . import images as hdf5
 
-MAX_LISTED = 20
+NABU_SINOGRAMS = "/sinogram/results/data"
 
 
 class HdfReader(Reader):
@@ -35,7 +37,7 @@ class HdfReader(Reader):
 
     def datasets(self, path: Path) -> list[str | None]:
         with hdf5.reading(path) as file:
-            names = find_scans(file) or als.find_groups(file) or plain.find_datasets(file, "/")
+            names = find_scans(file) or als.find_groups(file) or _plain_scans(file, "")
             shapes = {name: getattr(hdf5.get(file, name), "shape", (1, 1)) for name in names}
         return [stack.name(name) for name in names for stack in stacks_of(shapes[name])]
 
@@ -44,9 +46,8 @@ class HdfReader(Reader):
             raise InputError(f"{path} is a detector model, and no scan: see {flag('defects_from')}")
         with hdf5.reading(path) as file:
             scan = _read(file, wanted).also_from(path)
-        for role in ("flats", "darks"):
-            if getattr(wanted, role) and not getattr(scan, role):
-                scan = _with_references_beside(scan, role)
+        for role in wanted.roles:
+            scan = scan if getattr(scan, role) else _with_references_beside(scan, role)
         return scan
 
     def read_references(
@@ -58,22 +59,27 @@ class HdfReader(Reader):
             detectors, exchanges = nxtomo.find_detectors(file), dxchange.find_exchanges(file)
             has_projections = any(getattr(hdf5.get(file, p), "size", 1) for p in exchanges)
             if detectors and (chosen := _choose(file, dataset, [*detectors])) in detectors:
-                if found := nxtomo.read_references(file, chosen, *detectors[chosen], role):
-                    return pooled(found)
-            elif dataset is None and not has_projections and "exchange" in file:
-                if found := dxchange.read_references(file, role, scan):
-                    return found
+                other = nxtomo.read_frames(file, chosen, *detectors[chosen])
+                if not (found := pooled(getattr(other, role))) and (other.flats or other.darks):
+                    raise InputError(f"{path} has no {role}")
+                return found or [other.as_one_series()]
+            if dataset is None and not has_projections and "exchange" in file:
+                stacks = dxchange.reference_stacks(file, scan, "/exchange", role[:-1])
+                if any(stacks):
+                    return [Series(frames) for frames in stacks if frames]
                 if any(name.startswith("data_") for name in hdf5.members(file["exchange"])):
                     raise InputError(f"{path} has no {role}")
             elif dataset is None and not exchanges:
-                dataset = plain.find_references(file, role)
+                images = [own for own, node in hdf5.walk(file) if arrays.is_images(node)]
+                named = [own for own in images if guesses.role_of_array(own) == role]
+                dataset = named[0] if len(named) == 1 else None
         return super().read_references(path, dataset, role, scan)
 
-    def read_angles(self, path: Path, dataset: str | None, notes: list[str]) -> np.ndarray | None:
+    def read_angles(self, path: Path, dataset: str | None) -> np.ndarray | None:
         with hdf5.reading(path) as file:
             if dataset and getattr(hdf5.follow(file, dataset), "ndim", 3) < 3:
-                return metadata.angles_at(file, dataset, notes)
-        return super().read_angles(path, dataset, notes)
+                return metadata.angles_at(file, dataset)
+        return super().read_angles(path, dataset)
 
     def linked_files(self, path: Path) -> set[Path]:
         return hdf5.linked_files(path)
@@ -88,7 +94,7 @@ def _read(file: h5py.File, wanted: Wanted) -> Scan:
     detectors = nxtomo.find_detectors(file)
     exchanges = dxchange.find_exchanges(file)
     # In an output that holds several stacks, the record says which one was corrected.
-    recorded = metadata.text(hdf5.get(file, f"{record.GROUP}/dataset"))
+    recorded = arrays.text(hdf5.get(file, f"{record.GROUP}/dataset"))
     dataset, position = split_name(wanted.dataset)
     dataset = dataset or (recorded if recorded and hdf5.has_link(file, recorded) else "")
     path = _choose(file, dataset, [*detectors, *exchanges] or als.find_groups(file))
@@ -99,87 +105,113 @@ def _read(file: h5py.File, wanted: Wanted) -> Scan:
         if "image_key" in node.parent:
             raise InputError(f"{path} in {file.filename} has {node.ndim} axes, but NXtomo's have 3")
         stack = choose_stack(Path(file.filename), path, node.shape, position)
-        scan = dxchange.with_geometry(plain.read(file, path, wanted, stack), file)
-        return replace(scan, format="hdf5 time series", dataset=stack.name(path))
+        scan = _read_plain(file, path, stack, wanted)
+        return scan.changed(format="hdf5 time series", **dxchange.geometry(file))
     if path in detectors:
         if wanted.layout == "sinograms":
             raise OptionError(f"{file.filename} is NXtomo, whose layout is always projections")
         return nxtomo.read(file, path, *detectors[path], wanted)
     if path in exchanges:
         return dxchange.read(file, path, wanted)
-    return plain.read(file, path, wanted)
+    return _read_plain(file, path, hdf5.stack_of(node), wanted)
+
+
+def _read_plain(file: h5py.File, path: str, stack: Stack, wanted: Wanted) -> Scan:
+    """Read a dataset that follows no convention, or CIL's, with what is beside it."""
+    dataset, folder, place = file[path], path.rpartition("/")[0], Path(file.filename)
+    if arrays.text(dataset.attrs.get("data_type")) == "ImageData" and not wanted.layout:
+        raise IsVolumeError(f"{place} holds slices that CIL has made: use `nabu-rings slices`")
+    parent = file[folder or "/"]
+    names, kind = arrays.axis_names(dataset, parent), arrays.text(parent.attrs.get("NX_class"))
+    layout, stack = arrays.oriented(stack, names)
+    # NeXus and Data Exchange put the frames along the first axis.
+    if path.endswith((NABU_SINOGRAMS, "/detector/data", "/exchange/data")) or kind == "NXdetector":
+        layout = layout or "projections"
+    open_images = partial(hdf5.HdfImages, file)
+    scan = arrays.new_scan(
+        place, "hdf5", dataset, open_images(path, stack), wanted.layout or layout
+    )
+    scan = replace(scan, dataset=stack.name(path))
+    if path.endswith(NABU_SINOGRAMS):
+        scan = replace(scan, data_kind="attenuation")
+
+    if wanted.angles and dataset.ndim <= 3:
+        # They are the axis that is named so, or else in NeXus the motor that turns.
+        lengths = scan.lengths_that_fit()
+        axes = [f"{folder}/{name}" for name in filter(guesses.ANGLE_NAME.search, names)]
+        found = next(
+            (own for own in axes if getattr(hdf5.get(file, own), "size", 0) in lengths), None
+        )
+        if not found and folder and (kind or path.endswith("/detector/data")):
+            found = metadata.find_rotation(file, "/" + path.split("/")[1], lengths)
+        if found:
+            note(f"the angles are taken from {found}")
+            scan = replace(scan, angles=metadata.angles_at(file, found))
+    paths = [f"{folder}/{name}" for name in hdf5.members(parent)]
+    paths.append(f"{folder.rpartition('/')[0]}/config/angles")  # CIL's
+    beside = {own: hdf5.get(file, own) for own in paths if own != path}
+    return arrays.with_arrays_beside(scan, stack, beside, open_images, wanted)
+
+
+def _plain_scans(file: h5py.File, group: str) -> list[str]:
+    """List the datasets in a group that could be a scan, once each."""
+    nodes = dict(hdf5.walk(file[group or "/"], group, lambda path, _: path == f"/{record.GROUP}"))
+    paths = hdf5.distinct(file, arrays.likely_scans(nodes))
+    return [path for path in paths if path.endswith(NABU_SINOGRAMS)] or paths
 
 
 def reference_paths(path: Path) -> list[Path]:
     """List the names that files of flats and darks can have beside the scan `path`."""
-    return [
-        other
-        for role in ("flats", "darks")
-        for other in nxtomo.cache_paths(path, role)
-        + [_lnls_path(path, role, when) for when in ("before", "after")]
-    ]
+    return [own for role in ROLES for own in _nabu_paths(path, role) + _lnls_paths(path, role)]
 
 
-def _lnls_path(path: Path, role: str, when: str) -> Path:
-    return path.with_stem(f"{path.stem}_{role[:-1]}_{when}")
+def _nabu_paths(path: Path, role: str) -> list[Path]:
+    return [path.with_name(f"{path.stem}_{role}{suffix}") for suffix in (".hdf5", ".h5")]
+
+
+def _lnls_paths(path: Path, role: str) -> list[Path]:
+    return [path.with_stem(f"{path.stem}_{role[:-1]}_{when}") for when in ("before", "after")]
 
 
 def _with_references_beside(scan: Scan, role: str) -> Scan:
     """Find flats or darks in files named after the scan, as nabu and LNLS leave them."""
     found: list[Series] = []
-    for path in filter(Path.is_file, nxtomo.cache_paths(scan.path, role)):
+    for path in filter(Path.is_file, _nabu_paths(scan.path, role)):
         found = found or nxtomo.read_cache(path, scan.storage.items.get("entry"), role)
-    for when, place in [] if found else [("before", scan.before), ("after", scan.after)]:
-        if (path := _lnls_path(scan.path, role, when)).is_file():
+    for is_late, path in enumerate([] if found else _lnls_paths(scan.path, role)):
+        if path.is_file():
             scan = scan.stored_as("projections") if scan.layout == UNSTATED else scan
             for series in HdfReader("HDF5").read_references(path, None, role, scan):
-                found.append(replace(series, position=place(len(series.frames))))
-    note = f"the {role} are taken from {found[0].frames.images.files[0].name}" if found else ""
-    return scan.changed(**{role: found}).noting(note)
+                at = scan.position_at(is_late * scan.shape[0], len(series.frames))
+                found.append(replace(series, position=at))
+    if found:
+        note(f"the {role} are taken from {found[0].frames.images.files[0].name}")
+    return scan.changed(**{role: found})
 
 
 def _choose(file: h5py.File, dataset: str | None, scans: list[str]) -> str:
-    wanted = "/" + (dataset or "").strip("/")
-    if wanted in scans:
-        return wanted
-    under = wanted.rstrip("/") + "/"
-    if fitting := [path for path in scans if path.startswith(under)]:
-        return _only(file, fitting)
-    if wanted != "/" and not hdf5.has_link(file, wanted.lstrip("/")):
-        present = _listed(file, scans or plain.find_datasets(file, "/")) or "no 2-D or 3-D dataset"
-        raise InputError(f"{file.filename} has nothing at {wanted}; it has {present}")
-    node = hdf5.follow(file, wanted)
-    if isinstance(node, h5py.Group):
-        fitting = plain.find_datasets(file, wanted)
-        if not fitting:
-            for path, child in hdf5.walk(node, under[:-1]):
-                if child is None:
-                    hdf5.follow(file, path)  # the frames may be what is missing
-            raise InputError(f"{file.filename} has no 2-D or 3-D dataset of numbers in {wanted}")
-        if len(fitting) > 1:
-            return _only(file, fitting)
-        wanted, node = fitting[0], file[fitting[0]]
-    return next((path for path in scans if hdf5.get(file, path) == node), wanted)
-
-
-def _only(file: h5py.File, paths: list[str]) -> str:
-    if all(hdf5.get(file, path) is None for path in paths):
+    """Return the path of the one scan at or below `dataset`. It need not be among `scans`."""
+    wanted = f"/{(dataset or '').strip('/')}".rstrip("/")
+    if not (paths := [path for path in scans if f"{path}/".startswith(f"{wanted}/")]):
+        if wanted and not hdf5.has_link(file, wanted):
+            present = {path: hdf5.get(file, path) for path in scans or _plain_scans(file, "")}
+            raise InputError(
+                f"{file.filename} has nothing at {wanted}; it has {arrays.listed(present)}"
+            )
+        node = hdf5.follow(file, wanted or "/")
+        paths = _plain_scans(file, wanted) if isinstance(node, h5py.Group) else [wanted]
+        # The frames may be what is missing.
+        paths = paths or [path for path, child in hdf5.walk(node, wanted) if child is None][:1]
+    nodes = {path: hdf5.get(file, path) for path in paths}
+    if not any(nodes.values()):
         causes = []
         for path in paths:
             try:
                 hdf5.follow(file, path)
             except InputError as error:  # it names the missing file
                 causes.append(str(error))
-        raise InputError("; ".join(causes) or f"{paths[0]} of {file.filename} cannot be read")
-    if len(paths) > 1:
-        raise InputError(
-            f"{file.filename} has several scans; choose with {flag('dataset')}, or as"
-            f" FILE::/path: {_listed(file, paths)}"
-        )
-    return paths[0]
-
-
-def _listed(file: h5py.File, paths: list[str]) -> str:
-    shapes = [getattr(hdf5.get(file, path), "shape", "(no array)") for path in paths[:MAX_LISTED]]
-    more = f" and {len(paths) - MAX_LISTED} more" if len(paths) > MAX_LISTED else ""
-    return ", ".join(f"{path} {shape}" for path, shape in zip(paths, shapes, strict=False)) + more
+        lack = f"{file.filename} has no 2-D or 3-D dataset of numbers in {wanted or '/'}"
+        raise InputError("; ".join(causes) or lack)
+    chosen = arrays.only_scan(file.filename, nodes)
+    same = [path for path in scans if hdf5.get(file, path) == nodes[chosen]]
+    return chosen if chosen in scans or not same else same[0]

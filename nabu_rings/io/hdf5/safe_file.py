@@ -27,8 +27,11 @@ class SafeFile(h5py.File):
     """
 
     def __init__(self, path: Path, mode: str, **settings: Any) -> None:
-        self.disk = _Disk(path, mode)
-        self.interrupt = _DelayedInterrupt()
+        self.disk, self.is_interrupted = _Disk(path, mode), False
+        # Inside a method of `_Disk`, Ctrl-C would be a failed write. So it is only noted.
+        self.handler: Any = signal.getsignal(signal.SIGINT)
+        if threading.current_thread() is threading.main_thread() and callable(self.handler):
+            signal.signal(signal.SIGINT, self._note_interrupt)
         try:
             super().__init__(self.disk, mode, **settings)
         except BaseException:
@@ -37,7 +40,9 @@ class SafeFile(h5py.File):
 
     def check(self) -> None:
         """Handle a Ctrl-C, or raise the first error of the disk, if there has been one."""
-        self.interrupt.deliver()
+        if self.is_interrupted:
+            self.is_interrupted = False
+            self.handler(signal.SIGINT, None)
         if self.disk.error:
             raise self.disk.error
 
@@ -52,30 +57,12 @@ class SafeFile(h5py.File):
         try:
             self.disk.finish(keep)
         finally:
-            self.interrupt.restore()
+            # The handler that `check` called may have put another in its place.
+            if signal.getsignal(signal.SIGINT) == self._note_interrupt:
+                signal.signal(signal.SIGINT, self.handler)
 
-
-class _DelayedInterrupt:
-    """A handler that only notes Ctrl-C. Inside a method of `_Disk`, it would be a failed write."""
-
-    def __init__(self) -> None:
-        self.has_come = False
-        self.previous: Any = signal.getsignal(signal.SIGINT)
-        if threading.current_thread() is threading.main_thread() and callable(self.previous):
-            signal.signal(signal.SIGINT, self)
-
-    def __call__(self, *_: Any) -> None:
-        self.has_come = True
-
-    def deliver(self) -> None:
-        if self.has_come and callable(self.previous):
-            self.has_come = False
-            self.previous(signal.SIGINT, None)
-
-    def restore(self) -> None:
-        current: object = signal.getsignal(signal.SIGINT)
-        if current is self:
-            signal.signal(signal.SIGINT, self.previous)
+    def _note_interrupt(self, *_: Any) -> None:
+        self.is_interrupted = True
 
 
 class _Disk(io.RawIOBase):

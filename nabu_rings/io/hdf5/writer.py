@@ -1,4 +1,4 @@
-"""The base class of the writers of NXtomo, Data Exchange and plain HDF5."""
+"""Writing plain HDF5, and what the writers of NXtomo and Data Exchange share with that."""
 
 import re
 from collections.abc import Callable
@@ -8,17 +8,16 @@ from typing import Any
 import h5py
 import numpy as np
 
-from .. import formats, record
+from .. import arrays, formats, record
 from ..frames import PACKING_ATTRIBUTES
 from ..raw import RawImages
 from ..writer import Corrected, Output, Target, Writer
 from . import datasets
 from . import images as hdf5
 from .carry_over import Selection, TreeCopy, identity, size_of_copy
-from .reader import find_scans
+from .reader import HdfReader, find_scans
 from .safe_file import SafeFile
 
-SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".nx", ".nxs")
 # The corrected values start on a page of the disk.
 ALIGNMENT = {"alignment_threshold": 2**16, "alignment_interval": 4096}
 # Attributes of the raw frames that are not true of the corrected ones.
@@ -31,20 +30,32 @@ PIXEL_NAMES = re.compile(r"^[xyz]$|(^|_)(rows?|col(umn)?s?|pixels?)(_|$)", re.IG
 
 
 class HdfWriter(Writer):
-    """A writer of one HDF5 file. A subclass implements `dataset` and `lay_out`."""
+    """One dataset in the input's layout and units. A subclass has its `dataset` and `lay_out`."""
 
-    suffixes = SUFFIXES
+    suffixes = HdfReader.file_suffixes
     compressions = formats.COMPRESSIONS
     holds_record = True
     # The number of frames that come before the projections in the dataset.
     n_leading = 0
 
+    def dataset(self, output: Output) -> str | None:
+        return output.source.dataset if output.keeps_format else "/data"
+
     def lay_out(self, file: SafeFile, output: Output, copy: TreeCopy | None) -> None:
         """Write all but the corrected values, whose dataset exists. Run `copy`, if there is one."""
-        raise NotImplementedError
+        data = file[output.dataset]
+        if copy:
+            copy.run()
+        # The columns are always the last axis here, whatever they were in the input.
+        stack = hdf5.stack_of(data)
+        if data.ndim == 3 and (
+            not copy or arrays.oriented(stack, arrays.axis_names(data))[1] != stack
+        ):
+            data.attrs["axes"] = "theta:y:x" if output.layout == "projections" else "y:theta:x"
 
-    def takes_slabs(self, output: Output) -> bool:
-        return output.compression == "none"
+    def places(self, output: Output) -> np.ndarray:
+        """Return the numbers of the corrected images in the dataset."""
+        return self.n_leading + np.arange(output.shape[0])
 
     def extra_bytes(self, output: Output) -> int:
         references = 6 * len(output.rows) * output.shape[2] * output.dtype.itemsize
@@ -58,8 +69,15 @@ class HdfWriter(Writer):
             self._start(file, output)
 
     def open(self, path: Path, output: Output) -> Target:
-        images = contiguous_images(path, str(output.dataset), output, self.n_leading)
-        return Target(images, output.layout)
+        with hdf5.open_file(path) as file:
+            data, places = hdf5.follow(file, str(output.dataset)), self.places(output).tolist()
+            offset, dtype, shape = data.id.get_offset(), data.dtype, hdf5.stack_of(data).shape
+        if offset is None or shape[0] <= places[-1] or shape[1:] != output.shape[1:]:
+            raise OSError(f"{path} was not laid out for this output")
+        stored = RawImages.in_a_row(path, offset, shape, dtype).places
+        return Target(
+            RawImages(tuple(stored[i] for i in places), output.shape, dtype), output.layout
+        )
 
     def write(
         self, path: Path, output: Output, description: dict[str, Any], corrected: Corrected
@@ -69,7 +87,8 @@ class HdfWriter(Writer):
             return corrected.read(range(first, first + len(images)), lines)
 
         with SafeFile(path, "w", **ALIGNMENT) as file:
-            datasets.fill(file, self._start(file, output), read, corrected, self.n_leading)
+            data = self._start(file, output)
+            datasets.fill(file, data, hdf5.stack_of(data), self.n_leading, read, corrected)
 
     def _start(self, file: SafeFile, output: Output) -> h5py.Dataset:
         scan, (n_images, height, width) = output.scan, output.shape
@@ -82,31 +101,11 @@ class HdfWriter(Writer):
         with hdf5.open_file(scan.path) as source:
             select = _selector(output, self.n_leading)
             copy = TreeCopy(source, file, _raw_data_filter(source, output), select)
-            keeps_units = (
-                not scan.flats and output.dtype.kind == "f" and not self.holds_transmission
-            )
+            keeps_units = not (scan.flats or self.holds_transmission) and output.dtype.kind == "f"
             for path in hdf5.aliases(source, str(scan.dataset)):
                 copy.substitute(path, data, RANGE_ATTRIBUTES if keeps_units else STALE_ATTRIBUTES)
             self.lay_out(file, output, copy)
         return data
-
-
-def contiguous_images(
-    path: Path, dataset: str, output: Output, n_leading: int, indices: np.ndarray | None = None
-) -> RawImages:
-    """Locate the corrected images in a contiguous dataset that also holds `n_leading` others.
-
-    They are the last ones, unless `indices` says which.
-    """
-    n_images, height, width = output.shape
-    with hdf5.open_file(path) as file:
-        data = hdf5.follow(file, dataset)
-        offset, dtype = data.id.get_offset(), data.dtype
-        if offset is None or data.size != (n_leading + n_images) * height * width:
-            raise OSError(f"{path} was not laid out for this output")
-    indices = n_leading + np.arange(n_images) if indices is None else indices
-    places = tuple((path, offset + int(i) * height * width * dtype.itemsize) for i in indices)
-    return RawImages(places, output.shape, dtype)
 
 
 def _raw_data_filter(source: h5py.File, output: Output) -> Callable[[str, Any], bool]:
@@ -115,11 +114,9 @@ def _raw_data_filter(source: h5py.File, output: Output) -> Callable[[str, Any], 
     own_top = "/" + str(scan.dataset).split("/")[1]
     others = find_scans(source)
     left_out = {"/" + path.split("/")[1] for path in others} - {own_top} | {f"/{record.GROUP}"}
-    frames = [(str(scan.dataset), scan.path)] + [(path, scan.path) for path in others]
-    for stack in scan.all_frames:
-        if isinstance(stack.images, hdf5.HdfImages):
-            frames.append((stack.images.dataset, stack.images.path))
-    nodes = [hdf5.get(source, path) for path, file in frames if file == scan.path]
+    stacks = [own.images for own in scan.all_frames if isinstance(own.images, hdf5.HdfImages)]
+    paths = others + [own.dataset for own in stacks if own.path == scan.path]
+    nodes = [hdf5.get(source, path) for path in paths]
     raw = {identity(node) for node in nodes if node is not None}
 
     def leaves_out(path: str, node: Any) -> bool:

@@ -7,7 +7,6 @@ import re
 import struct
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
@@ -16,9 +15,12 @@ from typing import Any, cast
 import numpy as np
 
 from ...errors import InputError, OptionError
+from ..frames import Images
+from ..messages import naming_damage
+from ..paths import ending
 from ..raw import RawImages, copy_around
+from ..reader import first_bytes
 from ..writer import Corrected, Output, Target, Writer
-from .volume import naming_damage
 
 WINDOW_BITS = {"gzip": 31, "zlib": 15}  # how zlib is told the two apart
 PIECE_BYTES = 2**20
@@ -26,62 +28,44 @@ PIECE_BYTES = 2**20
 MIN_MARK_BYTES, MAX_MARKS = 2**23, 1000
 
 
-@dataclass(frozen=True, eq=False)
-class Block:
-    """Voxels in the order z, y, x, from the byte `offset` of the file `path` on.
+class Block(Images):
+    """Voxels in the order z, y, x, from the byte `offset` of a file on. With -1, they end the file.
 
-    Attributes
-    ----------
-    packing
-        ``"raw"``, ``"gzip"``, ``"zlib"``, ``"bzip2"`` or ``"text"``.
-    skip
-        The bytes that come before the voxels inside a compressed stream.
-    loaded
-        All the voxels, if they are packed in a way that cannot be read in parts.
+    `sizes` begins with x. `packing` is "raw", "gzip", "zlib", "bzip2" or "text". `skip` counts the
+    bytes that come before the voxels inside a compressed stream.
     """
 
-    path: Path
-    offset: int
-    shape: tuple[int, int, int]
-    dtype: np.dtype
-    packing: str = "raw"
-    skip: int = 0
+    # All the voxels, if they are packed in a way that cannot be read in parts.
     loaded: np.ndarray | None = None
-    compressed_chunk_shape = None
 
-    @classmethod
-    def of(
-        cls, path: Path, offset: int, sizes: Any, dtype: Any, packing: str = "raw", **more: Any
-    ) -> "Block":
-        """Check a block against its file. `sizes` begins with x. An offset of -1 means the end."""
+    def __init__(
+        self, path: Path, offset: int, sizes: Any, dtype: Any, packing: str = "raw", skip: int = 0
+    ) -> None:
         n_x, n_y, n_z, *others = *map(int, sizes), 1, 1
-        dtype = np.dtype(dtype)
+        self.shape, self.dtype = (n_z, n_y, n_x), (dtype := np.dtype(dtype))
+        self.path, self.files, self.packing, self.skip = path, (path,), packing, skip
         if dtype.kind not in "fiu" or len(sizes) < 2 or min(n_x, n_y, n_z) < 1:
             raise InputError(f"{path} is not a grey-level image: it is {dtype} {tuple(sizes)}")
         if math.prod(others) != 1:
             raise InputError(f"{path} holds several volumes or colours: save each one on its own")
         if not path.is_file():
             raise InputError(f"{path} should hold the voxels, and is missing")
-        size, n_bytes = path.stat().st_size, n_z * n_y * n_x * dtype.itemsize
-        if packing == "raw" and size < max(offset, 0) + n_bytes:
-            needed = max(offset, 0) + n_bytes
+        size, self.n_bytes = path.stat().st_size, n_z * n_y * n_x * dtype.itemsize
+        if packing == "raw" and size < (needed := max(offset, 0) + self.n_bytes):
             raise InputError(f"{path} is truncated: it has {size} bytes, and needs {needed}")
-        offset = size - n_bytes if offset < 0 else offset
-        return cls(path, offset, (n_z, n_y, n_x), dtype, packing, **more)
+        self.offset = size - self.n_bytes if offset < 0 else offset
 
-    @property
-    def files(self) -> tuple[Path, ...]:
-        return (self.path,)
+    def plain_in(self, path: Path) -> RawImages:
+        """Locate voxels that are not packed, in this file or in a copy of it."""
+        return RawImages.in_a_row(path, self.offset, self.shape, self.dtype)
 
     def read(self, images: range, lines: range, out: np.ndarray) -> None:
         if self.loaded is not None:
             out[...] = self.loaded.reshape(self.shape)[images][:, lines]
         elif self.packing == "raw":
-            RawImages.in_a_row(self.path, self.offset, self.shape, self.dtype).read(
-                images, lines, out
-            )
+            self.plain_in(self.path).read(images, lines, out)
         else:
-            size, pending, done = math.prod(self.shape[1:]) * self.dtype.itemsize, bytearray(), 0
+            size, pending, done = self.n_bytes // self.shape[0], bytearray(), 0
             for piece in self.unpack(*(self.skip + z * size for z in (images.start, images.stop))):
                 pending += piece
                 while len(pending) >= size:
@@ -91,7 +75,7 @@ class Block:
 
     def unpack(self, start: int, stop: int) -> Iterator[bytes]:
         """Yield the bytes ``start:stop`` of the stream, unpacked. At its end, test its checksum."""
-        end = self.skip + math.prod(self.shape) * self.dtype.itemsize
+        end = self.skip + self.n_bytes
         step, bits = max(MIN_MARK_BYTES, end // MAX_MARKS), WINDOW_BITS[self.packing]
         with naming_damage(self.path, self.packing), open(self.path, "rb") as file:
             marks = _marks(self.path, (stat := self.path.stat()).st_mtime_ns, stat.st_size)
@@ -119,11 +103,6 @@ def _marks(*file: object) -> dict[int, tuple[int, int, Any]]:
     return {}
 
 
-def ending(path: Path) -> str:
-    """Return the suffix, or the last two if the file is compressed, as in ``.nii.gz``."""
-    return "".join(path.suffixes[-2 if path.suffix.lower() in (".gz", ".bz2") else -1 :])
-
-
 class BlockWriter(Writer):
     """Copies the headers, and writes the new voxels as the old ones were stored."""
 
@@ -140,18 +119,15 @@ class BlockWriter(Writer):
             raise OptionError(f"a copy of {source.path.name} must end in {ending(source.path)}")
 
     def side_files(self, output: Output) -> dict[Path, Path]:
-        return {
-            old: new for old, new in _targets(output.path, output).items() if new != output.path
-        }
+        targets = _targets(output.path, output)
+        return {old: new for old, new in targets.items() if new != output.path}
 
     def takes_slabs(self, output: Output) -> bool:
         return _block(output).packing == "raw"
 
     def create(self, path: Path, output: Output, description: dict[str, Any]) -> None:
         block = _block(output)
-        copy_around(
-            block.path, _targets(path, output)[block.path], [(block.offset, output.n_bytes)]
-        )
+        copy_around(block.path, _targets(path, output)[block.path], [(block.offset, block.n_bytes)])
         self._write_headers(path, output, output.n_bytes)
 
     def open(self, path: Path, output: Output) -> Target:
@@ -159,15 +135,13 @@ class BlockWriter(Writer):
         data = _targets(path, output)[block.path]
         if data.stat().st_size != block.path.stat().st_size:
             raise OSError(f"{data} is not a whole copy of {block.path}")
-        images = RawImages.in_a_row(data, block.offset, block.shape, block.dtype)
-        return Target(images, output.layout)
+        return Target(block.plain_in(data), output.layout)
 
     def write(
         self, path: Path, output: Output, description: dict[str, Any], corrected: Corrected
     ) -> None:
         block = _block(output)
-        with open(block.path, "rb") as old:
-            header = old.read(block.offset)
+        header = first_bytes(block.path, block.offset)
         with open(_targets(path, output)[block.path], "wb") as new:
             start = new.write(self.edit_header(header, 0))
             new.writelines(_packed(block, corrected))
@@ -221,12 +195,12 @@ def _deflated(block: Block, corrected: Corrected) -> Iterator[bytes]:
     def deflate_slice(z: int) -> tuple[bytes, bytes]:
         return deflate(corrected.image(z).astype(block.dtype, copy=False).tobytes())
 
-    is_gzip, size = block.packing == "gzip", math.prod(block.shape[1:]) * block.dtype.itemsize
+    is_gzip = block.packing == "gzip"
     add, checksum = (zlib.crc32, 0) if is_gzip else (zlib.adler32, 1)
     first = deflate(b"".join(block.unpack(0, block.skip)), WINDOW_BITS[block.packing])
-    for data, packed in chain([first], corrected.map(deflate_slice, range(block.shape[0]), size)):
+    for data, packed in chain([first], corrected.map(deflate_slice, range(block.shape[0]))):
         checksum = add(data, checksum)
         yield packed
-    length = (block.skip + size * block.shape[0]) % 2**32
+    length = (block.skip + block.n_bytes) % 2**32
     yield b"\x03\x00"  # an empty last block
     yield struct.pack("<II", checksum, length) if is_gzip else struct.pack(">I", checksum)

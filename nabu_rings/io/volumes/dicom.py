@@ -3,21 +3,23 @@
 import os
 import re
 import struct
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import imagecodecs
 import numpy as np
 
 from ...errors import InputError
-from ..extras import require
-from ..folders.copy_writer import FolderCopyWriter, Read
-from ..folders.numbering import last_number
+from ..copies import CopyWriter, NewPixels
+from ..folders.series import last_number
 from ..frames import Packing
+from ..messages import naming_damage, require
+from ..paths import files_at
 from ..planes import Plane, PlaneImages
 from ..writer import Corrected, Output
-from .formats import files_at, is_dicom
-from .volume import Volume, naming_damage, spacing_in_metres
+from .formats import is_dicom
+from .volume import Volume, spacing_in_metres
 
 ALIKE = ["SeriesInstanceUID", "BitsAllocated", "PixelRepresentation"]
 ALIKE += ["ImageOrientationPatient", "PixelSpacing"]
@@ -43,9 +45,8 @@ def read(path: Path) -> Volume:
             if (header := _header(file)) is not None:
                 first = first or header
                 _check_alike(first, header)
-                planes += (
-                    _plane(file, header, n) for n in range(header.get("NumberOfFrames") or 1)
-                )
+                count = header.get("NumberOfFrames") or 1
+                planes += [_plane(file, header, frame) for frame in range(count)]
     if first is None:
         raise InputError(f"{path} is DICOM, but holds no image")
     planes, steps = _in_order(planes)
@@ -56,16 +57,12 @@ def read(path: Path) -> Volume:
     is_even = np.ptp(steps) <= EVEN * np.median(steps)
     y, x = _item(first, 0, "PixelSpacing") or (0, 0)
     uneven = f"the slices are {min(steps):g} to {max(steps):g} mm apart: are some missing?"
-    return Volume(
-        path,
-        "dicom",
-        PlaneImages.of(planes, _decode),
-        DicomWriter,
-        spacing=spacing_in_metres([x, y, np.mean(steps) * is_even], "mm"),
-        scale=(scale.scale, scale.zero),
-        is_stated=first.get("Modality") == "CT",
-        warnings=() if is_even else (uneven,),
+    spacing = spacing_in_metres([x, y, np.mean(steps) * is_even], "mm")
+    volume = Volume(path, "dicom", PlaneImages(planes, _decode), DicomWriter, spacing=spacing)
+    volume = replace(
+        volume, scale=(scale.scale, scale.zero), is_stated=first.get("Modality") == "CT"
     )
+    return volume if is_even else replace(volume, warnings=(uneven,))
 
 
 def _files(path: Path) -> list[Path]:
@@ -158,14 +155,16 @@ def _decode(plane: Plane, lines: slice) -> np.ndarray:
         return (pixels[lines].astype(plane.stored) << unused) >> unused
 
 
-class DicomWriter(FolderCopyWriter):
+class DicomWriter(CopyWriter):
     """Writes a derived series, uncompressed, with new UIDs. Other items stay as they were."""
 
     suffixes = (".dcm", ".dicom", ".ima")
+    can_compress = True
 
-    def sources(self, output: Output) -> list[Path]:
+    def targets(self, path: Path, output: Output) -> dict[Path, Path]:
         """Leave out DICOMDIR, which lists the old UIDs."""
-        return [file for file in super().sources(output) if file.name.upper() != "DICOMDIR"]
+        targets = super().targets(path, output)
+        return {old: new for old, new in targets.items() if old.name.upper() != "DICOMDIR"}
 
     def write(
         self, path: Path, output: Output, description: dict[str, Any], corrected: Corrected
@@ -174,20 +173,12 @@ class DicomWriter(FolderCopyWriter):
         self.derivation = f"Rings removed with nabu_rings {description['version']}"
         super().write(path, output, description, corrected)
 
-    def rewrite(
-        self, source: Path, target: Path, images: range, output: Output, read: Read
-    ) -> None:
-        pydicom, planes = (
-            require("pydicom", "dicom"),
-            cast(PlaneImages, output.frames.images).planes,
-        )
-        header = pydicom.dcmread(source, stop_before_pixels=True)
-        self._mark_as_derived(header, pydicom)
-        own = sorted(
-            (z for z in images if planes[z].path == source), key=lambda z: planes[z].number
-        )
+    def rewrite(self, source: Path, target: Path, pixels: NewPixels) -> None:
+        pydicom = require("pydicom", "dicom")
+        self._mark_as_derived(header := pydicom.dcmread(source, stop_before_pixels=True), pydicom)
         lowest = -(2 ** (header.BitsStored - 1)) * header.PixelRepresentation
-        size = len(own) * header.Rows * header.Columns * header.BitsAllocated // 8
+        count = header.get("NumberOfFrames") or 1
+        size = count * header.Rows * header.Columns * header.BitsAllocated // 8
         if size >= 2**32 - 1:
             raise InputError(f"the copy of {source} would pass DICOM's limit of 4 GB")
         with open(target, "wb") as file:
@@ -195,9 +186,8 @@ class DicomWriter(FolderCopyWriter):
             # The pixels follow slice by slice, so that a file of many need not fit in memory.
             kind = b"OB" if header.BitsAllocated == 8 else b"OW"
             file.write(PIXEL_TAG.pack(0x7FE0, 0x0010, kind, size + size % 2))
-            for z in own:
-                pixels = planes[z].to_stored(read(z))
-                file.write(pixels.clip(lowest, lowest + 2**header.BitsStored - 1).data)
+            for _, values in pixels:
+                file.write(values.clip(lowest, lowest + 2**header.BitsStored - 1).data)
             file.write(bytes(size % 2))
 
     def _mark_as_derived(self, header: Any, pydicom: Any) -> None:

@@ -1,11 +1,11 @@
 """The formats that hold only volumes, and how each is recognised."""
 
-import glob
 import re
 from pathlib import Path
 
-from ..folders.numbering import name_pattern
-from ..guesses import SLICE_WORDS, tokens_of
+from ..folders.series import grouped, name_pattern
+from ..guesses import MIN_SERIES_FILES, is_named_as_slices
+from ..paths import files_at
 
 # The endings of a volume's file, and the module of this package whose `read` opens it.
 MODULES = {".nrrd": "nrrd", ".nhdr": "nrrd", ".mha": "metaimage", ".mhd": "metaimage"}
@@ -16,7 +16,6 @@ PICTURES = {".bmp": "bmp", ".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg"}
 OTHER_IMAGES = (".tif", ".tiff", ".fits", ".fit", ".fts", ".edf")
 # NRecon's shadow projection, its previews and its trial slices.
 PREVIEW = re.compile(r"(?i)_(spr|prev(iew)?|pp|arc|thumb(nail)?)(?![a-z])[-_\d]*$")
-MIN_SERIES_FILES = 3
 
 
 def module_for(path: Path) -> str | None:
@@ -37,19 +36,6 @@ def module_for(path: Path) -> str | None:
     return "dicom" if len(rest) > len(others) and any(map(is_dicom, rest)) else None
 
 
-def files_at(path: Path) -> list[Path]:
-    """List one file, those in a folder, or those that match a pattern. Hidden ones are left out."""
-    if path.is_file():
-        return [path]
-    folder, pattern = (path, "*") if path.is_dir() else (path.parent, path.name)
-    start = glob.escape(str(folder)) if folder.is_dir() else folder
-    return sorted(filter(Path.is_file, map(Path, glob.glob(str(Path(start, pattern))))))
-
-
-def is_named_as_slices(name: str) -> bool:
-    return not SLICE_WORDS.isdisjoint(tokens_of(name))
-
-
 def is_dicom(path: Path) -> bool:
     """Judge by the content, since these files often have no suffix."""
     with open(path, "rb") as file:
@@ -58,9 +44,7 @@ def is_dicom(path: Path) -> bool:
 
 def picture_series(files: list[Path]) -> list[list[Path]]:
     """Group the pictures whose names differ only in their numbers. The longest series is first."""
-    groups: dict[tuple[str, str], list[Path]] = {}
-    for file in files:
-        if format := PICTURES.get(file.suffix.lower()):
-            groups.setdefault((name_pattern(file), format), []).append(file)
-    proper = [series for series in groups.values() if not PREVIEW.search(series[0].stem)]
-    return sorted(proper or groups.values(), key=len, reverse=True)
+    pictures = (file for file in files if file.suffix.lower() in PICTURES)
+    groups = grouped(pictures, lambda file: (name_pattern(file), PICTURES[file.suffix.lower()]))
+    proper = [series for series in groups if not PREVIEW.search(series[0].stem)]
+    return sorted(proper or groups, key=len, reverse=True)

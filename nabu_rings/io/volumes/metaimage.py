@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 
 from ...errors import InputError
-from ..extras import require
+from ..messages import naming_damage, require
 from ..reader import first_bytes
 from .block import Block, BlockWriter
-from .volume import Volume, naming_damage, spacing_in_metres
+from .volume import Volume, spacing_in_metres
 
 MAX_HEADER_BYTES = 2**20
 
@@ -44,7 +44,7 @@ def read(path: Path) -> Volume:
         offset = int(entries.get("HeaderSize", 0)) or offset
         packing = "zlib" if "CompressedData" in is_set else "raw"
         dtype = dtype.newbyteorder(">" if is_big else "<")
-        block = Block.of(data, offset, image.GetSize(), dtype, packing)
+        block = Block(data, offset, image.GetSize(), dtype, packing)
     steps = image.GetSpacing() if {"ElementSpacing", "ElementSize"} & set(entries) else []
     spacing = spacing_in_metres(steps, "mm")
     return Volume(path, "metaimage", block, MetaImageWriter, spacing=spacing, headers=(path,))

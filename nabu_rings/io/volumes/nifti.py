@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from ..extras import require
+from ..messages import naming_damage, require
 from .block import Block, BlockWriter
-from .volume import Volume, naming_damage, spacing_in_metres
+from .volume import Volume, spacing_in_metres
 
 
 def read(path: Path) -> Volume:
@@ -13,9 +13,9 @@ def read(path: Path) -> Volume:
         image = nibabel.load(path)
         stored, data = image.dataobj, Path(image.file_map["image"].filename)
         if data.suffix.lower() == ".gz":  # the header is compressed with the voxels
-            block = Block.of(data, 0, stored.shape, stored.dtype, "gzip", skip=stored.offset)
+            block = Block(data, 0, stored.shape, stored.dtype, "gzip", skip=stored.offset)
         else:
-            block = Block.of(data, stored.offset, stored.shape, stored.dtype)
+            block = Block(data, stored.offset, stored.shape, stored.dtype)
         is_nifti = isinstance(image.header, nibabel.Nifti1Header)  # and not the older Analyze
         unit = image.header.get_xyzt_units()[0] if is_nifti else "mm"
     # Programs that leave the unit out mean millimetres.

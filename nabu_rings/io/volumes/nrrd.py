@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from ...errors import InputError
-from ..extras import require
+from ..messages import naming_damage, require
 from .block import Block, BlockWriter
-from .volume import Volume, naming_damage, spacing_in_metres
+from .volume import Volume, spacing_in_metres
 
 PACKINGS = {"gz": "gzip", "bz2": "bzip2", "ascii": "text", "txt": "text"}
 
@@ -30,16 +30,15 @@ def read(path: Path) -> Volume:
         packing = PACKINGS.get(fields["encoding"].lower(), fields["encoding"].lower())
         if entries.get("lineskip") or (skip and packing != "raw"):
             raise InputError(f"{path} skips lines or packed bytes: save it again without them")
-        loaded = None
-        if packing not in ("raw", "gzip"):
-            loaded = nrrd.read(str(path), index_order="C")[0]
         # pynrrd tells the type only of what it has read, so it is given one voxel of zeros.
         one = {key: fields[key] for key in ("type", "endian") if key in fields}
         one |= {"dimension": 1, "sizes": np.ones(1, int), "encoding": "ascii"}
         dtype = nrrd.read_data(one, io.BytesIO(b"0")).dtype
         dtype = dtype.newbyteorder(">" if fields.get("endian") == "big" else "<")
         offset = -1 if skip < 0 else offset + skip
-        block = Block.of(data, offset, fields["sizes"], dtype, packing, loaded=loaded)
+        block = Block(data, offset, fields["sizes"], dtype, packing)
+        if packing not in ("raw", "gzip"):
+            block.loaded = nrrd.read(str(path), index_order="C")[0]
         steps = fields.get("spacings", [])
         if "space directions" in fields:
             steps = np.linalg.norm(np.array(fields["space directions"], float), axis=1)

@@ -1,7 +1,7 @@
 """`open_volume`: finding the slices in a file, a folder or a pattern."""
 
-import os
 from contextlib import suppress
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -10,11 +10,11 @@ from ...errors import InputError, OptionError, RingsError, flag
 from .. import record
 from ..formats import accepting_reader, reader_of
 from ..frames import check_size
+from ..guesses import is_named_as_slices
 from ..opening import open_scan, open_stack
+from ..paths import files_at, split_dataset
 from . import formats, raw
 from .volume import Volume
-
-SUFFIXES = (*formats.MODULES, ".dcm")
 
 
 def is_volume(path: Path) -> bool:
@@ -26,17 +26,11 @@ def is_volume(path: Path) -> bool:
 
 
 def open_volume(
-    path: str | os.PathLike[str],
-    dataset: str | None = None,
-    *,
-    shape: Any = None,
-    dtype: Any = None,
+    path: Any, dataset: str | None = None, *, shape: Any = None, dtype: Any = None
 ) -> Volume:
     """Find reconstructed slices, and check that they can be read. See `correct_slices`."""
-    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
-        raise OptionError(f"a path was expected, not {path!r}")
-    name, _, inside = (path, "", "") if os.path.exists(path) else os.fspath(path).partition("::")
-    place, dataset = Path(name).expanduser().absolute(), dataset or inside or None
+    place, inside = split_dataset(path)
+    dataset = dataset or inside
     try:
         if place.is_file() and not place.stat().st_size:
             raise InputError(f"{place} is empty")
@@ -44,9 +38,7 @@ def open_volume(
         is_bare = module is None and own is not None and own.source.get("format") == "raw"
         if is_bare or shape is not None or dtype is not None:
             if place.suffix.lower() not in raw.DATA_SUFFIXES and module:
-                raise OptionError(
-                    f"{place} states its own shape and type: leave out {flag('shape')}"
-                )
+                raise OptionError(f"{place} states its shape and type: leave out {flag('shape')}")
             volume = raw.read_bare(place, shape, dtype)
         elif module is None:
             volume = _open_stack(place, dataset)
@@ -62,7 +54,7 @@ def open_volume(
 
 def _open_stack(path: Path, dataset: str | None) -> Volume:
     """Open a format that scans are stored in too."""
-    if not path.exists() and not formats.files_at(path):
+    if not path.exists() and not files_at(path):
         raise InputError(f"{path} is missing, or matches no file")
     if not accepting_reader(path):
         inside = filter(is_volume, sorted(path.iterdir()) if path.is_dir() else [])
@@ -75,17 +67,12 @@ def _open_stack(path: Path, dataset: str | None) -> Volume:
         raise InputError(
             f"{path} {reason}, so it holds projections and not slices: use `nabu-rings correct`"
         )
-    return Volume(
-        stack.path,
-        stack.format,
-        stack.projections.images,
-        reader_of(stack).copy_writer,
-        stack.dataset,
-        (None, stack.pixel_size, stack.pixel_size),
-        headers=stack.storage.other_files,
-        is_2d=stack.is_2d,
-        warnings=tuple(stack.warnings),
+    images, spacing = stack.projections.images, (None, stack.pixel_size, stack.pixel_size)
+    volume = Volume(
+        path, stack.format, images, reader_of(stack).copy_writer, stack.dataset, spacing
     )
+    headers, warnings = stack.storage.other_files, tuple(stack.warnings)
+    return replace(volume, path=stack.path, headers=headers, is_2d=stack.is_2d, warnings=warnings)
 
 
 def sign_of_a_scan(path: Path, dataset: str | None) -> str | None:
@@ -98,9 +85,7 @@ def sign_of_a_scan(path: Path, dataset: str | None) -> str | None:
         files = [file for series in scan.flats for file in series.frames.images.files]
         if any(file.is_relative_to(scan.path) for file in files):
             return "has flats"
-        is_named = formats.is_named_as_slices(
-            f"{scan.dataset} {scan.projections.images.files[0].stem}"
-        )
-        if scan.angles is not None and not is_named:
+        name = f"{scan.dataset} {scan.projections.images.files[0].stem}"
+        if scan.angles is not None and not is_named_as_slices(name):
             return "has an angle for each image"
     return None

@@ -1,6 +1,5 @@
 """Slices as BMP, PNG or JPEG pictures, such as Bruker's NRecon writes."""
 
-import shutil
 from pathlib import Path
 from typing import Any, cast
 
@@ -8,13 +7,16 @@ import numpy as np
 from PIL import Image, PngImagePlugin
 
 from ...errors import InputError, OptionError
-from ..folders.copy_writer import FolderCopyWriter, Read
-from ..folders.numbering import in_order
+from ..copies import CopyWriter, NewPixels
+from ..folders.series import FileSeries
+from ..guesses import MIN_SERIES_FILES
+from ..messages import naming_damage
+from ..paths import files_at
 from ..planes import Plane, PlaneImages
 from ..side_files import Settings, read_ini
 from ..writer import Output
-from .formats import MIN_SERIES_FILES, PICTURES, files_at, picture_series
-from .volume import Spacing, Volume, naming_damage, spacing_in_metres
+from .formats import PICTURES, picture_series
+from .volume import Spacing, Volume, spacing_in_metres
 
 PLAIN_BMP = ("L", "P", "BGR", "BGRX", "BGRA")  # as Pillow names pixels of whole bytes
 JPEG_TINT = 3  # levels by which JPEG's rounding can part the colours of a grey pixel
@@ -27,10 +29,10 @@ def read(path: Path) -> Volume:
             f"{path} holds several series, such as {own[0].name} and {others[0][0].name}: choose"
             " one with a pattern in quotes"
         )
-    planes, format = [*map(_plane, in_order(own).files)], PICTURES[own[0].suffix.lower()]
+    planes, format = [*map(_plane, FileSeries.of(own).in_order())], PICTURES[own[0].suffix.lower()]
     if len({plane.stored for plane in planes}) > 1:
         raise InputError(f"the series in {path} is mixed: it has 8-bit and 16-bit pictures")
-    images = PlaneImages.of(planes, _decode)
+    images = PlaneImages(planes, _decode)
     _decode(planes[len(planes) // 2], slice(1))  # colours show only in the pixels
     notes = ("JPEG would lose detail, so the slices are written as PNG",) * (format == "jpeg")
     return Volume(path, format, images, PictureWriter, spacing=_logged_spacing(own[0]), notes=notes)
@@ -73,8 +75,9 @@ def _decode(plane: Plane, lines: slice) -> np.ndarray:
     return colours[1, lines]
 
 
-class PictureWriter(FolderCopyWriter):
+class PictureWriter(CopyWriter):
     suffixes = tuple(PICTURES)
+    can_compress = True
 
     def check_name(self, source: Any, path: Path) -> None:
         super().check_name(source, path)
@@ -88,19 +91,15 @@ class PictureWriter(FolderCopyWriter):
             targets |= {old: targets[old].with_suffix(".png") for old in output.frames.images.files}
         return targets
 
-    def rewrite(
-        self, source: Path, target: Path, images: range, output: Output, read: Read
-    ) -> None:
-        values = read(images.start)
+    def rewrite(self, source: Path, target: Path, pixels: NewPixels) -> None:
+        ((plane, values),) = pixels
         with Image.open(source) as old:
             tile, new = cast(Any, old.tile[0]), _in_mode_of(old, values)
             is_same = new.mode == old.mode and new.getpalette() == old.getpalette()
             if old.format == "BMP" and tile[0] == "raw" and is_same and tile[3][0] in PLAIN_BMP:
-                shutil.copyfile(source, target)  # NRecon keeps notes of its own in the header
-                with open(target, "r+b") as file:
-                    file.seek(tile[2])
-                    file.write(new.tobytes("raw", *tile[3]))
-                return
+                # NRecon keeps notes of its own in the header.
+                stored = np.frombuffer(new.tobytes("raw", *tile[3]), np.uint8)
+                return super().rewrite(source, target, [(plane._replace(offset=tile[2]), stored)])
             texts = PngImagePlugin.PngInfo()
             for key, text in getattr(old, "text", {}).items():
                 texts.add_text(key, text)

@@ -2,30 +2,24 @@
 
 import re
 from pathlib import Path, PureWindowsPath
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ... import validation
 from ...errors import InputError, flag
 from .. import record
+from ..messages import naming_damage
 from ..side_files import Settings, read_ini
 from .block import Block, BlockWriter
-from .volume import Spacing, Volume, naming_damage, spacing_in_metres
+from .volume import Spacing, Volume, spacing_in_metres
 
 DATA_SUFFIXES = (".vol", ".raw")
 VGI_KINDS = {"float": "f", "unsigned integer": "u", "signed integer": "i", "integer": "i"}
 PCR_TYPES = {"1": "u1", "5": "<u2", "10": "<f4"}
 
-
-class Header(NamedTuple):
-    """What a header says: the name of the file of voxels, and how they lie in it, x first."""
-
-    name: str
-    offset: int
-    sizes: list[str]
-    dtype: str
-    spacing: Spacing
+# What a header says: the file of the voxels, their offset, sizes (x first), type and spacing.
+Header = tuple[str, int, list[str], str, Spacing]
 
 
 class RawWriter(BlockWriter):
@@ -40,21 +34,15 @@ def read(path: Path) -> Volume:
         return read_bare(path, None, None)
     headers.sort(key=lambda file: file != path)
     with naming_damage(headers[0], "the header of a raw volume"):
-        header = PARSERS[headers[0].suffix.lower()](read_ini(headers[0]))
+        name, offset, sizes, dtype, spacing = PARSERS[headers[0].suffix.lower()](
+            read_ini(headers[0])
+        )
         # Folders are moved, and files are renamed together with their headers.
-        named = path.with_name(PureWindowsPath(header.name).name or f"{path.stem}.vol")
+        named = path.with_name(PureWindowsPath(name).name or f"{path.stem}.vol")
         found = [file for file in alike if file.suffix.lower() in DATA_SUFFIXES]
         data = path if path in found else named if named.is_file() or not found else found[0]
-        block = _exactly(Block.of(data, header.offset, header.sizes, header.dtype), headers[0].name)
-    return Volume(
-        path,
-        "raw",
-        block,
-        RawWriter,
-        spacing=header.spacing,
-        headers=tuple(headers),
-        is_stated=True,
-    )
+        block = _exactly(Block(data, offset, sizes, dtype), headers[0].name)
+    return Volume(path, "raw", block, RawWriter, None, spacing, headers=(*headers,), is_stated=True)
 
 
 def _vgi(own: Settings) -> Header:
@@ -66,14 +54,14 @@ def _vgi(own: Settings) -> Header:
     steps = own.text("geometry/resolution").replace(",", ".").split()
     spacing = spacing_in_metres(steps, own.text("geometry/unit", "mm"))
     sizes, offset = own.values["file1/size"].split(), int(own.number("file1/SkipHeader") or 0)
-    return Header(own.text("file1/name"), offset, sizes, dtype, spacing)
+    return own.text("file1/name"), offset, sizes, dtype, spacing
 
 
 def _pcr(own: Settings) -> Header:
     sizes = [own.values[f"volumedata/volume_size{axis}"] for axis in "xyz"]
     spacing = spacing_in_metres([own.size("VolumeData/VoxelSizeRec")] * 3, "mm")
     dtype = PCR_TYPES[own.values["volumedata/format"]]
-    return Header(own.text("VolumeData/VOL_File"), 0, sizes, dtype, spacing)
+    return own.text("VolumeData/VOL_File"), 0, sizes, dtype, spacing
 
 
 PARSERS = {".vgi": _vgi, ".pcr": _pcr}
@@ -99,13 +87,12 @@ def read_bare(path: Path, shape: Any, dtype: Any) -> Volume:
         stored = np.dtype(dtype.lower() if isinstance(dtype, str) else dtype)
     except (TypeError, ValueError, SyntaxError):
         validation.refuse("dtype", "a type such as uint8, uint16, float32 or '>u2'", dtype)
-    block = _exactly(Block.of(path, 0, sizes[::-1], stored), "the given shape and type")
+    block = _exactly(Block(path, 0, sizes[::-1], stored), "the given shape and type")
     return Volume(path, "raw", block, RawWriter)
 
 
 def _exactly(block: Block, source: str) -> Block:
     """Refuse a file that is too long: its shape or its type is then not the one stated."""
-    size = block.offset + int(np.prod(block.shape)) * block.dtype.itemsize
-    if (found := block.path.stat().st_size) != size:
+    if (found := block.path.stat().st_size) != (size := block.offset + block.n_bytes):
         raise InputError(f"{block.path} has {found} bytes, but should have {size} by {source}")
     return block

@@ -1,14 +1,11 @@
 """A reconstructed volume on disk, whatever its format."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ...errors import InputError, RingsError, one_line
 from ..frames import Frames, Images
 from ..units import METRES, factor
 
@@ -17,42 +14,18 @@ Spacing = tuple[float | None, float | None, float | None]
 
 @dataclass(frozen=True, eq=False)
 class Volume:
-    """Reconstructed slices. Made by `open_volume`; it holds no file open.
+    """Reconstructed slices. Made by `open_volume`; it holds no file open."""
 
-    Attributes
-    ----------
-    path, dataset
-        The file, folder or pattern that was opened, and the array in it, if it can hold several.
-    format
-        Its name, such as ``"tiff"``, ``"dicom"`` or ``"nrrd"``.
-    images
-        The stored values, one image for each slice.
-    copy_writer
-        The writer of its copy: a class, or its name as ``"module:Class"``.
-    spacing
-        The size of a voxel along z, y and x, in metres. Each is None if the file does not say.
-    scale
-        The slope and the intercept that turn stored values into the file's units, such as HU.
-    headers
-        The files that were read and hold no slices.
-    is_stated
-        Whether its format or its header says that it is a reconstruction.
-    is_2d
-        Whether it is one slice, stored without a z axis.
-    notes, warnings
-        What the reader assumed, and what looks wrong, as sentences.
-    """
-
-    path: Path
+    path: Path  # the file, folder or pattern that was opened
     format: str
-    images: Images
-    copy_writer: str | type | None
+    images: Images  # the stored values, one image for each slice
+    copy_writer: str | type | None  # a class, or its name as "module:Class"
     dataset: str | None = None
-    spacing: Spacing = (None, None, None)
-    scale: tuple[float, float] = (1.0, 0.0)
-    headers: tuple[Path, ...] = ()
-    is_stated: bool = False
-    is_2d: bool = False
+    spacing: Spacing = (None, None, None)  # of the voxels along z, y and x in metres, if stated
+    scale: tuple[float, float] = (1.0, 0.0)  # the slope and intercept that give units such as HU
+    headers: tuple[Path, ...] = ()  # the files that were read and hold no slices
+    is_stated: bool = False  # whether its format or its header says that it is a reconstruction
+    is_2d: bool = False  # whether it is one slice, stored without a z axis
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
 
@@ -87,11 +60,13 @@ class Volume:
         The type is `dtype`. If the file has a `scale`, that is applied, and the type is float32.
         """
         slices, (slope, intercept) = range(self.shape[0])[start:stop], self.scale
-        is_scaled = self.scale != (1, 0)
-        values = np.empty((len(slices), *self.shape[1:]), np.float32 if is_scaled else self.dtype)
+        dtype = self.dtype if self.scale == (1, 0) else np.float32
+        values = np.empty((len(slices), *self.shape[1:]), dtype)
         if slices:
             self.images.read(slices, range(self.shape[1]), values)
-        return np.float32(slope) * values + np.float32(intercept) if is_scaled else values
+        return (
+            values if self.scale == (1, 0) else np.float32(slope) * values + np.float32(intercept)
+        )
 
 
 def spacing_in_metres(steps: Any, unit: str) -> Spacing:
@@ -99,15 +74,3 @@ def spacing_in_metres(steps: Any, unit: str) -> Spacing:
     sizes = [float(step or 0) * (factor(unit, METRES) or 0) for step in [*steps, 0, 0, 0][:3]]
     x, y, z = (size if 0 < size < np.inf else None for size in sizes)
     return z, y, x
-
-
-@contextmanager
-def naming_damage(path: Path, format: str) -> Iterator[None]:
-    """Turn the errors of a format's library, which have no common class, into an `InputError`."""
-    try:
-        yield
-    except (RingsError, MemoryError):
-        raise
-    except Exception as error:
-        cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else one_line(error)
-        raise InputError(f"{path} cannot be read as {format}: {cause}") from error

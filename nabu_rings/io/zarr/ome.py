@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ..stacks import cut
 from ..units import METRES, factor
-from .images import cut, file_shape
 
 VERSION = "0.5"
 
@@ -64,7 +64,7 @@ def fill_levels(arrays: list[Any]) -> None:
     """Fill each array after the first with the means of blocks of the one before it."""
     for larger, smaller in itertools.pairwise(arrays):
         edges = list(map(_block_edges, larger.shape, smaller.shape))
-        grid = map(cut, map(range, smaller.shape), file_shape(smaller))
+        grid = map(cut, map(range, smaller.shape), smaller.shards or smaller.chunks)
         for parts in itertools.product(*grid):
             own = [e[part.start : part.stop + 1] for e, part in zip(edges, parts, strict=True)]
             values = larger[tuple(slice(int(e[0]), int(e[-1])) for e in own)]

@@ -10,28 +10,34 @@ import numpy as np
 
 from ...errors import OptionError, flag
 from .. import record
-from ..frames import Packing
-from ..stacks import Stack, split_name, stacks_of
+from ..stacks import Stack, cut, split_name, stacks_of
 from ..writer import Corrected, Output, Writer
-from . import images as zarr
 from . import ome
-from .reader import Store
+from .reader import Store, ZarrImages, library, open_node
 
 TARGET_CHUNK_BYTES = 2**21
 # An OME-Zarr image gets smaller levels until it is no wider or taller than this.
 SMALLEST_LEVEL = 1024
+CODECS = {
+    "none": None,
+    "gzip": {"name": "gzip", "configuration": {"level": 4}},
+    "lz4": {"name": "blosc", "configuration": {"cname": "lz4", "shuffle": "shuffle"}},
+    "zstd": {
+        "name": "blosc",
+        "configuration": {"cname": "zstd", "clevel": 3, "shuffle": "shuffle"},
+    },
+}
 
 
 class ZarrWriter(Writer):
     """One array at the root of the store, in the input's layout and units."""
 
-    suffixes = zarr.SUFFIXES
-    can_be_folder = is_always_folder = True
-    takes_other_files = False  # zarr warns of them
-    compressions = ("none", "gzip", "lz4", "zstd")
+    suffixes = (".zarr",)
+    can_be_folder = is_always_folder = True  # zarr warns of other files in a store
+    compressions = tuple(CODECS)
 
     def check(self, output: Output) -> list[str]:
-        zarr.library()
+        library()
         return []
 
     def write(
@@ -50,7 +56,7 @@ class OmeZarrWriter(ZarrWriter):
         return "/0"
 
     def extra_bytes(self, output: Output) -> int:
-        return math.prod(output.shape) * output.dtype.itemsize // 2
+        return output.n_bytes // 2
 
     def write(
         self, path: Path, output: Output, description: dict[str, Any], corrected: Corrected
@@ -60,7 +66,7 @@ class OmeZarrWriter(ZarrWriter):
         sizes[output.layout == "sinograms"] = None
         n_levels = 1 + max(0, math.ceil(math.log2(max(output.shape[1:]) / SMALLEST_LEVEL)))
         attributes = ome.describe(names, n_levels, sizes[scan.is_2d :])
-        zarr.library().create_group(path, attributes=attributes)
+        library().create_group(path, attributes=attributes)
         levels = [_create_filled(path / "0", output, description, corrected, list(names))]
         for level in range(1, n_levels):
             *leading, height, width = levels[-1].shape
@@ -89,26 +95,21 @@ class ZarrCopyWriter(ZarrWriter):
     def write(
         self, path: Path, output: Output, description: dict[str, Any], corrected: Corrected
     ) -> None:
-        store, frames = output.source.path, output.frames
-        images = cast(zarr.ZarrImages, frames.images)
-        # Some frames of the array may be flats, which stay as they are.
-        is_whole = output.shape == images.shape
-        replaced = set(images.files[1:] if is_whole else [])
-        for file in _files(store):
-            if file not in replaced:
-                (path / file.relative_to(store)).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(file, path / file.relative_to(store))
-        pyramid = Store(store).pyramid_of(own := output.source.dataset or "")
-        names = pyramid.levels if pyramid else [own]
-        levels = [zarr.open_node(zarr.folder_of(path, name), "r+") for name in names]
-        _fill(
-            levels[0], images.stack, corrected, None if is_whole else frames.indices, images.packing
-        )
+        store, images = output.source.path, cast(ZarrImages, output.frames.images)
+        for file in _files(store) - set(images.files[1:]):
+            (path / file.relative_to(store)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, path / file.relative_to(store))
+        pyramid = Store(store).pyramids.get(own := output.source.dataset or "")
+        levels = [
+            open_node(path / name[1:], "r+") for name in (pyramid.levels if pyramid else [own])
+        ]
+        read = output.stored_values(corrected, images.packing, levels[0].dtype)
+        _fill(levels[0], images.stack, read, corrected)
         ome.fill_levels(levels)
 
 
-def _files(store: Path) -> list[Path]:
-    return [path for path in store.rglob("*") if path.is_file() and path.name != record.FILE_NAME]
+def _files(store: Path) -> set[Path]:
+    return {path for path in store.rglob("*") if path.is_file() and path.name != record.FILE_NAME}
 
 
 def _create_filled(
@@ -118,7 +119,7 @@ def _create_filled(
     if (angles := output.scan.angles) is not None and np.isfinite(angles).all():
         attributes |= {"theta": angles.tolist(), "theta_units": "degree"}
     array = _create(path, output.shape[output.scan.is_2d :], output, names, attributes)
-    _fill(array, stacks_of(array.shape)[0], corrected)
+    _fill(array, stacks_of(array.shape)[0], corrected.read, corrected)
     return array
 
 
@@ -126,55 +127,30 @@ def _create(
     path: Path, shape: tuple[int, ...], output: Output, names: list[str], attributes: dict[str, Any]
 ) -> Any:
     """Make an array whose chunks span several images and lines, so either is quick to read."""
-    library = zarr.library()
     n_lines = max(1, TARGET_CHUNK_BYTES // (shape[-1] * output.dtype.itemsize))
     height = min(shape[-2], 2 ** math.ceil(math.log2(n_lines) / 2))
     chunks = min(shape[0], max(1, n_lines // height)), height, shape[-1]
-    compressors = {
-        "none": lambda: None,
-        "gzip": lambda: library.codecs.GzipCodec(level=4),
-        "lz4": lambda: library.codecs.BloscCodec(cname="lz4", shuffle="shuffle"),
-        "zstd": lambda: library.codecs.BloscCodec(cname="zstd", clevel=3, shuffle="shuffle"),
-    }
-    return library.create_array(
+    return library().create_array(
         path,
         shape=shape,
         dtype=output.dtype,
         chunks=chunks[-len(shape) :],
-        compressors=compressors[output.compression](),
+        compressors=CODECS[output.compression],
         dimension_names=names,
         attributes=attributes,
         config={"write_empty_chunks": True},  # so that a missing chunk always means damage
     )
 
 
-def _fill(
-    array: Any,
-    stack: Stack,
-    corrected: Corrected,
-    places: np.ndarray | None = None,
-    packing: Packing | None = None,
-) -> None:
-    """Write the corrected images, whole files at a time. `places` has their numbers, if not all."""
+def _fill(array: Any, stack: Stack, read: Any, corrected: Corrected) -> None:
+    """Write ``read(images, lines)`` into the stack, whole files at a time."""
     (n_images, n_lines, n_x), (depth, height, _) = (
         stack.shape,
-        stack.of_axes(zarr.file_shape(array)),
+        stack.of_axes(array.shards or array.chunks),
     )
-    blocks = itertools.product(zarr.cut(range(n_images), depth), zarr.cut(range(n_lines), height))
-
-    def read(images: range, lines: range) -> np.ndarray:
-        values = corrected.read(images, lines)
-        return packing.pack(values, array.dtype) if packing else values
+    blocks = itertools.product(cut(range(n_images), depth), cut(range(n_lines), height))
 
     def write(block: tuple[range, range]) -> None:
-        images, lines = block
-        if places is None:
-            values = read(images, lines)
-        else:
-            values = array[stack.selection(images, lines)]
-            first, last = np.searchsorted(places, [images.start, images.stop])
-            values[places[first:last] - images.start] = read(range(first, last), lines)
-        array[stack.selection(images, lines)] = values if len(stack.axes) == 3 else values[0]
+        array[stack.selection(*block)] = stack.as_stored(read(*block))
 
-    for _ in corrected.map(write, list(blocks), depth * height * n_x * array.dtype.itemsize):
-        pass
+    list(corrected.map(write, list(blocks), depth * height * n_x * array.dtype.itemsize))

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from functools import cache
-from itertools import pairwise
 from numbers import Integral
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -78,10 +77,14 @@ def parallel_for(work: Callable[[int, int], T], count: int) -> list[T]:
     n_shares = min(available_threads(), count)
     if n_shares <= 1:
         return [work(0, count)]
-    pool = _pool(os.getpid())
-    pool.grow_to(n_shares)
-    edges = [count * i // n_shares for i in range(n_shares + 1)]
-    futures = [pool.submit(work, start, stop) for start, stop in pairwise(edges)]
+    tasks, workers = _pool(os.getpid())
+    while len(workers) < n_shares:
+        worker = threading.Thread(target=_serve, args=[tasks], name="nabu_rings", daemon=True)
+        worker.start()
+        workers.append(worker)
+    futures: list[Future[T]] = [Future() for _ in range(n_shares)]
+    for i, future in enumerate(futures):
+        tasks.put((future, work, count * i // n_shares, count * (i + 1) // n_shares))
     wait(futures)  # even after an error, nothing may still be writing once we return
     return [future.result() for future in futures]
 
@@ -92,44 +95,19 @@ def parallel_map(work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     return [result for share in shares for result in share]
 
 
-def parallel_for_sinograms(work: Callable[[int, int], object], n_z: int) -> None:
-    """Call `parallel_for` on as many whole sinograms as divide evenly among the threads.
+@cache
+def _pool(process_id: int) -> tuple[SimpleQueue[Any], list[threading.Thread]]:
+    """Return this process's queue of tasks and its workers. Threads do not survive a fork.
 
-    The rest run here, so that a `parallel_for` inside `work` can give each of them every thread.
+    A ThreadPoolExecutor would take no more work once the main thread has ended.
     """
-    n_shared = n_z - n_z % available_threads()
-    if n_shared:
-        parallel_for(work, n_shared)
-    if n_shared < n_z:
-        work(n_shared, n_z)
+    return SimpleQueue(), []
 
 
-class _Pool:
-    """Daemon threads that run tasks from one queue.
-
-    A ThreadPoolExecutor takes no more work once the main thread has ended, though others go on.
-    """
-
-    def __init__(self) -> None:
-        self._tasks: SimpleQueue[Any] = SimpleQueue()
-        self._lock = threading.Lock()
-        self._n_threads = 0
-
-    def grow_to(self, n_threads: int) -> None:
-        with self._lock:
-            while self._n_threads < n_threads:
-                threading.Thread(target=self._serve, name="nabu_rings", daemon=True).start()
-                self._n_threads += 1
-
-    def submit(self, work: Callable[[int, int], T], start: int, stop: int) -> Future[T]:
-        future: Future[T] = Future()
-        self._tasks.put((future, work, start, stop))
-        return future
-
-    def _serve(self) -> None:
-        _this_thread.is_worker = True
-        while True:
-            _run_task(*self._tasks.get())
+def _serve(tasks: SimpleQueue[Any]) -> None:
+    _this_thread.is_worker = True
+    while True:
+        _run_task(*tasks.get())
 
 
 def _run_task(future: Future[T], work: Callable[[int, int], T], start: int, stop: int) -> None:
@@ -137,9 +115,3 @@ def _run_task(future: Future[T], work: Callable[[int, int], T], start: int, stop
         future.set_result(work(start, stop))
     except BaseException as error:
         future.set_exception(error)
-
-
-@cache
-def _pool(process_id: int) -> _Pool:
-    """Return this process's pool. Threads do not survive a fork."""
-    return _Pool()

@@ -26,7 +26,9 @@ import os
 from typing import Any
 
 from . import validation
+from .cuda.tomopy import cuda_class
 from .methods.backend import Array
+from .methods.tomopy import detection3d, fw, profiles, ring, vo_variants
 from .methods.vo import Steps, VoDeringer
 from .pipeline import table
 from .pipeline.plans import as_array, plan_for_array
@@ -50,22 +52,20 @@ __all__ = [
 ]
 
 
-def _method(module: str, kind: str, **options: Any) -> table.Method:
-    cpu = f"nabu_rings.methods.tomopy.{module}:Tomopy{kind}"
-    cuda, name = f"nabu_rings.cuda.tomopy:CudaTomopy{kind}", kind.removesuffix("Deringer").lower()
-    return table.Method(cpu, cuda, name=f"tomopy's {name}", **options)
+def _method(cpu: Any, memory_bound: bool = False) -> table.Method:
+    return table.Method(cpu, cuda_class(cpu), name=cpu.__name__, memory_bound=memory_bound)
 
 
 _VO = table.METHODS["vo"]
-_FW = _method("fw", "FwDeringer", memory_bound=True)
-_SF = _method("sf", "SfDeringer", memory_bound=True)
-_TI = _method("ti", "TiDeringer", memory_bound=True)
-_FILTERING = _method("vo_variants", "FilteringDeringer")
-_FITTING = _method("vo_variants", "FittingDeringer")
-_INTERPOLATION = _method("vo_variants", "InterpolationDeringer")
-_RING = _method("ring", "RingDeringer")
-_WEIGHTS = _method("detection3d", "StripeWeights")
-_MASK = _method("detection3d", "StripeMask")
+_FW = _method(fw.TomopyFwDeringer, memory_bound=True)
+_SF = _method(profiles.TomopySfDeringer, memory_bound=True)
+_TI = _method(profiles.TomopyTiDeringer, memory_bound=True)
+_FILTERING = _method(vo_variants.TomopyFilteringDeringer)
+_FITTING = _method(vo_variants.TomopyFittingDeringer)
+_INTERPOLATION = _method(vo_variants.TomopyInterpolationDeringer)
+_RING = _method(ring.TomopyRingDeringer)
+_WEIGHTS = _method(detection3d.TomopyStripeWeights)
+_MASK = _method(detection3d.TomopyStripeMask)
 
 
 def remove_all_stripe(
@@ -277,14 +277,8 @@ def stripes_mask3d(
     angles, but not in that share of `min_stripe_depth` rows. Stripes closer than `min_stripe_width`
     are joined.
     """
-    options: dict[str, Any] = {
-        "threshold": threshold,
-        "min_stripe_length": min_stripe_length,
-        "min_stripe_depth": min_stripe_depth,
-        "min_stripe_width": min_stripe_width,
-        "sensitivity_perc": sensitivity_perc,
-    }
-    return _run(_MASK, weights, ncore, backend, **options) > 0
+    options = dict(locals())
+    return _run(_MASK, options.pop("weights"), **options) > 0
 
 
 def remove_ring(
@@ -325,10 +319,8 @@ def remove_ring(
     out
         Where to write the result. It may be `rec`.
     """
-    options: dict[str, Any] = {"center_x": center_x, "center_y": center_y, "thresh": thresh}
-    options |= {"thresh_max": thresh_max, "thresh_min": thresh_min, "theta_min": theta_min}
-    options |= {"rwidth": rwidth, "int_mode": int_mode}
-    return _run(_RING, rec, ncore, backend, layout="sinograms", out=out, **options)
+    options = dict(locals())
+    return _run(_RING, options.pop("rec"), layout="sinograms", **options)
 
 
 def _run(
@@ -339,6 +331,7 @@ def _run(
     steps: Steps | None = None,
     layout: str = "projections",
     out: Array | None = None,
+    nchunk: int | None = None,
     **options: Any,
 ) -> Array:
     """Apply `method`, into `out` or a new array. `steps` chooses among those of Vo's method."""

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from nabu_rings import BackendError, BackendWarning, remove_rings
-from nabu_rings.cuda import CudaSinoMeanDeringer, driver, profiles, runtime, transfer
+from nabu_rings.cuda import CudaSinoMeanDeringer, driver, operations, runtime, transfer
 from nabu_rings.pipeline import backends, table
 
 from .synthetic import distance, striped_sinograms
@@ -141,14 +141,14 @@ def test_work_waits_for_pytorch_s_stream(emulated, monkeypatch, tensor, own_stre
 @pytest.mark.parametrize("module", ["cupy_backends.cuda.api", "nvmath.bindings.cufft", "cuda.core"])
 def test_a_failure_after_writing_has_begun_is_an_error_and_no_retry(emulated, monkeypatch, module):
     error = type("CUDARuntimeError", (RuntimeError,), {"__module__": module})
-    calls, remove = [], profiles.remove_stripes
+    calls, remove = [], operations.remove_stripes
 
     def fail_at_the_last_chunk(*arguments):
         if len(calls) == len(SINOS) - 1:
             raise error("cudaErrorLaunchFailure")
         calls.append(remove(*arguments))
 
-    monkeypatch.setattr(profiles, "remove_stripes", fail_at_the_last_chunk)
+    monkeypatch.setattr(operations, "remove_stripes", fail_at_the_last_chunk)
     monkeypatch.setattr(transfer, "CHUNK_BYTES", SINOS[0].nbytes)
     data = SINOS.copy()
     with pytest.raises(BackendError, match=r"cudaErrorLaunchFailure.*incomplete"):

@@ -6,7 +6,7 @@ from importlib import import_module
 import numpy as np
 import pytest
 
-from nabu_rings import Deringer, cuda, remove_rings
+from nabu_rings import Deringer, cuda, remove_rings, tomopy
 from nabu_rings.cuda import check_cases, self_check
 from nabu_rings.pipeline import backends
 
@@ -34,6 +34,7 @@ CLASSES = {cls.__name__: cls for cls in cuda_classes()}
 
 
 def test_the_public_classes_are_among_those_found():
+    assert tomopy._RING.cuda in CLASSES.values()
     assert {name for name in cuda.__all__ if name.startswith("Cuda")} < CLASSES.keys()
 
 

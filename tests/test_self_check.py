@@ -13,7 +13,7 @@ from nabu_rings.cuda import (
     CudaSinoMeanDeringer,
     check_cases,
     flatfield,
-    profiles,
+    operations,
     runtime,
     self_check,
     transfer,
@@ -49,9 +49,9 @@ def verdict(method=METHOD):
 @pytest.fixture
 def cupy_with_a_fault(self_checked, monkeypatch):
     """The kernel that subtracts the stripes leaves a tenth of them."""
-    remove = profiles.remove_stripes
+    remove = operations.remove_stripes
     monkeypatch.setattr(
-        profiles, "remove_stripes", lambda a, b, c, *rest: remove(a, b, 0.9 * c, *rest)
+        operations, "remove_stripes", lambda a, b, c, *rest: remove(a, b, 0.9 * c, *rest)
     )
     return self_checked
 
@@ -108,9 +108,7 @@ def test_every_way_to_insist_on_the_gpu_is_refused_before_writing(cupy_with_a_fa
 
 
 def test_tomopy_s_functions_are_checked(self_checked, monkeypatch):
-    from nabu_rings.cuda.tomopy import CudaTomopyFwDeringer
-
-    monkeypatch.setattr(CudaTomopyFwDeringer, "_filter_along_x", lambda self, rows: 0 * rows)
+    monkeypatch.setattr(tomopy._FW.cuda, "_filter_along_x", lambda self, rows: 0 * rows)
     monkeypatch.setattr(tomopy, "_FW", replace(tomopy._FW, memory_bound=False))
     with pytest.warns(BackendWarning, match="CudaTomopyFwDeringer failed"):
         result = tomopy.remove_stripe_fw(SINOS)

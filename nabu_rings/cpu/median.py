@@ -5,88 +5,118 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import float32, int32, int64, types, uint32
-from numba.extending import intrinsic
+from numba import float32, int32, int64, uint32
 
+from ..threads import parallel_map
 from .jit import compiled
-from .networks import median_network
-from .simd import Vector, constant, load, pointer_to, prefetch, run_network, splat, store
-from .sort import BLOCK, RANKED
+from .networks import has_network, median_network, run_network
+from .simd import INT32, INTEGERS, REGISTER, Code, Vector, instruction, load, prefetch, splat, store
+from .sort import ORDER, RANKED, STRIP, as_ranked, empty_columns
 
+WIDTH = 2 * STRIP  # columns that are filtered together, so that they stay in the cache
 CHUNK = 256  # columns that are bisected together
 
 
-def _flip_negatives(builder: Any, bits: Any) -> Any:
-    signs = builder.ashr(bits, constant(bits, 31))
-    return builder.xor(bits, builder.lshr(signs, constant(bits, 1)))
+def reflected(length: int, window: int, extra: int = 0) -> np.ndarray:
+    """Return a table whose entries ``i : i + window`` are SciPy's "reflect" window at ``i``."""
+    widths = window // 2, (window - 1) // 2 + extra
+    return np.pad(np.arange(length, dtype=np.int32), widths, "symmetric")
 
 
-@intrinsic
-def _as_integers(_: Any, values: Any) -> Any:
+class SlidingMedian:
+    """A median over ``window = (ranks, columns)``, with the edges reflected."""
+
+    def __init__(self, window: tuple[int, int], n_x: int, n_ranks: int) -> None:
+        self.window, self.ones = window, np.ones(n_x + window[1] + 2 * STRIP, np.float32)
+        self.rows = reflected(n_ranks, window[0], -n_ranks % REGISTER)
+        self.columns = reflected(n_x, window[1], 2 * STRIP)
+
+    def apply(
+        self, ranked: Any, left: int, out: Any, sources: Any = None, scales: Any = None
+    ) -> None:
+        """Fill `out` with the medians from column `left` on. Its width is a multiple of 16.
+
+        Column ``x`` is read at ``sources[x]`` and multiplied by ``scales[x]``, if they are given.
+        """
+        columns = self.columns[left : left + out.shape[1] + self.window[1] - 1]
+        factors = self.ones if scales is None else scales[columns]
+        columns = columns if sources is None else sources[columns]
+        if has_network(self.window):
+            network_median(self.window[1])(ranked, columns, factors, out)
+            return
+        by_rank = ranked[:, columns].swapaxes(1, 2).reshape(-1, len(columns))
+        found = np.empty((len(by_rank), out.shape[1]), np.int32)
+        by_rank = by_rank[self.rows] if self.window[0] > 1 else by_rank
+        bits = np.multiply(by_rank, factors[: len(columns)], order="C").view(np.int32)
+        bits ^= (bits >> 31) & 0x7FFFFFFF  # as in `_flip_negatives`
+        _bisect_median(bits, *self.window, found)
+        found ^= (found >> 31) & 0x7FFFFFFF
+        out[: len(ranked)] = found.view("f4").reshape(len(ranked), REGISTER, -1).swapaxes(1, 2)
+
+
+def strips(n_x: int) -> list[slice]:
+    return [slice(left, left + WIDTH) for left in range(0, n_x, WIDTH)]
+
+
+def median_across_lines(planes: np.ndarray, width: int) -> np.ndarray:
+    """Return the sliding median along axis 1 of a float32 stack, with reflected edges."""
+    _, n_lines, length = planes.shape
+    median = SlidingMedian((1, width), n_lines, length)
+
+    def filtered(plane: np.ndarray) -> np.ndarray:
+        ranked = as_ranked(np.pad(plane, [(0, 0), (0, -length % REGISTER)]))
+        result = empty_columns(length, n_lines)
+        parallel_map(lambda x: median.apply(ranked, x.start, as_ranked(result[x])), strips(n_lines))
+        return result[:n_lines, :length]
+
+    return np.stack(list(map(filtered, planes)))
+
+
+def _flip_negatives(code: Code, bits: Any) -> Any:
+    """Convert the bits of float32 values to int32 values in the same order, or back."""
+    signs = code.ashr(bits, INTEGERS([31] * REGISTER))
+    return code.xor(bits, code.lshr(signs, INTEGERS([1] * REGISTER)))
+
+
+@instruction(lambda values: Vector(int32, REGISTER))
+def _as_integers(code: Code, values: Any) -> Any:
     """Return integers in the order of the values. Their min and max are faster than a float's."""
-    integers = Vector(int32, values.lanes)
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        bits = builder.bitcast(arguments[0], context.get_value_type(integers))
-        return _flip_negatives(builder, bits)
-
-    return integers(values), emit
+    return _flip_negatives(code, code.bitcast(values, INTEGERS))
 
 
-@intrinsic(prefer_literal=True)
-def _median_tile(_: Any, window: Any, line: Any, source: Any, result: Any, target: Any) -> Any:
-    """Run the window's network on the vectors from ``line[source]``, into ``result[target]``."""
-    network = median_network(window.literal_value)
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector = ir.VectorType(ir.IntType(32), BLOCK)
-        first = pointer_to(context, builder, line, arguments[1], source, arguments[2], vector)
-        out = pointer_to(context, builder, result, arguments[3], target, arguments[4], vector)
-
-        def nth(pointer: Any, i: int) -> Any:
-            return builder.gep(pointer, [ir.IntType(64)(i)])
-
-        medians = run_network(builder, network, lambda i: builder.load(nth(first, i), align=4))
-        for i, median in enumerate(medians):
-            builder.store(_flip_negatives(builder, median), nth(out, i), align=4)
-        return context.get_dummy_value()
-
-    return types.void(window, line, source, result, target), emit
+@instruction()
+def _median_tile(code: Code, window: Any, line: Any, first: Any, out: Any, corner: Any) -> None:
+    """Run the window's network on the vectors from ``line[first]``, into ``out[corner]``."""
+    source = code.place(line, first, INTEGERS)
+    network = median_network(code.types[0].literal_value)
+    medians = run_network(code, network, lambda i: code.load(code.gep(source, [INT32(i)]), align=4))
+    for i, median in enumerate(medians):
+        code.store(_flip_negatives(code, median), code.place(out, corner, INTEGERS, i), align=4)
 
 
 @lru_cache(maxsize=16)
 def network_median(window: int) -> Callable[..., None]:
-    """Return the compiled filter along x for one window."""
+    """Return the compiled filter for one window. ``columns[x : x + window]`` is the window at x."""
     tile = len(median_network(window).outputs)
 
-    @compiled(RANKED, int32[::1], float32[::1], int32[:, ::1], RANKED)
-    def median_along_x(
-        ranked: np.ndarray,
-        columns: np.ndarray,
-        scales: np.ndarray,
-        line: np.ndarray,
-        result: np.ndarray,
-    ) -> None:
-        """Filter ``ranked`` times each column's scale. `result` may be `ranked`.
-
-        ``columns[x : x + window]`` is the window at ``x``. `line` is scratch, a block for each.
-        """
+    @compiled(RANKED, int32[::1], float32[::1], RANKED)
+    def median_along_x(ranked: Any, columns: Any, scales: Any, out: Any) -> None:
+        line = np.empty((len(columns), REGISTER), np.int32)
         for block in range(len(ranked)):
             for i in range(len(columns)):
-                x = uint32(columns[i])
-                values = load(ranked, (block, x, 0), BLOCK, BLOCK) * splat(scales[x], BLOCK)
-                store(line, (i, 0), _as_integers(values), BLOCK)
-            for left in range(0, ranked.shape[1], tile):
-                for i in range(left, left + tile):
-                    prefetch(ranked, (block + 1, i, 0))
-                _median_tile(window, line, (left, 0), result, (block, left, 0))
+                values = load(ranked, (block, uint32(columns[i]), 0), REGISTER, REGISTER)
+                store(line, (i, 0), _as_integers(values * splat(scales[i], REGISTER)), REGISTER)
+            for left in range(0, out.shape[1], tile):
+                for i in range(left, left + tile, 2):
+                    prefetch(ranked, (block + 1, uint32(columns[i]), 0))
+                    prefetch(ranked, (block + 1, uint32(columns[i + window - 1]), 0))
+                _median_tile(window, line, (left, 0), out, (block, left, 0))
 
     return median_along_x
 
 
-@compiled(types.Array(int32, 2, "C"), int64, int64, types.Array(int32, 2, "C"))
-def bisect_median(padded: np.ndarray, height: int, width: int, result: np.ndarray) -> None:
+@compiled(ORDER, int64, int64, ORDER)
+def _bisect_median(padded: np.ndarray, height: int, width: int, result: np.ndarray) -> None:
     """Find the median of each window of integers, by halving the range in which it can be."""
     low, high = np.empty(CHUNK, np.int32), np.empty(CHUNK, np.int32)
     middle, count = np.empty(CHUNK, np.int32), np.empty(CHUNK, np.int32)
@@ -117,8 +147,3 @@ def bisect_median(padded: np.ndarray, height: int, width: int, result: np.ndarra
                     n_open += low[i] < high[i]
             for i in range(n):
                 result[row, left + i] = high[i]
-
-
-def flip_negatives(bits: np.ndarray) -> np.ndarray:
-    """Convert the bits of float32 values to int32 values in the same order, or back."""
-    return bits ^ ((bits >> 31) & np.int32(0x7FFFFFFF))

@@ -5,8 +5,11 @@ The median network follows A. Adams, "Fast median filters using separable sortin
 that can still be a median, halve the tile, merge in the samples that each half adds, and repeat.
 """
 
+from collections.abc import Callable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from .simd import HAS_AVX512, Code
 
 # A network's size, and its time to compile, grow with its window. Wider windows use bisection.
 WIDEST_NETWORK = 160
@@ -71,7 +74,7 @@ def sorting_network(n: int) -> Network:
     return builder.finish(builder.sort(0, n))
 
 
-def bitonic_network(n: int, mirrored: bool) -> Network:
+def bitonic_network(n: int, mirrored: bool = True) -> Network:
     """Return ``log2(n)`` stages of a bitonic merge. The first stages of a merge are `mirrored`."""
     builder = _Builder(n)
     if not mirrored:
@@ -105,3 +108,22 @@ def median_network(window: int) -> Network:
 
     core = builder.sort(tile - 1, window)
     return builder.finish(medians(core[window // 2 - tile + 1 : window // 2 + 1], 0))
+
+
+def run_network(code: Code, network: Network, read: Callable[[int], Any]) -> list[Any]:
+    """Run `network` on vectors of integers. ``read(i)`` gives input ``i`` when it is needed."""
+    known: dict[int, Any] = {}
+    minima: dict[tuple[int, int], Any] = {}
+
+    def value(index: int) -> Any:
+        return known[index] if index in known else known.setdefault(index, read(index))
+
+    for result, kind, a, b in network.operations:
+        if HAS_AVX512 and kind == "max" and (a, b) in minima:
+            # One instruction too, but more of the processor's ports can run it.
+            known[result] = code.xor(code.xor(value(a), value(b)), minima[a, b])
+        else:
+            known[result] = code.llvm(f"llvm.s{kind}.{{}}", value(a), value(b))
+        if kind == "min":
+            minima[a, b] = known[result]
+    return [value(output) for output in network.outputs]

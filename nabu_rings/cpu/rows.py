@@ -44,7 +44,7 @@ def segments_of(blocks: list[tuple[int, np.ndarray]]) -> Segments:
 
 
 def dense(matrix: np.ndarray) -> Segments:
-    """Convert a matrix for `sum_rows`. Rows of zeros fill it up to a multiple of `RANK`."""
+    """Convert a matrix for `sum_segments`. Rows of zeros fill it up to a multiple of `RANK`."""
     return segments_of([(0, matrix[i : i + RANK].T) for i in range(0, len(matrix), RANK)])
 
 
@@ -80,7 +80,9 @@ def _add_four_sums(
 
 
 @compiled(reads(float32, 3), reads(int32, 2), float32[:, ::1], writes(float32, 3))
-def sum_rows(rows: np.ndarray, bounds: np.ndarray, weights: np.ndarray, sums: np.ndarray) -> None:
+def sum_segments(
+    rows: np.ndarray, bounds: np.ndarray, weights: np.ndarray, sums: np.ndarray
+) -> None:
     """Multiply each plane of `rows` by a matrix that is given as `Segments`.
 
     Segment ``s`` gives ``sums[z, RANK * s + j] = its weights[:, j] @ its rows``.
@@ -133,14 +135,14 @@ def _subtract_from_rows(
 @compiled(
     reads(float32, 2), writes(float32, 2), reads(int32, 2), float32[:, ::1], reads(float32, 2)
 )
-def subtract_rows(
+def subtract_segments(
     source: np.ndarray,
     target: np.ndarray,
     bounds: np.ndarray,
     weights: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    """Subtract from `source` the product of `sums` with the transposed matrix of `sum_rows`."""
+    """Subtract from `source` the product of `sums` with the transposed matrix of `sum_segments`."""
     n_x = source.shape[1]
     flat = weights.reshape(-1)
     whole = n_x - n_x % HALF

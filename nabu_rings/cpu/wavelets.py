@@ -5,14 +5,27 @@ With ``T`` taps, analysis is ``out[k] = sum(taps[t] * in[2k + T/2 - t])`` and sy
 its last sample. Every wavelet has an even ``T``.
 """
 
+from typing import Any
+
 import numpy as np
-from numba import float32
+from numba import float32, types
 
 from .jit import compiled, helper, reads, writes
-from .simd import REGISTER, deinterleave, interleave, load, multiply_add, prefetch, splat, store
+from .simd import REGISTER, Code, Vector, instruction, load, multiply_add, prefetch, splat, store
 
 LANES = 4 * REGISTER  # enough independent sums to hide the latency of each
 HALF = LANES // 2  # lanes, where four sums share each load
+
+
+@instruction(lambda first, second: types.UniTuple(first, 2))
+def _deinterleave(code: Code, first: Any, second: Any) -> Any:
+    """Join two vectors, and return the even lanes and the odd lanes."""
+    return [code.shuffle(first, second, range(start, 2 * LANES, 2)) for start in (0, 1)]
+
+
+@instruction(lambda even, odd: Vector(even.dtype, 2 * LANES))
+def _interleave(code: Code, even: Any, odd: Any) -> Any:
+    return code.shuffle(even, odd, [lane + side for lane in range(LANES) for side in (0, LANES)])
 
 
 @helper
@@ -47,7 +60,7 @@ def analyse_x(rows: np.ndarray, taps: np.ndarray, low: np.ndarray, high: np.ndar
         _unroll(rows, row, 1 - n_taps // 2, n_x + n_x % 2, line, 2 * n_pairs)
         for k in range(0, n_pairs, LANES):
             first = load(line, (2 * k,), LANES, LANES)
-            even, odd = deinterleave(first, load(line, (2 * k + LANES,), LANES, LANES))
+            even, odd = _deinterleave(first, load(line, (2 * k + LANES,), LANES, LANES))
             store(phases, (0, k), even, LANES)
             store(phases, (1, k), odd, LANES)
         for k in range(0, n_out, LANES):
@@ -79,9 +92,7 @@ def synthesise_x(low: np.ndarray, high: np.ndarray, taps: np.ndarray, rows: np.n
                     values = load(bands, (band, k + half - 1 - i), LANES, LANES)
                     even = multiply_add(taps[band, np.uint64(2 * i)], values, even)
                     odd = multiply_add(taps[band, np.uint64(2 * i + 1)], values, odd)
-            first, second = interleave(even, odd)
-            store(line, (2 * k,), first, LANES)
-            store(line, (2 * k + LANES,), second, LANES)
+            store(line, (2 * k,), _interleave(even, odd), 2 * LANES)
         for x in range(0, n_x, LANES):
             store(rows, (row, x), load(line, (x + late,), LANES, LANES), n_x - x)
 

@@ -10,19 +10,9 @@ import numpy as np
 
 from .. import validation
 from ..errors import BackendError, InputError
-from ..methods.backend import (
-    Array,
-    Correct,
-    CpuBackend,
-    fit_to,
-    has_plain_lines,
-    is_on_device,
-    is_same_view,
-    refuse_overflow,
-    to_host,
-)
+from ..methods.backend import Array, CpuBackend, Work, fit_to, is_on_device, refuse_overflow
 from ..methods.flatfield import Conversion, FlatField
-from . import flatfield, runtime
+from . import flatfield, operations, runtime
 from .fill import fill_non_finite
 from .runtime import cp
 from .self_check import require_pass
@@ -41,6 +31,8 @@ class CudaBackend(CpuBackend):
 
     name = "cuda"
     xp = cp
+    fft = property(lambda _: cp.fft)
+    ops = operations
 
     def __init__(self, cuda_options: dict[str, Any] | None = None) -> None:
         runtime.refuse_cuda(runtime.why_no_gpu() or runtime.why_no_context())
@@ -49,10 +41,6 @@ class CudaBackend(CpuBackend):
         self.stream: Any = (cuda_options or {}).get("stream")
         if self.stream is not None and not hasattr(self.stream, "ptr"):
             validation.refuse("stream", "a CuPy stream", self.stream)
-
-    @property
-    def fft(self) -> Any:
-        return cp.fft
 
     def require_self_check(self, deringer: Any) -> None:
         require_pass(deringer, self.device_id)
@@ -96,26 +84,6 @@ class CudaBackend(CpuBackend):
         with cp.cuda.Device(self.device_id):
             return cp.empty(like.shape, np.float32)
 
-    def is_writable(self, array: Array) -> bool:
-        if is_on_device(array):
-            return not array.__cuda_array_interface__["data"][1]
-        return super().is_writable(array)
-
-    def overlap(self, source: Array, target: Array) -> bool:
-        if is_on_device(source) != is_on_device(target):
-            return False
-        if not is_on_device(source):
-            return super().overlap(source, target)
-        # cp.may_share_memory compares owners, so it misses views that another library made.
-        (start, stop), (other_start, other_stop) = _byte_bounds(source), _byte_bounds(target)
-        return not is_same_view(source, target) and start < other_stop and other_start < stop
-
-    def is_ready(self, array: Array) -> bool:
-        return is_on_device(array) and array.dtype == np.float32 and has_plain_lines(array)
-
-    def batch_size(self, n_z: int, sinogram_bytes: int) -> int:
-        return _batch_size(n_z, 4 * sinogram_bytes)  # rounding to integers makes copies
-
     def load(self, sinos: Array) -> Array:
         if is_on_device(sinos):
             return sinos.astype(np.float32, order="C")
@@ -150,16 +118,28 @@ class CudaBackend(CpuBackend):
         free = cp.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
         return int(min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free)
 
+    def at_once(self, count: int, bytes_each: int, per_thread: int = 1) -> int:
+        return max(1, min(count, MAX_SINOGRAMS, SCRATCH_BYTES // bytes_each))
+
+    def in_batches(self, work: Work, count: int, bytes_each: int, *on_cpu: Any, **_: Any) -> None:
+        """Halve a batch that finds no memory. So only the last launch of `work` may write."""
+        start, size = 0, self.at_once(count, bytes_each)
+        while start < count:
+            try:
+                work(slice(start, min(start + size, count)))
+                start += size
+            except MemoryError:
+                if size == 1:
+                    raise
+                size //= 2
+
     def map_batches(self, process: Callable[[Array], object], source: Array, target: Array) -> None:
         if is_on_device(source) or is_on_device(target):
             super().map_batches(process, source, target)
         else:
             round_trip(process, source, target)
 
-    def to_host(self, array: Array) -> np.ndarray:
-        return to_host(array)
-
-    def run(self, correct: Correct, source: Array, target: Array) -> int:
+    def run(self, correct: Callable[[Array, Array], Array], source: Array, target: Array) -> int:
         if is_on_device(source) or is_on_device(target):
             return super().run(correct, source, target)
         n_filled, flags = cp.zeros(1, np.uint64), []
@@ -169,7 +149,7 @@ class CudaBackend(CpuBackend):
             flags.append(correct(work, work))
 
         round_trip(process, source, target)
-        refuse_overflow(cp.concatenate(flags).get())
+        refuse_overflow(cp.concatenate(flags))
         return int(n_filled.get()[0])
 
 
@@ -190,13 +170,6 @@ def device_of(array: Array) -> int | None:
     return int(cp.cuda.runtime.pointerGetAttributes(pointer).device) if pointer else None
 
 
-def _byte_bounds(array: Array) -> tuple[int, int]:
-    """Return the first address of a device array, and the one after its last."""
-    spans = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
-    start = array.data.ptr + sum(span for span in spans if span < 0)
-    return start, start + sum(map(abs, spans)) + array.itemsize
-
-
 def _torch_streams(arrays: tuple[Array, ...], device_id: int) -> list[Any]:
     """Return PyTorch's current stream if an array is a tensor. Its interface does not name it."""
     torch = sys.modules.get("torch")
@@ -205,38 +178,3 @@ def _torch_streams(arrays: tuple[Array, ...], device_id: int) -> list[Any]:
     pointer = torch.cuda.current_stream(device_id).cuda_stream
     foreign = SimpleNamespace(__cuda_stream__=lambda: (0, pointer))  # CUDA's stream protocol
     return [cp.cuda.Stream.from_external(foreign) if pointer else cp.cuda.Stream.null]
-
-
-def batch_bytes(n_z: int, bytes_per_sinogram: int) -> int:
-    """Return the largest scratch memory that `in_batches` uses."""
-    return _batch_size(n_z, bytes_per_sinogram) * bytes_per_sinogram
-
-
-def in_batches(
-    correct: Callable[[Array, Array, Array], None],
-    source: Array,
-    target: Array,
-    bytes_per_sinogram: int,
-) -> Array:
-    """Call ``correct(source, target, skipped)`` on batches, and return the flags `skipped`.
-
-    `correct` must write the target only in its last launch. Then a batch that finds no memory has
-    changed nothing, and is tried again at half the size.
-    """
-    n_z = len(source)
-    skipped = cp.zeros(n_z, np.uint8)
-    start, batch = 0, _batch_size(n_z, bytes_per_sinogram)
-    while start < n_z:
-        rows = slice(start, start + batch)
-        try:
-            correct(source[rows], target[rows], skipped[rows])
-            start += batch
-        except MemoryError:
-            if batch == 1:
-                raise
-            batch //= 2
-    return skipped
-
-
-def _batch_size(n_z: int, bytes_per_sinogram: int) -> int:
-    return max(1, min(n_z, MAX_SINOGRAMS, SCRATCH_BYTES // bytes_per_sinogram))

@@ -18,10 +18,10 @@ from ..methods.titarenko import TitarenkoDeringer
 from ..methods.vsnr import BETA, VSNRDeringer
 from ..methods.wavelets_median import WaveletsMedianDeringer, middle_ranks
 from . import fft
-from .batched import CudaBatched
+from .on_cuda import OnCuda
+from .operations import transpose
 from .runtime import cp, launch, stack
 from .sort import sort_lines
-from .transpose import transpose
 from .wavelets import CudaWavelets
 
 THREADS = 256
@@ -97,21 +97,21 @@ class CudaWaveletsMedianDeringer(CudaWavelets, WaveletsMedianDeringer):
         return (lower + upper) / 2
 
 
-class CudaSinoMeanDeringer(CudaBatched, SinoMeanDeringer):
+class CudaSinoMeanDeringer(OnCuda, SinoMeanDeringer):
     """`SinoMeanDeringer` on a GPU. It also takes ``cuda_options``."""
 
     self_check_options = ({"filter_cutoff": (0, 3)}, {"filter_cutoff": (0, 3), "mode": "divide"})
 
 
-class CudaTitarenkoDeringer(CudaBatched, TitarenkoDeringer):
+class CudaTitarenkoDeringer(OnCuda, TitarenkoDeringer):
     """`TitarenkoDeringer` on a GPU. It also takes ``cuda_options``."""
 
 
-class CudaRavenDeringer(CudaBatched, RavenDeringer):
+class CudaRavenDeringer(OnCuda, RavenDeringer):
     """`RavenDeringer` on a GPU. It also takes ``cuda_options``."""
 
 
-class CudaVSNRDeringer(CudaBatched, VSNRDeringer):
+class CudaVSNRDeringer(OnCuda, VSNRDeringer):
     """`VSNRDeringer` on a GPU. It also takes ``cuda_options``."""
 
     # The stacks with many angles use the modes, and the other the FFT.

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from ..cpu.median import reflected
 from ..cpu.networks import has_network, median_network
 from ..methods.backend import Array
-from ..methods.padding import reflected
 from .runtime import NULL, blocks, cp, launch
 
 THREADS, WARP = 128, 32

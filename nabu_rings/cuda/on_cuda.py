@@ -1,4 +1,4 @@
-"""The base of the CUDA classes that add nothing to the options of their CPU class."""
+"""The mixin that turns a CPU class into its CUDA class."""
 
 import inspect
 from functools import cache
@@ -12,19 +12,14 @@ from .runtime import cp
 
 
 class OnCuda(Deringer):
-    """A mixin, placed before a CPU class. It adds `cuda_options`, and uploads the `tables`."""
+    """Placed before a CPU class, it adds `cuda_options` and uploads the `tables`."""
 
     def __init__(
-        self,
-        sinos_shape: tuple[int, ...],
-        *arguments: Any,
-        cuda_options: dict[str, Any] | None = None,
-        **options: Any,
+        self, sinos_shape: Any, *arguments: Any, cuda_options: Any = None, **options: Any
     ) -> None:
-        if len(arguments) == len(_cpu_defaults(type(self))) + 1:  # it may be the last of these
+        if len(arguments) == len(self.cpu_class().option_defaults()) + 1:  # it is the last of these
             arguments, cuda_options = arguments[:-1], arguments[-1]
-        backend = CudaBackend(cuda_options)
-        self.cuda_options = cuda_options
+        backend, self.cuda_options = CudaBackend(cuda_options), cuda_options
         super().__init__(sinos_shape, *arguments, **options)
         self.backend = backend
         with backend.activate():
@@ -32,16 +27,15 @@ class OnCuda(Deringer):
                 setattr(self, name, _uploaded(getattr(self, name)))
 
     @classmethod
+    def cpu_class(cls) -> Any:
+        return next(base for base in cls.__mro__ if not issubclass(base, OnCuda))
+
+    @classmethod
     @cache
     def option_defaults(cls) -> dict[str, Any]:
         if "arguments" not in inspect.signature(cls.__init__).parameters:
             return super().option_defaults()
-        return _cpu_defaults(cls) | {"cuda_options": None}
-
-
-def _cpu_defaults(cls: type[Any]) -> dict[str, Any]:
-    cpu: Any = next(base for base in cls.__mro__ if not issubclass(base, OnCuda))
-    return cpu.option_defaults()
+        return cls.cpu_class().option_defaults() | {"cuda_options": None}
 
 
 def _uploaded(value: Any) -> Any:

@@ -177,12 +177,6 @@ def _kernel(file: str, name: str, defines: tuple[tuple[str, Any], ...], device_i
         return cp.RawModule(code=source, options=COMPILER_OPTIONS).get_function(name)
 
 
-def load_kernel(kernel: str, **defines: Any) -> Any:
-    """Return ``"file.cu:name"`` for the current device. It is compiled on first use."""
-    file, name = kernel.split(":")
-    return _kernel(file, name, tuple(defines.items()), cp.cuda.runtime.getDevice())
-
-
 def launch(
     kernel: str,
     grid: tuple[int, ...],
@@ -196,7 +190,7 @@ def launch(
     A Python int or bool is passed as ``int`` and a Python float as ``float``. Use NumPy scalars
     for other types, `stack` for a strided view, and a contiguous device array for a pointer.
     """
-    function = load_kernel(kernel, **defines)
+    function = _kernel(*kernel.split(":"), tuple(defines.items()), cp.cuda.runtime.getDevice())
     if shared_bytes > DEFAULT_SHARED_BYTES:
         function.max_dynamic_shared_size_bytes = largest_shared_bytes()
     values = tuple(_NARROW[type(a)](a) if type(a) in _NARROW else a for a in arguments)
@@ -212,15 +206,6 @@ def stack(array: Any) -> np.ndarray:
     if array.dtype != np.float32 or (x_stride != 4 and array.shape[2] > 1):
         raise TypeError(f"a Stack is float32 with x contiguous, not {array.dtype} {array.strides}")
     return np.array((array.data.ptr, z_stride // 4, row_stride // 4), _STACK)
-
-
-def widest_access(*arrays: Any) -> int:
-    """Return the macro ``WIDTH``: 4 if all lines of the stacks are aligned float4s, else 1."""
-    for array in arrays:
-        z_stride, row_stride, _ = array.strides
-        if (array.data.ptr | z_stride | row_stride | 4 * array.shape[2]) % 16:
-            return 1
-    return 4
 
 
 def blocks(count: int, per_block: int) -> int:

@@ -1,14 +1,11 @@
 """Ring removal from slices on CUDA, in batches as large as the scratch memory allows."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from ..cpu import polar
 from ..methods.backend import Array
 from ..methods.slices import Axis, SliceDeringer
-from .backend import batch_bytes
-from .batched import CudaBatched
+from .on_cuda import OnCuda
 from .runtime import NULL, blocks, cp, launch
 
 THREADS = 128
@@ -18,22 +15,10 @@ MACROS = {
 }
 
 
-class CudaSliceDeringer(CudaBatched, SliceDeringer):
+class CudaSliceDeringer(OnCuda, SliceDeringer):
     """`SliceDeringer` on a GPU. It also takes ``cuda_options``, by keyword."""
 
     self_check_options = ({"axis": Axis((20.3, 17.6), (20.31, 17.61), 2, seam=0.7)},)
-    scratch_bytes = SliceDeringer.scratch_bytes
-
-    def _batch_sizes(self, n_z: int) -> tuple[int, int]:
-        batch, chunk = (batch_bytes(n_z, each) // each for each in self._bytes_per_slice())
-        return batch, chunk
-
-    def _at_once(self, n_batches: int) -> int:
-        return 1
-
-    def _each(self, work: Callable[[slice], None], count: int, size: int) -> None:
-        for start in range(0, count, size):
-            work(slice(start, min(start + size, count)))
 
     def _find_unmasked(self, images: Array) -> Array:
         n_z, n_y, n_x = images.shape

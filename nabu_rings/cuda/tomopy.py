@@ -1,41 +1,15 @@
 """The methods of `nabu_rings.methods.tomopy` on CUDA. Each runs the code of its CPU class."""
 
-from ..methods.tomopy import detection3d, fw, ring, sf, ti, vo_variants
-from .batched import CudaBatched
+from functools import cache
+from typing import Any
+
 from .on_cuda import OnCuda
+from .vo import CudaVoDeringer
 
 
-class CudaTomopyFwDeringer(OnCuda, fw.TomopyFwDeringer):
-    self_check_options = ({"level": 4},)
+@cache
+def cuda_class(cpu: type) -> Any:
+    def plan_vo(self: OnCuda, **options: Any) -> CudaVoDeringer:
+        return CudaVoDeringer(self.sinos_shape, **options, cuda_options=self.cuda_options)
 
-
-class CudaTomopySfDeringer(CudaBatched, sf.TomopySfDeringer):
-    pass
-
-
-class CudaTomopyTiDeringer(CudaBatched, ti.TomopyTiDeringer):
-    pass
-
-
-class CudaTomopyFilteringDeringer(CudaBatched, vo_variants.TomopyFilteringDeringer):
-    pass
-
-
-class CudaTomopyFittingDeringer(CudaBatched, vo_variants.TomopyFittingDeringer):
-    pass
-
-
-class CudaTomopyInterpolationDeringer(CudaBatched, vo_variants.TomopyInterpolationDeringer):
-    pass
-
-
-class CudaTomopyRingDeringer(CudaBatched, ring.TomopyRingDeringer):
-    pass
-
-
-class CudaTomopyStripeWeights(OnCuda, detection3d.TomopyStripeWeights):
-    pass
-
-
-class CudaTomopyStripeMask(OnCuda, detection3d.TomopyStripeMask):
-    pass
+    return type(f"Cuda{cpu.__name__}", (OnCuda, cpu), {"__module__": __name__, "_plan_vo": plan_vo})

@@ -50,7 +50,7 @@ def upload(stack: np.ndarray, dtype: Any = None) -> Array:
     work = cp.empty(stack.shape, dtype or stack.dtype.newbyteorder("="))
     if not is_direct(stack, work.dtype):
         given, stack = stack, empty_pinned(stack.shape, work.dtype)
-        _convert(given, stack)
+        convert(given, stack)
     work.set(stack)
     cp.cuda.get_current_stream().synchronize()  # before the pinned copy goes back to its pool
     return work
@@ -62,7 +62,7 @@ def download(work: Array, out: np.ndarray | None = None) -> np.ndarray:
     if is_direct(out, work.dtype):
         cp.ascontiguousarray(work).get(out=out)
     else:
-        _convert(cp.ascontiguousarray(work).get(out=empty_pinned(work.shape, work.dtype)), out)
+        convert(cp.ascontiguousarray(work).get(out=empty_pinned(work.shape, work.dtype)), out)
     return out
 
 
@@ -107,13 +107,6 @@ def round_trip(process: Callable[[Array], object], source: np.ndarray, target: n
     finally:  # after an error too, no copy may outlive its buffers
         up.synchronize()
         down.synchronize()
-
-
-def _convert(source: np.ndarray, target: np.ndarray) -> None:
-    if source.ndim == 3 and "f" in (source.dtype.kind, target.dtype.kind):
-        convert(source, target)
-    else:
-        np.copyto(target, source, casting="same_kind")
 
 
 def _device_buffers(shape: tuple[int, ...]) -> list[Array]:

@@ -5,15 +5,14 @@ from typing import Any
 import numpy as np
 
 from ..methods.backend import Array
+from ..methods.batched import BatchedDeringer
 from ..methods.detection import EDGE, MIN_SPREAD
 from ..methods.vo import VoDeringer
-from .backend import batch_bytes, in_batches
 from .median import SlidingMedian
 from .on_cuda import OnCuda
-from .profiles import column_roughness
+from .operations import sum_over_angles, transpose
 from .runtime import NULL, cp, empty, launch
 from .sort import index_macro, sort_lines, unsort_lines
-from .transpose import transpose
 
 THREADS = 256
 
@@ -24,27 +23,21 @@ BYTES_PER_PIXEL = 20
 class CudaVoDeringer(OnCuda, VoDeringer):
     """`VoDeringer` on a GPU, with the same result. It also takes ``cuda_options``."""
 
-    tables = ("smoothing_angles",)
+    scratch_bytes, _correct = BatchedDeringer.scratch_bytes, BatchedDeringer._correct
 
     def __init__(self, sinos_shape: tuple[int, ...], *arguments: Any, **options: Any) -> None:
         super().__init__(sinos_shape, *arguments, **options)
         with self.backend.activate():
-            self._profile_median = SlidingMedian(self.large_window, self.n_x, 1)
-            self._large_median = SlidingMedian(self.large_window, self.n_x, self.n_angles)
-            self._small_median = SlidingMedian(self.small_window, self.n_x, self.n_angles)
-
-    def scratch_bytes(self, n_z: int) -> int:
-        return batch_bytes(n_z, self._bytes_per_sinogram())
+            self._profile_median = SlidingMedian(self.large.window, self.n_x, 1)
+            self._large_median = SlidingMedian(self.large.window, self.n_x, self.n_angles)
+            self._small_median = SlidingMedian(self.small.window, self.n_x, self.n_angles)
 
     def _bytes_per_sinogram(self) -> int:
         return BYTES_PER_PIXEL * (self.n_angles + 4) * self.n_x
 
-    def _correct(self, source: Array, target: Array) -> Array:
-        return in_batches(self._correct_batch, source, target, self._bytes_per_sinogram())
-
     def _correct_batch(self, source: Array, target: Array, skipped: Array) -> None:
         spare = transpose(source)
-        roughness = column_roughness(source, self.smoothing_angles, skipped)
+        roughness = sum_over_angles("roughness_of_runs", source, 1, skipped, self.smoothing_angles)
         noise_free = cp.zeros(len(source), np.uint8)
         sources = self._good_columns(roughness, noise_free) if self.steps.dead else NULL
         ranked, order = sort_lines(spare, sources)
@@ -74,7 +67,7 @@ class CudaVoDeringer(OnCuda, VoDeringer):
         self, ranked: Array, order: Array, smooth: Array, noise_free: Array
     ) -> Array:
         """Replace large stripes by the median, and return the scale that each column needs."""
-        gains = self._column_gains(ranked, smooth)
+        gains = self._gains(ranked, smooth)
         findings = (gains, self._outliers(gains, noise_free), self.steps.normalise)
         arguments = (ranked, order, smooth, self.n_angles, *findings, scales := empty(*gains.shape))
         _launch("replace_large_stripes", gains.size, *arguments, index=index_macro(order))
@@ -82,9 +75,9 @@ class CudaVoDeringer(OnCuda, VoDeringer):
 
     def column_gains(self, sinos: Array) -> np.ndarray:
         spare = transpose(sinos)
-        return self._column_gains(sort_lines(spare)[0], spare).get()
+        return self._gains(sort_lines(spare)[0], spare).get()
 
-    def _column_gains(self, ranked: Array, smooth: Array) -> Array:
+    def _gains(self, ranked: Array, smooth: Array) -> Array:
         sums = self._large_median.apply_and_sum(ranked, smooth, self.kept_ranks)
         gains = empty(len(ranked), self.n_x)
         _launch("column_gains", len(gains), sums, sums.shape[1], self.n_x, gains)

@@ -7,13 +7,13 @@ import numpy as np
 from ..methods.backend import Array
 from ..methods.padding import source_columns
 from ..methods.wavelets import WaveletsDeringer
-from .batched import CudaBatched
+from .on_cuda import OnCuda
 from .runtime import blocks, cp, empty, launch, stack
 
 THREADS = 256
 
 
-class CudaWavelets(CudaBatched, WaveletsDeringer):
+class CudaWavelets(OnCuda, WaveletsDeringer):
     """A mixin, placed before a subclass of `WaveletsDeringer`."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:

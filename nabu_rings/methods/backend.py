@@ -5,32 +5,38 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
 
 import numpy as np
+import scipy
 
-from ..cpu import flatfield
+from ..cpu import flatfield, operations
 from ..cpu.fill import fill_non_finite
 from ..errors import InputError
-from ..threads import get_num_threads, parallel_for
+from ..threads import available_threads, get_num_threads, parallel_for
 from .flatfield import Conversion, FlatField
 
 # A NumPy array, or an array in device memory.
 Array: TypeAlias = Any
+Work: TypeAlias = Callable[[slice], object]
 
-# ``correct(source, target)``: see `Deringer._correct`.
-Correct: TypeAlias = Callable[[Array, Array], Array]
+
+def is_on_device(array: Array) -> bool:
+    return hasattr(array, "__cuda_array_interface__")
+
+
+def to_host(array: Array) -> np.ndarray:
+    return array.get() if is_on_device(array) else np.asarray(array)
 
 
 class CpuBackend:
-    """Array handling in host memory. `nabu_rings.cuda.backend.CudaBackend` overrides it."""
+    """Array handling in host memory. `nabu_rings.cuda.backend.CudaBackend` overrides it.
+
+    A method computes with three modules: `xp` (NumPy's functions), `fft` and `ops` (our kernels).
+    """
 
     name = "cpu"
     xp: Any = np
-
-    @property
-    def fft(self) -> Any:
-        """The module with `rfft` and its relatives for this back end's arrays."""
-        from scipy import fft  # it is slow to import
-
-        return fft
+    fft = property(lambda _: scipy.fft)  # SciPy imports it on first use, which is slow
+    ops: Any = operations
+    to_host = staticmethod(to_host)
 
     def require_self_check(self, deringer: Any) -> None:
         """Raise `BackendError` if `deringer` gives wrong results here. The CPU is the reference."""
@@ -51,24 +57,17 @@ class CpuBackend:
         return np.empty(like.shape, np.float32)
 
     def is_writable(self, array: Array) -> bool:
-        return bool(array.flags.writeable)
-
-    def overlap(self, source: Array, target: Array) -> bool:
-        """Return whether the two share memory without being the same view."""
-        return not is_same_view(source, target) and np.shares_memory(source, target)
+        return not _interface(array)["data"][1]
 
     def is_ready(self, array: Array) -> bool:
-        """Return whether compiled code can use `array` as it is: float32, with x contiguous."""
-        return bool(array.dtype == np.float32 and array.flags.aligned and has_plain_lines(array))
-
-    def batch_size(self, n_z: int, sinogram_bytes: int) -> int:
-        """Return how many of `n_z` sinograms to convert at a time."""
-        return min(n_z, get_num_threads())
+        """Return whether kernels can use `array` as it is: here, float32, with x contiguous."""
+        is_here = is_on_device(array) if self.name == "cuda" else array.flags.aligned
+        has_plain_lines = array.strides[-1] == array.itemsize or array.shape[-1] == 1
+        return bool(is_here and array.dtype == np.float32 and has_plain_lines)
 
     def load(self, sinos: Array) -> Array:
         """Return a contiguous float32 copy of the stack `sinos`, in this back end's memory."""
-        work = np.empty(sinos.shape, np.float32)
-        convert(sinos, work)
+        convert(sinos, work := np.empty(sinos.shape, np.float32))
         return work
 
     def store(self, work: Array, sinos: Array) -> None:
@@ -101,6 +100,32 @@ class CpuBackend:
         """Return the free memory of the device."""
         return np.inf
 
+    def at_once(self, count: int, bytes_each: int, per_thread: int = 1) -> int:
+        """Return the most items that `in_batches` works on at one time."""
+        return min(count, get_num_threads() * per_thread)
+
+    def in_batches(
+        self, work: Work, count: int, bytes_each: int, per_thread: int = 1, can_split: bool = False
+    ) -> None:
+        """Call `work` on batches of ``range(count)``, whose items need `bytes_each` of scratch.
+
+        A CPU thread takes `per_thread` items at a time, and a GPU as many as fit. If `work`
+        `can_split` an item among the threads, it does so for those that do not share out evenly.
+        """
+
+        def run(first: int, last: int) -> None:
+            for start in range(first, last, per_thread):
+                with np.errstate(all="ignore"):  # the caller looks for results that are not finite
+                    work(slice(start, min(start + per_thread, last)))
+
+        n_shared = count - can_split * (count % available_threads())
+        parallel_for(run, n_shared)
+        run(n_shared, count)
+
+    def batch_size(self, n_z: int, sinogram_bytes: int) -> int:
+        """Return how many of `n_z` sinograms to convert at a time."""
+        return self.at_once(n_z, 4 * sinogram_bytes)  # rounding to integers makes copies
+
     def map_batches(self, process: Callable[[Array], object], source: Array, target: Array) -> None:
         """Load `source` in batches of rows, `process` each in place, and store them in `target`."""
         batch = self.batch_size(len(source), 4 * source[0].size)
@@ -108,67 +133,54 @@ class CpuBackend:
             process(work := self.load(source[start : start + batch]))
             self.store(work, target[start : start + batch])
 
-    def to_host(self, array: Array) -> np.ndarray:
-        return np.asarray(array)
-
-    def run(self, correct: Correct, source: Array, target: Array) -> int:
-        """Correct the stack `source` into `target`, and return the number of values filled."""
-        if self.is_ready(source) and self.is_ready(target):
-            return self.fill_and_correct_skipped(correct, source, target, correct(source, target))
+    def run(self, correct: Callable[[Array, Array], Array], source: Array, target: Array) -> int:
+        """Correct a stack by a `Deringer._correct`, and return the number of values filled."""
         counts = []
 
-        def process(work: Array) -> None:
-            counts.append(self.fill_and_correct_skipped(correct, work, work, correct(work, work)))
+        def fill_and_correct(work: Array) -> None:
+            counts.append(self.fill(work))
+            refuse_overflow(correct(work, work))
 
-        self.map_batches(process, source, target)
+        if self.is_ready(source) and self.is_ready(target):
+            skipped = to_host(correct(source, target)).astype(bool)  # usually none
+            for a, b in np.flatnonzero(np.diff(skipped, prepend=0, append=0)).reshape(-1, 2):
+                self.map_batches(fill_and_correct, source[a:b], target[a:b])
+        else:
+            self.map_batches(lambda w: counts.append(self.run(correct, w, w)), source, target)
         return sum(counts)
 
-    def fill_and_correct_skipped(
-        self, correct: Correct, source: Array, target: Array, skipped: Array
-    ) -> int:
-        """Fill and correct the sinograms that `correct` left out. Usually there are none."""
-        flags = self.to_host(skipped).astype(bool)
-        if not flags.any():
-            return 0
-        n_filled = 0
-        batch = self.batch_size(len(source), 4 * source[0].size)
-        edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
-        for first, last in edges.reshape(-1, 2).tolist():
-            for start in range(first, last, batch):
-                rows = slice(start, min(start + batch, last))
-                work = self.load(source[rows])
-                n_filled += self.fill(work)
-                refuse_overflow(self.to_host(correct(work, work)))
-                self.store(work, target[rows])
-        return n_filled
 
-
-def refuse_overflow(skipped: np.ndarray) -> None:
+def refuse_overflow(skipped: Array) -> None:
     """Raise `InputError` if a sinogram was skipped even after filling: its sums overflowed."""
-    if skipped.any():
+    if to_host(skipped).any():
         raise InputError("the data holds values too large to filter in float32")
 
 
-def is_on_device(array: Array) -> bool:
-    return hasattr(array, "__cuda_array_interface__")
-
-
-def to_host(array: Array) -> np.ndarray:
-    return array.get() if is_on_device(array) else np.asarray(array)
+def _interface(array: Array) -> dict[str, Any]:
+    return array.__cuda_array_interface__ if is_on_device(array) else array.__array_interface__
 
 
 def is_same_view(source: Array, target: Array) -> bool:
     """Return whether two host or device arrays of one shape are the same memory and type."""
-
-    def place(array: Array) -> tuple[Any, ...]:
-        address = array.data.ptr if is_on_device(array) else array.ctypes.data
-        return is_on_device(array), address, array.strides, array.dtype
-
-    return place(source) == place(target)
+    first, second = ((_interface(a)["data"][0], a.strides, a.dtype) for a in (source, target))
+    return first == second and is_on_device(source) == is_on_device(target)
 
 
-def has_plain_lines(array: Array) -> bool:
-    return bool(array.strides[-1] == array.itemsize or array.shape[-1] == 1)
+def overlap(source: Array, target: Array) -> bool:
+    """Return whether two host or device arrays share memory without being the same view."""
+    if is_on_device(source) != is_on_device(target) or is_same_view(source, target):
+        return False
+    if not is_on_device(source):
+        return np.shares_memory(source, target)
+
+    def bounds(array: Array) -> tuple[int, int]:
+        spans = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
+        start = array.data.ptr + sum(span for span in spans if span < 0)
+        return start, start + sum(map(abs, spans)) + array.itemsize
+
+    # cp.may_share_memory compares owners, so it misses views that another library made.
+    (start, stop), (other_start, other_stop) = bounds(source), bounds(target)
+    return start < other_stop and other_start < stop
 
 
 def fit_to(dtype: np.dtype, values: Array, xp: Any = np) -> Array:
@@ -183,14 +195,15 @@ def fit_to(dtype: np.dtype, values: Array, xp: Any = np) -> Array:
 
 
 def convert(source: np.ndarray, target: np.ndarray) -> None:
-    """Copy a host stack to or from float32, on every thread."""
+    """Copy a host array. A stack is copied on every thread, and is rounded if it must be."""
+    if source.ndim != 3 or "f" not in (source.dtype.kind, target.dtype.kind):
+        np.copyto(target, source, casting="same_kind")
+        return
 
     def copy_angles(start: int, stop: int) -> None:
-        with np.errstate(over="ignore", invalid="ignore"):  # what overflows is filled later
-            if target.dtype.kind == "f":
-                np.copyto(target[:, start:stop], source[:, start:stop], casting="unsafe")
-                return
-            for sino, result in zip(source[:, start:stop], target[:, start:stop], strict=True):
-                np.copyto(result, fit_to(target.dtype, sino), casting="unsafe")
+        # Rounding makes copies, so it takes a sinogram at a time.
+        for z in [slice(None)] if target.dtype.kind == "f" else range(len(source)):
+            with np.errstate(over="ignore", invalid="ignore"):  # what overflows is filled later
+                target[z, start:stop] = fit_to(target.dtype, source[z, start:stop])
 
     parallel_for(copy_angles, source.shape[1])

@@ -13,7 +13,7 @@ import numpy as np
 from ..errors import InputError, NonFiniteWarning, OptionError
 from ..validation import LAYOUTS, MAX_ANGLES, MAX_COLUMNS, MAX_SINOGRAM_PIXELS, stack_shape
 from . import options
-from .backend import Array, CpuBackend
+from .backend import Array, CpuBackend, overlap
 
 # Every method's margin repeats with a period of at most this many rows.
 _MARGIN_PERIOD = 256
@@ -92,13 +92,7 @@ class Deringer:
         """Correct a stack ``(n_z, n_angles, n_x)`` or one sinogram ``(n_angles, n_x)``."""
         return self._remove(sinos, output, out, "sinograms")
 
-    def remove_rings_sinogram(
-        self, sino: Array, output: Array | None = None, *, out: Array | None = None
-    ) -> Array:
-        """Correct one sinogram ``(n_angles, n_x)``."""
-        return self._remove(sino, output, out, "sinograms")
-
-    remove_rings_sinograms = remove_rings  # nabu's name for it
+    remove_rings_sinogram = remove_rings_sinograms = remove_rings  # nabu's names for it
 
     def remove_rings_radios(
         self, radios: Array, output: Array | None = None, *, out: Array | None = None
@@ -124,7 +118,7 @@ class Deringer:
             source, target = self.as_sinograms(source, layout), self.as_sinograms(target, layout)
             if len(source) == 0:
                 return Outcome()
-            if self.backend.overlap(source, target):
+            if overlap(source, target):
                 source = source.copy()
             return self._process(source, target)
 

@@ -1,9 +1,8 @@
 """Vo's test for outliers in a profile. cuda_kernels/detection.cu implements it for CUDA."""
 
 import numpy as np
-from scipy import ndimage
 
-from .padding import reflected
+from ..cpu.median import median_across_lines
 
 # A profile that varies less than this comes from noise-free data, in which nothing is flagged.
 MIN_SPREAD = 1e-5
@@ -46,8 +45,7 @@ class Detector:
     def dead_columns(self, roughness: np.ndarray, window: int) -> np.ndarray:
         """Flag the columns that are far smoother or rougher, over the angles, than those around."""
         n_x = len(roughness)
-        usual = ndimage.median_filter(roughness[reflected(n_x, window)], window)
-        usual = usual[window // 2 : window // 2 + n_x]
+        usual = median_across_lines(roughness[None, :, None], window).ravel()
         usual[usual == 0] = usual.mean(dtype=np.float64)
         with np.errstate(all="ignore"):  # a profile that is not finite flags nothing
             dead = self.outliers(roughness / usual)

@@ -8,8 +8,8 @@ from scipy import fft, special
 
 from . import options, padding
 from .backend import Array
+from .batched import ProfileDeringer
 from .padding import line_filter
-from .profiles import ProfileDeringer
 
 MODES = ("subtract", "divide")
 

@@ -111,7 +111,7 @@ class MunchDeringer(WaveletsDeringer):
         mixed = []
         for level, mix in enumerate(self.mixes):
             rows, details = self._analyse_x(rows, level)
-            mixed.append(self._sum_rows(mix, details))
+            mixed.append(self.backend.ops.sum_rows(mix, details))
         rows = np.zeros_like(rows)
         for level in reversed(range(self.levels)):
             rows = self._synthesise_x(rows, mixed.pop(), level)

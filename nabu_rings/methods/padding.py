@@ -39,11 +39,6 @@ def source_columns(n_x: int, widths: tuple[int, int], mode: str) -> np.ndarray:
     return np.pad(numbered_from_one, widths, mode) - 1  # type: ignore[call-overload]
 
 
-def reflected(length: int, window: int, extra: int = 0) -> np.ndarray:
-    """Return a table whose entries ``i : i + window`` are SciPy's "reflect" window at ``i``."""
-    return source_columns(length, (window // 2, (window - 1) // 2 + extra), "symmetric")
-
-
 def pad(rows: np.ndarray, widths: tuple[int, int], mode: str) -> np.ndarray:
     if widths == (0, 0):
         return rows

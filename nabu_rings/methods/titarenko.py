@@ -3,8 +3,8 @@
 import numpy as np
 
 from . import options
+from .batched import ProfileDeringer
 from .padding import line_filter
-from .profiles import ProfileDeringer
 
 PADDING_MODES = ("symmetric", "wrap")
 

@@ -1,21 +1,18 @@
 """The method of Vo et al. (2018): remove dead and fluctuating, then large, then small stripes."""
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from ..cpu import sort
+from ..cpu import median, sort
 from ..cpu.networks import has_network
-from ..cpu.profiles import SMOOTHING, column_roughness
-from ..cpu.ranked import copy_columns, reverse_columns, sum_ranks
-from ..threads import get_num_threads, parallel_for, parallel_for_sinograms
+from ..cpu.operations import SMOOTHING, column_roughness
+from ..threads import get_num_threads, parallel_for
+from ..validation import MAX_COLUMNS
 from . import options
 from .backend import Array
-from .base import MAX_COLUMNS, Deringer
+from .batched import BatchedDeringer
 from .detection import Detector, nearest_good_columns
-from .medians import median_of_ranked
-from .padding import reflected
 
 LARGEST_DROP_RATIO = 0.8
 LARGEST_SQUARE_WINDOW = 1001
@@ -33,7 +30,7 @@ class Steps(NamedTuple):
     small: bool = True
 
 
-class VoDeringer(Deringer):
+class VoDeringer(BatchedDeringer):
     """Interpolate dead columns, remove large stripes, then equalise the sorted columns.
 
     Parameters
@@ -70,6 +67,7 @@ class VoDeringer(Deringer):
     """
 
     steps = Steps()
+    tables = ("smoothing_angles",)
 
     def __init__(
         self,
@@ -89,9 +87,12 @@ class VoDeringer(Deringer):
         self.drop_ratio = options.between("drop_ratio", drop_ratio, 0, 1)
         n_dropped = int(0.5 * min(self.drop_ratio, LARGEST_DROP_RATIO) * self.n_angles)
         self.kept_ranks = (n_dropped, self.n_angles - n_dropped)
-        self.large_window = (1, self.la_size)
-        self.small_window = (self.sm_size if self.dim == 2 else 1, self.sm_size)
-        self.smoothing_angles = reflected(self.n_angles, SMOOTHING)
+        windows = (1, self.la_size), (self.sm_size if self.dim == 2 else 1, self.sm_size), (1, 1)
+        self.large, self.small, self.no_median = (
+            median.SlidingMedian(window, self.n_x, self.n_angles) for window in windows
+        )
+        self.is_shared = self.n_angles * self.n_x > SHARED_PIXELS
+        self.smoothing_angles = median.reflected(self.n_angles, SMOOTHING)
 
     def warnings(self) -> list[str]:
         # The default windows are meant for thousands of columns.
@@ -103,99 +104,78 @@ class VoDeringer(Deringer):
         ]
 
     def scratch_bytes(self, n_z: int) -> int:
-        windows = (self.large_window, self.small_window)
-        n_copies = 3 if all(map(has_network, windows)) else 8
-        n_blocks, n_columns, _ = sort.ranked_shape(self.n_angles, self.n_x)
-        strips = get_num_threads() * (sort.strip_bytes(self.n_angles) + 256 * n_columns)
-        at_once = get_num_threads() if self._uses_one_thread_per_sinogram(n_z) else 1
-        return at_once * n_copies * 4 * n_blocks * n_columns * sort.BLOCK + strips
+        column, n_threads = 4 * (self.n_angles + 2 * sort.LINE), get_num_threads()
+        n_copies = 3 if has_network(self.large.window) and has_network(self.small.window) else 8
+        at_once = 1 if self.is_shared or n_z < n_threads else n_threads
+        strips = n_threads * (3 * sort.STRIP * column + 256 * (self.n_x + sort.STRIP))
+        return at_once * n_copies * column * (self.n_x + 2 * sort.STRIP) + strips
 
-    def _uses_one_thread_per_sinogram(self, n_z: int) -> bool:
-        return n_z >= get_num_threads() and self.n_angles * self.n_x <= SHARED_PIXELS
+    def _correct(self, source: Array, target: Array) -> Array:
+        n_z, skipped = len(source), np.zeros(len(source), bool)
+
+        def correct_some(rows: slice) -> None:
+            scratch = self._empty_scratch()
+            with np.errstate(all="ignore"):
+                for z in range(n_z)[rows]:
+                    skipped[z] = not self._correct_sinogram(source[z], target[z], *scratch)
+
+        if self.is_shared:
+            correct_some(slice(n_z))
+        else:
+            self.backend.in_batches(correct_some, n_z, 0, per_thread=n_z, can_split=True)
+        return skipped
+
+    def _empty_scratch(self) -> tuple[Array, Array]:
+        """Return room for the sorted columns followed by their medians, and for their order."""
+        order = sort.empty_columns(self.n_angles, self.n_x, np.int32)
+        return sort.empty_ranked(self.n_angles, 2 * len(order)), order
+
+    def _correct_sinogram(self, source: Array, target: Array, ranked: Array, order: Array) -> bool:
+        """Return False, with nothing written, if a value is not finite."""
+        totals, around = np.empty(self.n_x), self.smoothing_angles
+        parallel_for(lambda a, b: column_roughness(source[:, a:b], around, totals[a:b]), self.n_x)
+        if not np.isfinite(roughness := totals.astype(np.float32)).all():
+            return False
+        detector, sources, scales = Detector(self.snr), None, np.ones(self.n_x, np.float32)
+        if self.steps.dead:
+            sources = nearest_good_columns(detector.dead_columns(roughness, self.la_size))
+        sort.sort_columns(source, ranked, order, sources)
+        columns = np.arange(self.n_x, dtype=np.int32)
+        if self.steps.large:
+            gains = self._column_gains(ranked, len(order))
+            is_large, scales = detector.outliers(gains), 1 / gains
+            scales[is_large | ~np.isfinite(scales) | (not self.steps.normalise)] = 1
+            columns[is_large] += len(order)  # their medians take their place
+            # Air is near 0 after -log, so its gains can be negative.
+            sort.reverse_columns(ranked, order, np.flatnonzero(scales < 0), self.n_angles)
+        small = self.small if self.steps.small else self.no_median  # which only rescales
+
+        def finish(first: int, last: int) -> None:
+            room = sort.empty_columns(self.n_angles, median.WIDTH)
+            for x in median.strips(self.n_x)[first:last]:
+                out = room[: len(order[x])]
+                small.apply(ranked, x.start, sort.as_ranked(out), columns, scales)
+                sort.unsort_columns(out, order[x], target[:, x])
+
+        parallel_for(finish, len(median.strips(self.n_x)))
+        return True
 
     def column_gains(self, sinos: Array) -> np.ndarray:
         """Return the large step's gains of a finite float32 stack, as a host array (n_z, n_x)."""
-        shape = sort.ranked_shape(self.n_angles, self.n_x)
-        ranked, order, smooth = (sort.empty_ranked(shape, t) for t in ("f4", "i4", "f4"))
-        as_they_are, gains = nearest_good_columns(np.zeros(self.n_x, bool)), []
+        (ranked, order), gains = self._empty_scratch(), []
         for sino in sinos:
-            sort_some = partial(sort.sort_columns, sino, as_they_are, ranked, order)
-            parallel_for(sort_some, shape[1] // sort.STRIP)
-            gains.append(self._column_gains(ranked, smooth))
+            sort.sort_columns(sino, ranked, order)
+            gains.append(self._column_gains(ranked, len(order)))
         return np.stack(gains)
 
-    def _correct(self, source: Array, target: Array) -> Array:
-        skipped = np.zeros(len(source), bool)
-
-        def correct_some(start: int, stop: int) -> None:
-            shape = sort.ranked_shape(self.n_angles, self.n_x)
-            scratch = [sort.empty_ranked(shape, t) for t in (np.float32, np.int32, np.float32)]
-            for z in range(start, stop):
-                roughness = self._roughness(source[z])
-                skipped[z] = not np.isfinite(roughness).all()
-                if not skipped[z]:
-                    self._correct_sinogram(source[z], target[z], roughness, *scratch)
-
-        if self._uses_one_thread_per_sinogram(len(source)):
-            parallel_for_sinograms(correct_some, len(source))
-        else:
-            correct_some(0, len(source))
-        return skipped
-
-    def _roughness(self, sino: np.ndarray) -> np.ndarray:
-        totals = np.empty(self.n_x)
-        parallel_for(
-            lambda a, b: column_roughness(sino[:, a:b], self.smoothing_angles, totals[a:b]),
-            self.n_x,
-        )
-        with np.errstate(over="ignore"):
-            return totals.astype(np.float32)
-
-    def _correct_sinogram(
-        self,
-        source: np.ndarray,
-        target: np.ndarray,
-        roughness: np.ndarray,
-        ranked: np.ndarray,
-        order: np.ndarray,
-        smooth: np.ndarray,
-    ) -> None:
-        detector, dead = Detector(self.snr), np.zeros(self.n_x, bool)
-        if self.steps.dead:
-            dead = detector.dead_columns(roughness, self.la_size)
-        sources = nearest_good_columns(dead)
-        n_strips = ranked.shape[1] // sort.STRIP
-        parallel_for(lambda a, b: sort.sort_columns(source, sources, ranked, order, a, b), n_strips)
-        scales = np.ones(self.n_x, np.float32)
-        if self.steps.large:
-            scales = self._replace_large_stripes(detector, ranked, order, smooth)
-        window = self.small_window if self.steps.small else (1, 1)  # which only rescales
-        median_of_ranked(ranked, self.n_angles, self.n_x, window, ranked, scales)
-        parallel_for(lambda a, b: sort.unsort_columns(ranked, order, target, a, b), n_strips)
-
-    def _column_gains(self, ranked: np.ndarray, smooth: np.ndarray) -> np.ndarray:
-        """Filter `ranked` into `smooth`, and return the ratio of their means for each column."""
-        median_of_ranked(ranked, self.n_angles, self.n_x, self.large_window, smooth)
-        own, usual = np.empty((2, self.n_x))
+    def _column_gains(self, ranked: Array, width: int) -> np.ndarray:
+        """Filter `width` columns into the next, and return the ratio of their means for each."""
+        smooth, (own, usual) = ranked[:, width : 2 * width], np.empty((2, self.n_x))
 
         def sum_columns(start: int, stop: int) -> None:
-            sum_ranks(smooth, *self.kept_ranks, usual[start:stop], start)
-            sum_ranks(ranked, *self.kept_ranks, own[start:stop], start)
+            sort.sum_ranks(smooth[:, start:], self.kept_ranks, usual[start:stop])
+            sort.sum_ranks(ranked[:, start:], self.kept_ranks, own[start:stop])
 
+        parallel_for(lambda a, b: self.large.apply(ranked[a:b], 0, smooth[a:b]), len(ranked))
         parallel_for(sum_columns, self.n_x)
-        with np.errstate(all="ignore"):
-            return np.where(usual == 0, 1, own / usual).astype(np.float32)
-
-    def _replace_large_stripes(
-        self, detector: Detector, ranked: np.ndarray, order: np.ndarray, smooth: np.ndarray
-    ) -> np.ndarray:
-        """Replace large stripes by the median, and return the scale that each column needs."""
-        gains = self._column_gains(ranked, smooth)
-        with np.errstate(all="ignore"):
-            scales = 1 / gains
-        large = detector.outliers(gains)
-        scales[large | ~np.isfinite(scales) | (not self.steps.normalise)] = 1
-        copy_columns(smooth, ranked, np.flatnonzero(large))
-        # Air is near 0 after -log, so its gains can be negative.
-        reverse_columns(ranked, order, np.flatnonzero(scales < 0), self.n_angles)
-        return scales
+        return np.where(usual == 0, 1, own / usual).astype(np.float32)

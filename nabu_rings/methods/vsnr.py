@@ -121,7 +121,7 @@ class VSNRDeringer(BatchedDeringer):
         result *= scale
         if self.norm:
             result += lowest
-        self._write(result, target, skipped)
+        self.backend.ops.write(result, target, skipped)
 
     def _denoise(self, sinos: Array, skipped: Array) -> Array:
         """Iterate, with the stripes and ``D.T p`` as spectra."""

@@ -68,7 +68,7 @@ class WaveletsDeringer(BatchedDeringer):
             # Padding after the halving gives the same result for half of the work.
             smooth, details = self._analyse_x(self._halve_angles(smooth), level)
             removed.append(self._stripes_in(details, level))
-        self._flag_non_finite(smooth, skipped)  # a NaN anywhere has reached this band
+        self.backend.ops.flag_non_finite(smooth, skipped)  # a NaN anywhere has reached this band
 
         stripes = self.backend.xp.zeros(removed[-1].shape, np.float32)
         for level in reversed(range(self.levels)):
@@ -76,8 +76,8 @@ class WaveletsDeringer(BatchedDeringer):
             stripes = self._double_angles(
                 self._synthesise_x(stripes, removed.pop(), level), n_lines
             )
-        self._flag_non_finite(stripes, skipped)
-        self._remove_stripes(source, target, stripes, skipped)
+        self.backend.ops.flag_non_finite(stripes, skipped)
+        self.backend.ops.remove_stripes(source, target, stripes, skipped)
 
     # The steps of the transform. `nabu_rings.cuda.wavelets` has them for CUDA.
 

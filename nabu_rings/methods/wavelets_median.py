@@ -3,8 +3,8 @@
 import numpy as np
 
 from ..cpu import sort
+from ..cpu.simd import REGISTER
 from .backend import Array
-from .detection import nearest_good_columns
 from .wavelets import WaveletsDeringer
 
 
@@ -45,13 +45,9 @@ class WaveletsMedianDeringer(WaveletsDeringer):
 
 def _column_medians(lines: np.ndarray) -> np.ndarray:
     n_angles, n_x = lines.shape
-    shape = sort.ranked_shape(n_angles, n_x)
-    ranked, order = sort.empty_ranked(shape), sort.empty_ranked(shape, np.int32)
-    as_they_are = nearest_good_columns(np.zeros(n_x, bool))
-    sort.sort_columns(lines, as_they_are, ranked, order, 0, shape[1] // sort.STRIP)
-    lower, upper = (
-        ranked[rank // sort.BLOCK, :n_x, rank % sort.BLOCK] for rank in middle_ranks(n_angles)
-    )
+    ranked = sort.empty_ranked(n_angles, n_x)
+    sort.sort_columns(lines, ranked, sort.empty_columns(n_angles, n_x, np.int32))
+    lower, upper = (ranked[r // REGISTER, :n_x, r % REGISTER] for r in middle_ranks(n_angles))
     return (lower + upper) / 2
 
 

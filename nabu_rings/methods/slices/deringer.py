@@ -2,7 +2,6 @@
 
 import copy
 import math
-from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -12,11 +11,10 @@ from scipy import fft
 from ...cpu import polar
 from ...cpu.rows import Segments, dense
 from ...errors import OptionError
-from ...threads import get_num_threads, parallel_map
+from ...threads import get_num_threads
 from .. import options
 from ..backend import Array, to_host
-from ..base import Outcome
-from ..batched import BatchedDeringer
+from ..base import Deringer, Outcome
 from . import edges, seam
 from .centre import MIN_SIZE, Axis
 from .filters import FINE_OCTAVES, MARGIN, quantile
@@ -28,10 +26,11 @@ N_SHAPES = 2 * len(seam.FADE_ANGLES) + N_WIDE  # along the angle, of which those
 N_PIXELS = 4096  # at least, that stand for the values of a slice
 RARE = 0.01  # the share of them that is left out of its contrast, at each end
 MAX_STRENGTH = 2
-CHUNK = 16  # slices whose rings are found together. It has no bearing on the values
+# Rings are found in groups of `MARGIN` slices. The batches have no bearing on the values.
+N_GROUPS = 4  # that a CPU thread takes
 
 
-class SliceDeringer(BatchedDeringer):
+class SliceDeringer(Deringer):
     """Estimate the rings in slices ``(n_z, n_y, n_x)``, and subtract them.
 
     To the base class and to the runs on files, a slice is a sinogram and z is the detector row.
@@ -82,29 +81,32 @@ class SliceDeringer(BatchedDeringer):
         return part
 
     def scratch_bytes(self, n_z: int) -> int:
-        batch, chunk = self._batch_sizes(n_z)
-        for_slice, for_search = self._bytes_per_slice()
-        n_batches, n_chunks = (self._at_once(math.ceil(n_z / size)) for size in (batch, chunk))
-        searched = n_chunks * min(n_z, chunk + 2 * MARGIN)
+        (for_slice, for_group), at_once = self._working_bytes(), self.backend.at_once
+        n_groups = math.ceil(n_z / MARGIN)
+        n_workers = min(n_groups, get_num_threads() if self.backend.name == "cpu" else 1)
+        searched = min(
+            at_once(n_groups, for_group, N_GROUPS) + 2 * n_workers, n_workers * n_z / MARGIN
+        )
         kept = 8 * n_z * N_FINE * self.n_samples
-        return kept + max(n_batches * batch * for_slice, searched * for_search)
+        return kept + max(at_once(n_z, for_slice) * for_slice, int(searched * for_group))
 
-    def _bytes_per_slice(self) -> tuple[int, int]:
-        """Return the working memory to measure or change a slice, and to search it for rings."""
+    def _working_bytes(self) -> tuple[int, int]:
+        """Return the memory to measure or change a slice, and to search a group for rings."""
         line = 4 * self.n_samples
-        return 10 * N_DIAMETERS * line + 16 * self.n_angles * self.n_x, 20 * N_FINE * line
+        return 10 * N_DIAMETERS * line + 16 * self.n_angles * self.n_x, 20 * N_FINE * MARGIN * line
 
     def _process(self, source: Array, target: Array) -> Outcome:
         xp, n_z, n_wide = self.backend.xp, len(source), self.n_samples // 2 + 1
-        batch, chunk = self._batch_sizes(n_z)
+        (for_slice, for_group), in_batches = self._working_bytes(), self.backend.in_batches
         if not (self.strength and self.axis.is_found) or min(source.shape[1:]) < MIN_SIZE:
-            self._each(lambda z: self.backend.store(self._load(source[z]), target[z]), n_z, batch)
+            self.backend.map_batches(lambda _: None, source, target)
             return Outcome()
         shapes = (N_FINE + 1, self.n_samples), (N_WIDE + 1, n_wide), (n_wide,), (1,)
         summary = Summary(*(xp.empty((n_z, *shape), np.float32) for shape in shapes))
         rings = xp.empty((n_z, N_SHAPES, self.n_samples), np.float32)
 
-        def find(z: slice) -> None:
+        def find(groups: slice) -> None:
+            z = slice(groups.start * MARGIN, min(groups.stop * MARGIN, n_z))
             first, last = self.rows_needed(z.start, z.stop, n_z)
             near = Summary(*(values[first:last] for values in summary))
             found = find_rings(xp, near, self.basis, self.fade_shares)
@@ -112,9 +114,9 @@ class SliceDeringer(BatchedDeringer):
             # Values near the limit of float32 overflow. Such slices are left as they are.
             rings[z] = xp.where(xp.isfinite(found), found, np.float32(0))
 
-        self._each(lambda z: self._summarise(source, z, summary), n_z, batch)
-        self._each(find, n_z, chunk)
-        self._each(lambda z: self._subtract(source, target, z, rings[z]), n_z, batch)
+        in_batches(lambda z: self._summarise(source, z, summary), n_z, for_slice)
+        in_batches(find, math.ceil(n_z / MARGIN), for_group, N_GROUPS)
+        in_batches(lambda z: self._subtract(source, target, z, rings[z]), n_z, for_slice)
         return Outcome()
 
     def _summarise(self, source: Array, z: slice, summary: Summary) -> None:
@@ -126,7 +128,7 @@ class SliceDeringer(BatchedDeringer):
         self._sample_diameters(images, limits, self._centres(z), diameters)
         *measured, summary.cover[z] = edges.measure(xp, diameters)
         for rows, matrix, (slopes, removed) in zip(summary, self.analyses, measured, strict=False):
-            rows[z] = self._sum_rows(matrix, slopes)  # which adds an empty row
+            rows[z] = self.backend.ops.sum_rows(matrix, slopes)  # which adds an empty row
             rows[z, -1] = removed * math.sqrt(N_DIAMETERS)
         values = _some_pixels(images)
         low, high = (quantile(xp, values, xp.isfinite(values), at) for at in (RARE, 1 - RARE))
@@ -141,7 +143,10 @@ class SliceDeringer(BatchedDeringer):
         dither = np.empty((len(images), rounds * (self.n_angles + self.n_x)), np.float32)
         for number, shares in enumerate(dither, self.first_slice + z.start):
             np.random.default_rng(number).random(dtype=np.float32, out=shares)
-        limits, diameters = self._find_unmasked(images), self._sum_rows(self.synthesis, rings)
+        limits, diameters = (
+            self._find_unmasked(images),
+            self.backend.ops.sum_rows(self.synthesis, rings),
+        )
         settings = diameters, _saturation(xp, images), xp.asarray(dither)
         self._subtract_diameters(images, limits, self._centres(z), *settings, result)
         if not is_direct:
@@ -164,20 +169,6 @@ class SliceDeringer(BatchedDeringer):
         return images if self._is_plain(images) else self.backend.load(images)
 
     # The CUDA class overrides what follows. Here, a batch is one slice.
-
-    def _batch_sizes(self, n_z: int) -> tuple[int, int]:
-        """Return how many slices are measured or changed together, and how many are searched."""
-        return 1, min(CHUNK, max(math.ceil(n_z / get_num_threads()), MARGIN))
-
-    def _at_once(self, n_batches: int) -> int:
-        return min(n_batches, get_num_threads())
-
-    def _each(self, work: Callable[[slice], None], count: int, size: int) -> None:
-        def run(start: int) -> None:
-            with np.errstate(all="ignore"):
-                work(slice(start, min(start + size, count)))
-
-        parallel_map(run, range(0, count, size))
 
     def _find_unmasked(self, images: Array) -> Array:
         return polar.find_unmasked(images[0])

@@ -36,6 +36,7 @@ class TomopyFwDeringer(Deringer):
     """The method of ``remove_stripe_fw``."""
 
     tables = ("plan", "analysis_taps", "synthesis_taps", "analysed", "synthesised")
+    self_check_options = ({"level": 4},)
 
     def __init__(
         self,

@@ -100,10 +100,12 @@ class TomopyRingDeringer(BatchedDeringer):
         for radii, margin, windows in zones:
             lines = polar[:, widest + radii.start - margin : widest + radii.stop + margin]
             own = np.s_[:, margin : margin + radii.stop - radii.start]
-            excess = lines[own] - self._median_across_lines(lines, 2 * margin + 1)[own]
+            excess = lines[own] - self.backend.ops.median_across_lines(lines, 2 * margin + 1)[own]
             excess *= abs(excess) <= self.thresh
             self._mean_along_arcs(excess, windows, rings[:, radii])
-        self._write(source - rings.reshape(len(source), -1).take(places, axis=1), target, skipped)
+        self.backend.ops.write(
+            source - rings.reshape(len(source), -1).take(places, axis=1), target, skipped
+        )
 
     def _mean_along_arcs(self, excess: Array, windows: list[Array], means: Array) -> None:
         """Write the moving mean, but 0 where `excess` is 0, except at the first angle of an arc."""

@@ -17,7 +17,14 @@ MAX_ORDER = 100
 TOLERANCE = 1e-7  # smaller weights of the Gaussian window are left out
 
 
-class TomopyInterpolationDeringer(BatchedDeringer):
+class WithVo(BatchedDeringer):
+    """A method that has a part of Vo's as one of its steps."""
+
+    def _plan_vo(self, **options: Any) -> VoDeringer:
+        return VoDeringer(self.sinos_shape, **options)
+
+
+class TomopyInterpolationDeringer(WithVo):
     """``remove_stripe_based_interpolation``: find large stripes, and interpolate across them."""
 
     def __init__(
@@ -29,7 +36,7 @@ class TomopyInterpolationDeringer(BatchedDeringer):
         norm: bool = True,
     ) -> None:
         super().__init__(sinos_shape)
-        self.detection = self._plan_part(VoDeringer, snr=snr, la_size=size, drop_ratio=drop_ratio)
+        self.detection = self._plan_vo(snr=snr, la_size=size, drop_ratio=drop_ratio)
         self.norm = bool(norm)
 
     def _bytes_per_sinogram(self) -> int:
@@ -37,7 +44,7 @@ class TomopyInterpolationDeringer(BatchedDeringer):
 
     def _correct_batch(self, source: Array, target: Array, skipped: Array) -> None:
         xp = self.backend.xp
-        self._flag_non_finite(source, skipped)
+        self.backend.ops.flag_non_finite(source, skipped)
         all_gains = self.detection.column_gains(source)
         divisors = np.where((all_gains != 0) & self.norm, all_gains, np.float32(1))
         result = xp.empty(source.shape, np.float32)
@@ -50,10 +57,10 @@ class TomopyInterpolationDeringer(BatchedDeringer):
                 share = xp.asarray(((x - left) / (right - left)).astype(np.float32))
                 before, after = (sino.take(xp.asarray(side), axis=1) for side in (left, right))
                 sino[:, xp.asarray(x)] = before + share * (after - before)
-        self._write(result, target, skipped)
+        self.backend.ops.write(result, target, skipped)
 
 
-class TomopyFilteringDeringer(BatchedDeringer):
+class TomopyFilteringDeringer(WithVo):
     """``remove_stripe_based_filtering``: sorting, on the low angular frequencies only."""
 
     tables = ("modes",)
@@ -63,7 +70,7 @@ class TomopyFilteringDeringer(BatchedDeringer):
     ) -> None:
         super().__init__(sinos_shape)
         self.modes = _low_modes(self.n_angles, options.positive("sigma", sigma))
-        self.sorting = self._plan_part(VoDeringer, sm_size=size, dim=dim)
+        self.sorting = self._plan_vo(sm_size=size, dim=dim)
         self.sorting.steps = Steps(dead=False, large=False)
 
     def _bytes_per_sinogram(self) -> int:
@@ -76,7 +83,7 @@ class TomopyFilteringDeringer(BatchedDeringer):
         smooth = self.backend.xp.subtract(source, sharp, out=self.backend.xp.empty_like(sharp))
         skipped |= self.sorting._correct(smooth, smooth)
         smooth += sharp
-        self._write(smooth, target, skipped)
+        self.backend.ops.write(smooth, target, skipped)
 
 
 @lru_cache(maxsize=16)
@@ -132,7 +139,7 @@ class TomopyFittingDeringer(BatchedDeringer):
         gains /= fit
         gains = xp.where(fit == 0, np.float32(1), gains)
         gains *= source
-        self._write(gains, target, skipped)
+        self.backend.ops.write(gains, target, skipped)
 
 
 def _checked_sigmas(sigmas: Any) -> list[float]:

@@ -1,22 +1,37 @@
-"""tomopy's form of Titarenko's method, by Miqueles et al. (2014).
-
-The mean over the angles is regularised twice: with first and with second differences. The result
-is the geometric mean of the two corrected sinograms, so it needs positive data.
-"""
+"""tomopy's two methods that correct each column by its mean over the angles."""
 
 import numpy as np
 from scipy import linalg
 
+from ...validation import MAX_COLUMNS
 from .. import options
 from ..backend import Array
-from ..batched import BatchedDeringer
+from ..batched import BatchedDeringer, ProfileDeringer
+from ..padding import line_filter
 
 DIFFERENCES = ((1, -1), (-1, 2, -1))
 MIN_WEIGHT = 1e-12  # below it the equations cannot be solved in float64
 
 
+class TomopySfDeringer(ProfileDeringer):
+    """``remove_stripe_sf``: subtract the mean minus its moving average."""
+
+    def __init__(self, sinos_shape: tuple[int, ...], size: int = 5) -> None:
+        super().__init__(sinos_shape)
+        size = options.whole("size", size, 1, MAX_COLUMNS)
+        length = 1 << (self.n_x + size).bit_length()
+        window = np.zeros(length)
+        window[size // 2 - np.arange(size)] = 1 / size
+        widths = size // 2, length - self.n_x - size // 2
+        self.band = line_filter(self.n_x, widths, "edge", 1 - np.fft.rfft(window))
+
+
 class TomopyTiDeringer(BatchedDeringer):
-    """The method of ``remove_stripe_ti``."""
+    """``remove_stripe_ti``: Titarenko's method in the form of Miqueles et al. (2014).
+
+    The mean is regularised twice: with first and with second differences. The result is the
+    geometric mean of the two corrected sinograms, so it needs positive data.
+    """
 
     def __init__(self, sinos_shape: tuple[int, ...], nblock: int = 0, alpha: float = 1.5) -> None:
         super().__init__(sinos_shape)
@@ -42,7 +57,7 @@ class TomopyTiDeringer(BatchedDeringer):
         products += self.alpha * abs(products.min(axis=2).min(axis=1))[:, None, None]
         if self.alpha < 1:
             xp.maximum(products, 0, out=products)
-        self._write(xp.sqrt(products, out=products), target, skipped)
+        self.backend.ops.write(xp.sqrt(products, out=products), target, skipped)
 
 
 def _offsets(mean: np.ndarray, totals: np.ndarray) -> np.ndarray:

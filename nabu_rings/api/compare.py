@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from copy import copy
 from typing import Any
 
 from .. import validation
@@ -18,7 +19,6 @@ from ..report.comparison import Comparison, Result
 from ..report.saving import FIGURE_SUFFIXES, checked_place, writing
 from ..report.views import Row
 from ..threads import get_num_threads, parallel_map, using_threads
-from .fitter import Fitter
 from .subject import Subject
 
 MAX_TRIALS = 24
@@ -137,11 +137,11 @@ def _run(subject: Subject, row: int, method: str, options: dict[str, Any]) -> tu
     clock = time.thread_time if step.backend == "cpu" else time.perf_counter
     rows, n_z, deringer = range(row, row + 1), subject.shape[1], step.make_deringer()
     n_rows = PREVIEW_ROWS if step.needs_fit else len(step.slab(deringer, rows).loaded)
-    with using_threads(1), closing(Fitter()) as fitter:
+    with using_threads(1), closing(copy(subject)) as own:  # each thread makes its own fit
         started = clock()
         if step.needs_fit and (n_z <= PREVIEW_ROWS or math.prod(subject.shape) <= FITTED_VALUES):
-            fitter.fit(step, lambda *_: None)
-            step, n_rows = fitter.applied(step)[0], n_z
+            own.fit(step, None, lambda *_: None)
+            step, n_rows = own.fitted(step)[0], n_z
         before, after = (each[:, 0] for each in step.correct_rows(rows))
         if n_rows == 1 and not QUICK < clock() - started < COMPILING:
             work, started = before[None].copy(), clock()

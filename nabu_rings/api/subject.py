@@ -3,9 +3,11 @@
 import os
 import re
 import shlex
+import tempfile
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 
@@ -17,9 +19,11 @@ from ..methods.backend import to_host
 from ..pipeline import table
 from ..pipeline.choices import Choices
 from ..pipeline.files.processing import Processing, make_processing
-from ..pipeline.files.step import Step
+from ..pipeline.files.runner import Progress, Runner
+from ..pipeline.files.step import Step, digest, to_jsonable
 from ..pipeline.files.volumes import make_volume_step, refuse_slices
 from ..pipeline.inputs import as_scan
+from ..pipeline.model.fit import measure_step, model_of
 from ..preprocessing.masks import as_path
 from ..report.views import SMALLEST_SIDE
 from ..report.words import describe_shape
@@ -58,6 +62,7 @@ class Subject:
         if "data_kind" in self.options:
             self.reading["data_kind"] = self.options.pop("data_kind")
         self._last: tuple[Step | None, Any] = None, None  # a volume's step, and the centre given
+        self._folder = self._measured = self._fit = cast(Any, None)
 
     def survey(self) -> None:
         """Look at every frame once, as `correct` does, for all steps that are made from now on."""
@@ -92,6 +97,29 @@ class Subject:
         self._last = step, options["centre"]
         return step
 
+    def fit(self, step: Processing, max_memory: int | None, progress: Progress) -> None:
+        """Fit a surveyed step, as `correct` would. One pass over the scan serves all fits."""
+        self._fit, runner = None, Runner(max_memory)
+        self._folder = self._folder or tempfile.TemporaryDirectory(prefix="nabu_rings-")
+        if self._measured is None:
+            self._measured = measure_step(step, runner, Path(self._folder.name), progress)
+        self._fit = fit_key(step), model_of([self._measured._replace(step=step)], runner, progress)
+
+    def fitted(self, step: Any) -> tuple[Any, Any]:
+        """Give a step the last fit, if that serves it. Return the step, and its model or None."""
+        if not (fit := self._fit) or fit[0] != fit_key(step):
+            return step, None
+        about = {"strength": float(step.options["strength"]), "options": to_jsonable(step.options)}
+        model = replace(fit[1], about=fit[1].about | about)
+        step = step.with_frames(self._measured.step.all_frames)  # they may be an unpacked copy
+        return replace(step, defects=model.defects).noting(warnings=model.warnings), model
+
+    def close(self) -> None:
+        """Remove the temporary files of the fits."""
+        if self._folder:
+            self._measured = self._fit = None
+            self._folder.cleanup()
+
     def command(self, method: str, options: dict[str, Any]) -> str | None:
         """Return the command that corrects all of a file in this way, or None for an array."""
         if not self.source.files:
@@ -120,6 +148,12 @@ class Subject:
         words += [f"layout={self.plain.frames.layout!r}", f"data_kind={kind!r}"]
         words += ["angles=angles"] * ("angles" in self.reading)
         return f"remove_rings({', '.join([data, repr(method), *words])})"
+
+
+def fit_key(step: Processing) -> str:
+    """Return what decides the fit. A strength below 1 only applies a share of it."""
+    strength = float(max(step.options.get("strength", 1), 1))
+    return digest([step.method, step.options | {"strength": strength}])
 
 
 def _typed(key: str, value: Any) -> str:

@@ -40,7 +40,7 @@ def stretched(images: Sequence[np.ndarray]) -> GreyScale:
     Rings are faint beside the step from air to the sample, and a narrow linear window would show
     them in one material only. Medians over the images keep one wild result from setting the scale.
     """
-    images = [_sample(image) for image in images]
+    images = [sample(image) for image in images]
     ends = [np.percentile(image, [CLIPPED, 100 - CLIPPED]) for image in images]
     low, high = np.median(ends, axis=0).tolist()
     margin = max(0.08 * (high - low), 1e-5 * abs(high)) or 1.0
@@ -53,12 +53,12 @@ def stretched(images: Sequence[np.ndarray]) -> GreyScale:
 
 def about_zero(changes: Sequence[np.ndarray]) -> GreyScale:
     """Make a linear scale for differences."""
-    sizes = np.array([np.percentile(abs(_sample(change)), [99, 100]) for change in changes])
+    sizes = np.array([np.percentile(abs(sample(change)), [99, 100]) for change in changes])
     limit = float(np.median(sizes[:, 0]) or sizes.max() or 1)
     return GreyScale(np.array([-limit, limit]), np.array([0.0, 1.0]))
 
 
-def _sample(image: np.ndarray) -> np.ndarray:
+def sample(image: np.ndarray) -> np.ndarray:
     """Return some of the finite values, or a zero if there are none."""
     values = image[np.isfinite(image)]
     return values[:: values.size // MAX_SAMPLES | 1] if values.size else np.zeros(1)

@@ -1,7 +1,7 @@
 """`view`: a page that shows any slice before and after, and steers the correction by pointing.
 
 `page` and its `controls` ask the `session`, whose threads make the `pictures` of some `rows`.
-`marks` holds what the user has chosen, `saving` writes it, and `server` serves the page.
+`pointing` finds what a click means, `saving` writes it, and `server` serves the page.
 """
 
 from importlib.util import find_spec

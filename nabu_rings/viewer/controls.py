@@ -1,21 +1,18 @@
 """The page's controls. They change the session, and follow it, since other pages can change it."""
 
 import ast
-import threading
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from threading import Thread
 from typing import Any
 
-import numpy as np
-from bokeh import layouts
-from bokeh.models import widgets
-from bokeh.models.callbacks import CustomJS
+from bokeh import layouts, models
 
 from ..errors import OptionError
 from ..report.words import literal
-from .marks import MASKS
 from .pictures import KINDS
+from .rows import MASKS
 from .saving import Saver
 from .session import Session
 
@@ -24,45 +21,54 @@ UNSAVED = "Save the marks first: the command needs their files."
 COPY = "navigator.clipboard.writeText(command.value)"
 WIDE: dict[str, Any] = {"sizing_mode": "stretch_width"}
 
+row = partial(layouts.row, **WIDE)
+
 
 class Controls:
+    """The page lays out their groups: `moving`, `correction`, `marking` and `keeping`."""
+
     def __init__(self, session: Session, saver: Saver) -> None:
         self.session, self.saver, self._is_following = session, saver, False
-        is_volume, on = session.subject.is_volume, self._on
-        kinds = self.kinds = KINDS[::3] if is_volume else KINDS
-        slider = partial(widgets.Slider, start=0, value=0, **WIDE)
+        is_volume, on, button = session.subject.is_volume, self.on, self.button
+        slider, text = (
+            partial(models.Slider, start=0, value=0, **WIDE),
+            partial(models.TextInput, **WIDE),
+        )
 
-        self.kind = widgets.RadioButtonGroup(labels=kinds)
-        self.counted = widgets.Div(width=44, align="center")
-        self.number = on(widgets.Spinner(low=0, width=80), self._move)
+        self.kind = models.RadioButtonGroup(labels=KINDS[::3] if is_volume else KINDS)
+        on(self.kind, lambda index: session.look_at(kind=self.kind.labels[index]), "active")
+        self.counted = models.Div(width=44, align="center")
+        self.number = on(models.Spinner(low=0, width=80), self._move)
         self.position = on(slider(end=1, show_value=False, align="center"), self._move)
+        self.moving = self.kind, self.counted, self.number, self.position
         self.paganin = slider(end=20, step=0.5, title="Paganin's filter (pixels)")
-        on(self.kind, lambda index: session.look_at(kind=kinds[index]), "active")
         on(self.paganin, lambda length: session.look_at(paganin=length))
 
-        self.method = widgets.Select(options=session.subject.methods(), title="Method", **WIDE)
-        self.strength = slider(end=2 if is_volume else 4, step=0.05, title="Strength")
-        self.axis = widgets.TextInput(title="Centre (Y, X)" if is_volume else "Axis", **WIDE)
-        self.options = on(widgets.TextInput(title="Options", **WIDE), self._set_options)
+        self.method = models.Select(options=session.subject.methods(), title="Method", **WIDE)
         on(self.method, lambda name: self._change(method=name, options={}))
+        self.axis = text(title="Centre (Y, X)" if is_volume else "Axis")
+        on(self.axis, lambda typed: self._change(axis=literal(typed.strip() or "None")))
+        self.options = on(text(title="Options", visible=not is_volume), self._set_options)
+        self.correction = row(self.method, self.axis, self.options)
+        self.strength = slider(end=2 if is_volume else 4, step=0.05, title="Strength")
         on(self.strength, lambda value: session.set_strength(round(value, 2)))
-        on(self.axis, lambda text: self._change(axis=literal(text.strip() or "None")))
 
         self.protect = button("Protect as sample", partial(self._mark, "protect"))
         self.mend = button("Mend as defect", partial(self._mark, "bad_pixels"))
-        self.all_rows = widgets.Checkbox(label="in all rows", align="center")
+        self.all_rows = models.Checkbox(label="in all rows", align="center")
         self.mend.visible = self.all_rows.visible = not is_volume
         self.undo = button("Undo", session.undo)
+        self.marking = row(self.protect, self.mend, self.all_rows, self.undo)
 
-        self.folder = widgets.TextInput(value=saver.folder, **WIDE)
-        self.save = button(
-            "Save masks and model", lambda: threading.Thread(target=self._save).start()
-        )
-        self.command = widgets.TextInput(**WIDE)
-        self.copy = widgets.Button(label="Copy command")
-        self.copy.js_on_click(CustomJS(args={"command": self.command}, code=COPY))
+        self.folder, self.command = text(value=saver.folder), text()
+        save = button("Save masks and model", lambda: Thread(target=self._save).start())
+        self.copy = models.Button(label="Copy command")
+        self.copy.js_on_click(models.CustomJS(args={"command": self.command}, code=COPY))
+        self.keeping = row(self.folder, save), row(self.command, self.copy)
 
-    def _on(self, control: Any, act: Callable[[Any], object], attribute: str = "value") -> Any:
+    def on(self, control: Any, act: Callable[[Any], object], attribute: str = "value") -> Any:
+        """Call `act` with the value that the user gives a control."""
+
         def changed(attr: str, old: Any, new: Any) -> None:
             if not self._is_following and new is not None:
                 with self.session.showing_errors():
@@ -71,9 +77,13 @@ class Controls:
         control.on_change(attribute, changed)
         return control
 
+    def button(self, label: str, act: Callable[[], object]) -> Any:
+        (made := models.Button(label=label)).on_click(self.session.showing_errors()(lambda: act()))
+        return made
+
     def _move(self, to: float) -> None:
         name = "frame" if self.session.place.kind == "Projection" else "row"
-        self.session.look_at(**{name: int(np.clip(to, 0, self.number.high))})
+        self.session.look_at(**{name: int(min(max(to, 0), self.number.high))})
 
     def _change(self, **changes: Any) -> None:
         self.session.change(replace(self.session.settings, **changes))
@@ -102,47 +112,30 @@ class Controls:
 
     def follow(self) -> None:
         """Show the session's state."""
-        session, self._is_following = self.session, True
-        place, settings, (n_frames, n_z, _) = session.place, session.settings, session.rows.shape
-        name, at, count = ("Slice" if session.subject.is_volume else "Row"), place.row, n_z
+        session, rows, self._is_following = self.session, self.session.rows, True
+        place, settings, (n_frames, n_z, _) = session.place, rows.settings, rows.shape
+        name, at, count = ("Slice" if rows.is_volume else "Row"), place.row, n_z
         if place.kind == "Projection":
             name, at, count = "Frame", place.frame, n_frames
-        self.kind.active, self.paganin.value = self.kinds.index(place.kind), place.paganin
-        self.counted.text = name
+        self.kind.active, self.paganin.value = self.kind.labels.index(place.kind), place.paganin
         self.position.update(end=max(count - 1, 1), value=at, disabled=count == 1)
         self.number.update(high=count - 1, value=at)
+        self.counted.text, self.method.value = name, settings.method
 
-        defaults = session.subject.defaults(settings.method)
-        self.method.value = settings.method
+        defaults, command = session.subject.defaults(settings.method), self.saver.command()
         self.strength.update(value=settings.strength, disabled="strength" not in defaults)
         self.options.update(value=_as_text(settings.options), placeholder=_as_text(defaults))
-        self.options.visible = not session.subject.is_volume
-        axis = "" if settings.axis is None else str(settings.axis)
-        self.axis.update(value=axis, placeholder=_axis_in_use(session.rows, place.row))
+        in_use = (
+            rows.centre(place.row) if rows.is_volume else [rows.found.axis] if rows.found else []
+        )
+        self.axis.value = "" if settings.axis is None else str(settings.axis)
+        self.axis.placeholder = ", ".join(f"{each:.1f}" for each in in_use)
         self.protect.disabled = not session.selection or "protect" not in defaults
         self.mend.disabled = not session.selection or "bad_pixels" not in defaults
         self.undo.disabled = not session.history
-        command = self.saver.command()
         self.command.value, self.copy.disabled = command or UNSAVED, not command
         self._is_following = False
 
 
-def button(label: str, act: Callable[[], object]) -> widgets.Button:
-    made = widgets.Button(label=label)
-    made.on_click(lambda: act())
-    return made
-
-
-def row(*children: Any) -> layouts.Row:
-    return layouts.row(*children, **WIDE)
-
-
-def _axis_in_use(rows: Any, row: int) -> str:
-    if rows.is_volume:
-        return "{:.1f}, {:.1f}".format(*rows.centre(row))
-    return f"{rows.found.axis:.1f}" if rows.found else ""
-
-
 def _as_text(options: dict[str, Any]) -> str:
-    typed = {name: value for name, value in options.items() if name not in HAVE_CONTROLS}
-    return ", ".join(f"{name}={value!r}" for name, value in typed.items())
+    return ", ".join(f"{k}={value!r}" for k, value in options.items() if k not in HAVE_CONTROLS)

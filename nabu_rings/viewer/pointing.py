@@ -1,13 +1,13 @@
 """From a click or a box in a picture to the pixels that it means."""
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..report.geometry import Geometry, covers
 from ..report.scores import fine_stripes
-from .marks import Selection
 from .pictures import Place
 from .rows import Rows
 
@@ -28,6 +28,40 @@ class Box(NamedTuple):
         return nearest, math.hypot(max(abs(across)), max(abs(down)))
 
 
+@dataclass(frozen=True)
+class Selection:
+    """A box of the detector or of a volume's slices, or a ring in those slices.
+
+    Attributes
+    ----------
+    mirrored
+        The columns on the other side of the axis, if it was picked in a slice of a scan. A centred
+        sample covers those too, where a defect does not.
+    ring
+        In a volume: the centre's y and x, and the inner and outer radius, within the box.
+    """
+
+    rows: range
+    columns: range
+    mirrored: range = range(0)
+    ring: tuple[float, float, float, float] | None = None
+
+    @property
+    def edges(self) -> tuple[float, float, float, float]:
+        """The left, right, top and bottom of the box."""
+        columns, rows = self.columns, self.rows
+        return columns[0] - 0.5, columns[-1] + 0.5, rows[0] - 0.5, rows[-1] + 0.5
+
+    def as_mask(self, shape: tuple[int, int], with_mirror: bool) -> np.ndarray:
+        mask = np.zeros(shape, bool)
+        mask[np.ix_(self.rows, [*self.columns, *(self.mirrored if with_mirror else ())])] = True
+        if self.ring:
+            (y, x, inner, outer), (down, across) = self.ring, np.ogrid[: shape[0], : shape[1]]
+            radii = np.hypot(down - y, across - x)
+            mask &= (inner <= radii) & (radii <= outer)
+        return mask
+
+
 def select(rows: Rows, place: Place, box: Box, version: int) -> Selection:
     """Select in the picture of `place`. `version` is 1 for the one after the correction."""
     n_y, n_z, n_x = rows.shape
@@ -46,16 +80,16 @@ def select(rows: Rows, place: Place, box: Box, version: int) -> Selection:
     geometry, radii = rows.found, np.array(box.radii())
     if distance := abs(geometry.source_distance or 0):  # a ray of a fan that touches the ring
         radii = distance * np.tan(np.arcsin(np.minimum(radii / distance, 0.99)))
-    ends = [np.sort(geometry.axis + side * radii) for side in _sides(geometry, box)]
-    # A column that is off the detector drew nothing.
-    ends = [each for each in ends if each[1] > -0.5 and each[0] < n_x - 0.5] or ends
-    choices = [_snapped(each[0], each[1], box.slack, sizes) for each in ends]
+    spans = [np.sort(geometry.axis + side * radii) for side in _sides(geometry, box)]
+    spans = [each for each in spans if _is_on(each, n_x)] or spans  # other columns drew nothing
+    choices = [_snapped(first, last, box.slack, sizes) for first, last in spans]
     columns = max(choices, key=lambda each: sizes[each].sum())
-    mirror = 2 * geometry.axis - np.array([columns[-1], columns[0]])
-    is_on_detector = mirror[1] > -0.5 and mirror[0] < n_x - 0.5
-    return Selection(
-        chosen, columns, _span(mirror[0], mirror[1], n_x) if is_on_detector else range(0)
-    )
+    mirror = 2 * geometry.axis - columns[-1], 2 * geometry.axis - columns[0]
+    return Selection(chosen, columns, _span(*mirror, n_x) if _is_on(mirror, n_x) else range(0))
+
+
+def _is_on(span: Any, n_x: int) -> bool:
+    return span[1] > -0.5 and span[0] < n_x - 0.5
 
 
 def _sides(geometry: Geometry, box: Box) -> tuple[int, ...]:
@@ -113,28 +147,31 @@ def describe(rows: Rows, selection: Selection) -> str:
 
 def outline(rows: Rows, place: Place, selection: Selection) -> list[np.ndarray]:
     """Return lines ``(2, n)`` of x and y round a selection, in the picture of `place`."""
-    (n_frames, _, _), geometry = rows.shape, rows.found
     left, right, top, bottom = selection.edges
-    turn = np.linspace(0, 2 * np.pi, 361)
-    circle = np.array([np.cos(turn), np.sin(turn)])
-    if rows.is_volume and place.kind != "Slice":
+    circle = np.array([f(np.linspace(0, 2 * np.pi, 361)) for f in (np.cos, np.sin)])
+    if place.has_rows if rows.is_volume else not (place.has_rows or place.row in selection.rows):
         return []
     if selection.ring:
         y, x, *radii = selection.ring
         return [radius * circle + [[x], [y]] for radius in radii]
-    if not (place.has_rows or rows.is_volume):
-        if place.row not in selection.rows:
-            return []
-        top, bottom = -0.5, n_frames - 0.5
-    if place.kind in ("Slice", "Vertical slice") and geometry:
-        radii = np.array([left, right]) - geometry.axis
-        if distance := abs(geometry.source_distance or 0):
-            radii = distance * np.sin(np.arctan(radii / distance))
-        if place.kind == "Slice":
-            return [radius * circle for radius in radii]
-        return [frame(side * radii[0], side * radii[1], top, bottom) for side in (1, -1)]
-    return [frame(left, right, top, bottom)]
+    if place.kind == "Sinogram":
+        return [_frame(left, right, -0.5, rows.shape[0] - 0.5)]
+    if place.kind == "Projection" or not rows.found:
+        return [_frame(left, right, top, bottom)]
+    radii = np.array([left, right]) - rows.found.axis
+    if distance := abs(rows.found.source_distance or 0):
+        radii = distance * np.sin(np.arctan(radii / distance))
+    if place.kind == "Slice":
+        return [radius * circle for radius in radii]
+    return [_frame(side * radii[0], side * radii[1], top, bottom) for side in (1, -1)]
 
 
-def frame(left: float, right: float, top: float, bottom: float) -> np.ndarray:
+def cross(rows: Rows, row: int, selection: Selection | None) -> list[np.ndarray]:
+    """Return lines on the detector: along the row that is shown, and round what is selected."""
+    (_, n_z, n_x), edges = rows.shape, selection and selection.edges
+    along = _frame(-0.5, n_x - 0.5, row - 0.5, row + 0.5)
+    return [along, _frame(*edges), _frame(*edges[:2], -0.5, n_z - 0.5)] if edges else [along]
+
+
+def _frame(left: float, right: float, top: float, bottom: float) -> np.ndarray:
     return np.array([[left, right, right, left, left], [top, top, bottom, bottom, top]])

@@ -1,19 +1,71 @@
-"""The rows of a scan or a volume, before and after one correction."""
+"""The correction that the user has chosen, and the rows before and after it."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from .. import validation
-from ..api.fitter import Fitter
 from ..api.subject import Subject
+from ..io.frames import runs
 from ..pipeline.files.processing import PREVIEW_ROWS
+from ..preprocessing.masks import read_mask
 from ..report.axis import geometry_of
 from ..report.geometry import Geometry
-from .marks import Settings
 
+MASKS = ("protect", "bad_pixels")  # the options that marks go into
 MAX_BLOCK_BYTES = 2**26  # so that a long job soon notices another request
+
+
+@dataclass(frozen=True, eq=False)
+class Settings:
+    """A correction. `options` has only those that differ from the method's defaults.
+
+    Attributes
+    ----------
+    axis
+        A scan's axis column, or a volume's centre ``(y, x)``. None if it is to be found.
+    masks
+        By the names in `MASKS`. They are kept while a method that takes none is tried.
+    """
+
+    method: str
+    options: dict[str, Any]
+    axis: Any
+    masks: dict[str, np.ndarray]
+
+    @classmethod
+    def first(cls, subject: Subject, method: str | None) -> "Settings":
+        """Sort the options that the viewer was started with."""
+        method, options, masks = method or subject.methods()[0], dict(subject.options), {}
+        axis = options.pop("centre" if subject.is_volume else "axis", None)
+        step = subject.step(method, cls(method, options, axis, {}).given(subject))
+        for name in (name for name in MASKS if options.pop(name, None) is not None):
+            mask = read_mask(name, step.options[name], subject.shape[2])
+            masks[name] = np.broadcast_to(mask, _mask_shape(subject))
+        return cls(step.method, options, axis, masks)
+
+    @property
+    def strength(self) -> float:
+        return self.options.get("strength", 1)
+
+    def marking(self, name: str, selection: Any, subject: Subject) -> "Settings":
+        """Add the pixels of a `pointing.Selection` to one mask, and take them out of the other."""
+        pixels = selection.as_mask(_mask_shape(subject), with_mirror=name == "protect")
+        masks = {other: mask & ~pixels for other, mask in self.masks.items()}
+        masks[name] = self.masks.get(name, False) | pixels
+        return replace(self, masks={name: mask for name, mask in masks.items() if mask.any()})
+
+    def given(self, subject: Subject) -> dict[str, Any]:
+        """Return the options for the method, with those of the masks and the axis that it takes."""
+        accepted = subject.defaults(self.method)
+        more: dict[str, Any] = {name: mask for name, mask in self.masks.items() if name in accepted}
+        if "bad_pixels" in accepted:  # whole columns can be typed, so that no file is needed
+            more |= {name: _columns(m[0]) for name, m in more.items() if (m == m[0]).all()}
+        if self.axis is not None:
+            more |= {name: self.axis for name in ("axis", "centre") if name in accepted}
+        return self.options | more
 
 
 class Rows:
@@ -34,9 +86,9 @@ class Rows:
         The geometry of a scan, once a picture has needed it.
     """
 
-    def __init__(self, subject: Subject, settings: Settings, fitter: Fitter, share: int) -> None:
+    def __init__(self, subject: Subject, settings: Settings, share: int) -> None:
         self.settings, self.share, self.is_volume = settings, share, subject.is_volume
-        step, self.model = fitter.applied(subject.step(settings.method, settings.given(subject)))
+        step, self.model = subject.fitted(subject.step(settings.method, settings.given(subject)))
         self.step: Any = step
         n_frames, n_z, n_x = subject.shape
         self.shape = n_frames if self.is_volume else len(step.order), n_z, n_x
@@ -95,3 +147,13 @@ class Rows:
 
     def centre(self, z: int) -> tuple[float, float]:
         return self.step.options["axis"].centre(z)
+
+
+def _mask_shape(subject: Subject) -> tuple[int, int]:
+    n_y, n_z, n_x = subject.shape
+    return n_y if subject.is_volume else n_z, n_x
+
+
+def _columns(mask: np.ndarray) -> str:
+    columns = np.flatnonzero(mask)
+    return ",".join(f"{columns[run][0]}:{columns[run][-1] + 1}" for run in runs(columns))

@@ -8,12 +8,11 @@ from dataclasses import replace
 from threading import Event, RLock, Thread
 from typing import Any
 
-from ..api.fitter import Fitter, fit_key
-from ..api.subject import Subject
+from ..api.subject import Subject, fit_key
 from ..errors import RingsError, one_line
-from .marks import Selection, Settings
 from .pictures import Picture, Place, pictures
-from .rows import Rows
+from .pointing import Selection
+from .rows import Rows, Settings
 
 NAP = 0.05  # seconds
 
@@ -39,8 +38,8 @@ class Session:
     """
 
     def __init__(self, subject: Subject, method: str | None, limit: int) -> None:
-        self.subject, self._fitter = subject, Fitter(3 * limit // 4)
-        self.rows = Rows(subject, Settings.first(subject, method), self._fitter, limit // 4)
+        self.subject, self._fit_limit = subject, 3 * limit // 4
+        self.rows = Rows(subject, Settings.first(subject, method), limit // 4)
         self.place = Place("Slice", subject.shape[1] // 2, 0)
         self.history: list[Settings] = []
         self.shown: tuple[Rows, Place, Picture] | None = None
@@ -61,7 +60,7 @@ class Session:
         self._is_closed = True
         for thread in self._threads:
             thread.join()
-        self._fitter.close()
+        self.subject.close()
 
     @property
     def settings(self) -> Settings:
@@ -79,7 +78,7 @@ class Session:
     def change(self, settings: Settings, is_a_step: bool = True) -> None:
         """Use other settings, or raise a `RingsError` that says what is wrong with them."""
         with self._changing:
-            old, rows = self.rows, Rows(self.subject, settings, self._fitter, self.rows.share)
+            old, rows = self.rows, Rows(self.subject, settings, self.rows.share)
             if (old.settings.axis, old.shape) == (settings.axis, rows.shape):
                 rows.found = old.found
             self.rows, self.message = rows, ""
@@ -161,7 +160,8 @@ class Session:
             progress("surveying", 0, 1)
             self.subject.survey()
             if rows.step.needs_fit:
-                self._fitter.fit(self.subject.step(rows.step.method, rows.step.options), progress)
+                step = self.subject.step(rows.step.method, rows.step.options)
+                self.subject.fit(step, self._fit_limit, progress)
         except RingsError as error:  # the next click would clear an error, and this must stay
             rows.failure = f"only a preview can be shown: {error}"
             return

@@ -13,8 +13,7 @@ from nabu_rings import DetectorModel, InputError, OptionError, open_scan, remove
 from nabu_rings.report.geometry import Geometry
 from nabu_rings.report.slices import reconstruct
 from nabu_rings.viewer import pictures
-from nabu_rings.viewer.marks import Selection
-from nabu_rings.viewer.pointing import Box, select
+from nabu_rings.viewer.pointing import Box, Selection, select
 from nabu_rings.viewer.saving import Saver
 
 from ..report.test_slices import HALF, WHOLE, projections, truth

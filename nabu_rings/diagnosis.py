@@ -4,7 +4,6 @@ import os
 import platform
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
 from importlib import import_module, metadata
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,113 +16,91 @@ from .threads import get_num_threads
 # Those with compiled parts, which can break: the name to install, and the name to import.
 REQUIRED = {"scipy": "scipy.fft", "PyWavelets": "pywt", "matplotlib": "matplotlib.figure"}
 REQUIRED |= {name: name for name in ("numpy", "numba", "h5py", "hdf5plugin", "tifffile", "psutil")}
-OPTIONAL = {
-    "imagecodecs": "TIFFs compressed with LZW or zstd",
-    "distributed": "--scheduler",
-    "nabu": "nabu-rings nabu",
-}
+OPTIONAL = {"distributed": "--scheduler", "bokeh": "nabu-rings view", "nabu": "nabu-rings nabu"}
 OLDEST_CUDA = 12
-# CUDA 13 compiles for nothing older than this compute capability. A V100 has 70.
-OLDEST_FOR_CUDA_13 = 75
-
+OLDEST_FOR_CUDA_13 = 75  # it compiles for no lower compute capability. A V100 has 70
 # Each window of a median is compiled separately. These are the defaults of `vo` and of tomopy's
 # functions, some of which choose by the detector's width.
 MEDIAN_WINDOWS = (1, 5, 21, 31, 51, 61)
-
-TEST_SHAPE = (2, 96, 128)
 STRIPED_COLUMN, STRIPE = 50, 0.05
 
 
 class Finding(NamedTuple):
-    """One line of the report. `is_fault` is False if everything works without `advice`."""
+    """The result of a check. `is_fault` is False if everything works without `advice`."""
 
-    topic: str
     text: str
     advice: str = ""
     is_fault: bool = False
 
 
-def examine(warm: bool = False) -> Iterator[Finding]:
-    """Yield each finding. With `warm`, also compile everything and say where it is kept."""
-    yield Finding("nabu_rings", f"{__version__} in {os.path.dirname(__file__)}")
-    yield Finding("Python", f"{platform.python_version()} on {platform.platform()}")
-    packages = [_required(name, module) for name, module in REQUIRED.items()]
-    yield from packages
+def examine(warm: bool = False) -> Iterator[tuple[str, Finding]]:
+    """Yield each topic and its finding. With `warm`, also compile everything."""
+    yield "nabu_rings", Finding(f"{__version__} in {os.path.dirname(__file__)}")
+    yield "Python", Finding(f"{platform.python_version()} on {platform.platform()}")
+    packages = {name: _package(name) for name in REQUIRED}
+    yield from packages.items()
     for name, use in OPTIONAL.items():
-        advice = "" if _version(name) else f"only for {use}: pip install {name}"
-        yield Finding(name, _version(name) or "not installed", advice)
-    if any(package.is_fault for package in packages):
+        absent = Finding("not installed", f"only for {use}: pip install {name}")
+        yield name, Finding(version) if (version := _version(name)) else absent
+    if any(package.is_fault for package in packages.values()):
         return
-    yield _guarded("CPU", _cpu)
-    yield (cuda := _guarded("CUDA", _cuda))
-    devices = [] if cuda.advice else list(_gpus())
-    yield from devices
-    if devices:
-        yield Finding("FFT on CUDA", "cufft and vkfft" if _has_vkfft() else "cufft")
+    yield "CPU", _guarded(_cpu)
     if warm:
-        yield _guarded("compiled code", _compiled_code)
-    loaded = []
+        yield "compiled code", _guarded(_compiled_code)
+    working = []
     for name in table.method_names():
-        yield (finding := _guarded(f"{name} on cpu", partial(_check_cpu, name)))
-        loaded += [] if finding.is_fault else [name]
-    for number, device in enumerate(devices):
-        if device.is_fault:
-            continue
-        place = "cuda" if len(devices) == 1 else f"cuda {number}"
-        for name, check in _cuda_checks(loaded).items():
-            yield _guarded(f"{name} on {place}", partial(_self_check, check, number))
+        yield f"{name} on cpu", (finding := _guarded(_method_on_cpu, name))
+        working += [] if finding.is_fault else [table.find_method(name)]
+    yield "CUDA", (cuda := _guarded(_cuda, on_gpu=True))
+    if not cuda.advice:
+        yield from _gpus([*working, table.SLICES])
 
 
-def _guarded(topic: str, check: Callable[[], tuple[Any, ...]]) -> Finding:
-    """Run `check`, which returns the fields of a finding after its topic. An error is a fault."""
+def _guarded(check: Callable[..., Finding], *arguments: Any, on_gpu: bool = False) -> Finding:
+    """Run a check. Whatever goes wrong in it is what the user came to learn."""
     try:
-        return Finding(topic, *check())
-    except Exception as error:  # whatever goes wrong is what the user came to learn
-        return Finding(topic, f"failed: {_gist(error)}", _advice_on(error, topic), True)
+        return check(*arguments)
+    except RingsError as error:
+        return Finding(f"failed: {error}", "fix what the message names", True)
+    except Exception as error:
+        text = f"failed: {type(error).__name__}: {one_line(error)[:300]}"
+        return Finding(text, _gpu_advice(text) if on_gpu else "reinstall in a new venv", True)
 
 
-def _advice_on(error: Exception, topic: str) -> str:
-    if isinstance(error, RingsError):
-        return "fix what the message names"
-    is_on_gpu = "cuda" in topic.lower()
-    return _gpu_advice(str(error)) if is_on_gpu else "reinstall in a new virtual environment"
-
-
-def _gpu_advice(failure: str) -> str:
-    if "out of memory" in failure.lower():
-        return "free the GPU's memory, or choose another with CUDA_VISIBLE_DEVICES"
-    return f"{_cupy_advice()}; if it still fails, report it and use --backend cpu"
-
-
-def _gist(error: Exception) -> str:
-    return f"{type(error).__name__}: {one_line(error)[:300]}"
-
-
-def _version(name: str) -> str | None:
-    try:
+def _version(name: str) -> str:
+    with suppress(metadata.PackageNotFoundError):
         return metadata.version(name)
-    except metadata.PackageNotFoundError:
-        return None
+    return ""
 
 
-def _required(name: str, module: str) -> Finding:
+def _package(name: str) -> Finding:
     try:
-        import_module(module)
+        import_module(REQUIRED[name])
     except Exception as error:  # one built for another NumPy raises all sorts
-        return Finding(name, _gist(error), f"pip install --upgrade --force-reinstall {name}", True)
-    return Finding(name, _version(name) or "unknown version")
+        return Finding(one_line(error), f"pip install --upgrade --force-reinstall {name}", True)
+    return Finding(_version(name))
 
 
-def _cpu() -> tuple[str]:
+def _cpu() -> Finding:
     from llvmlite import binding
-    from rich.filesize import decimal
 
     from .pipeline.memory import free_memory
 
-    return (
-        f"{binding.get_host_cpu_name()}, using {get_num_threads()} of {os.cpu_count()} cores,"
-        f" {decimal(free_memory())} of memory free",
-    )
+    cores = f"using {get_num_threads()} of {os.cpu_count()} cores"
+    return Finding(f"{binding.get_host_cpu_name()}, {cores}, {free_memory() / 1e9:.1f} GB free")
+
+
+def _method_on_cpu(name: str) -> Finding:
+    import numpy as np
+
+    x = np.linspace(-1, 1, 128) - 0.1 * np.cos(np.linspace(0, np.pi, 96))[:, None]
+    clean = np.random.default_rng(0).normal(1 + 0.2 * np.tanh(x), 0.002, (2, *x.shape))
+    striped = (clean + STRIPE * (np.arange(128) == STRIPED_COLUMN)).astype(np.float32)
+    result = table.make_deringer(name, clean.shape, {}).remove_rings(striped)
+    removed = 1 - abs((result - clean)[..., STRIPED_COLUMN].mean()) / STRIPE
+    if not removed > 0.5:
+        raise ArithmeticError(f"it removes only {removed:.0%} of a stripe")
+    return Finding(f"removes {removed:.0%} of a stripe")
 
 
 def compile_everything() -> list[Path | None]:
@@ -136,125 +113,88 @@ def compile_everything() -> list[Path | None]:
             import_module(".".join(path.relative_to(package.parent).with_suffix("").parts))
     for window in MEDIAN_WINDOWS:
         median.network_median(window)
-    functions = list(jit.FUNCTIONS)
-    for function in functions:
-        function.build()
-    return [function.saved_in() for function in functions]
+    return [function.build() and function.saved_in() for function in list(jit.FUNCTIONS)]
 
 
-def _compiled_code() -> tuple[Any, ...]:
-    folders = compile_everything()
-    if None in folders:
-        return "it cannot be saved", f"set {caches.ENVIRONMENT_VARIABLE} to a folder for it", True
+def _compiled_code() -> Finding:
+    if None in (folders := compile_everything()):
+        return Finding("it cannot be saved", f"set {caches.ENVIRONMENT_VARIABLE} to a folder", True)
     text = f"{len(folders)} functions in {' and '.join(sorted(set(map(str, folders))))}"
-    if caches.user_folder() in folders:
-        return text, "for other users too, run this as the owner of the installation"
-    return (text,)
+    advice = "for other users too, run this as the owner of the installation"
+    return Finding(text, advice if caches.user_folder() in folders else "")
 
 
 def installed_cupys() -> list[str]:
-    names = ["cupy", "cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x"]
-    return [name for name in names if _version(name)]
+    return list(filter(_version, ["cupy", "cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x"]))
 
 
 def _cupy_advice() -> str:
     from .cuda import driver
 
-    version = driver.cuda_version()
-    if version is None:
+    if (version := driver.cuda_version()) is None:
         return "to use a GPU, install NVIDIA's driver (in a container, pass the GPU in)"
     if version[0] < OLDEST_CUDA:
         return f"update NVIDIA's driver: CUDA {OLDEST_CUDA} or later is needed"
     has_old_gpu = any(number < OLDEST_FOR_CUDA_13 for number in driver.architectures())
     major = OLDEST_CUDA if has_old_gpu else min(version[0], 13)
-    install = f"pip install --upgrade 'cupy-cuda{major}x[ctk]'"
-    present = installed_cupys()
+    install, present = f"pip install --upgrade 'cupy-cuda{major}x[ctk]'", installed_cupys()
     return f"pip uninstall {' '.join(present)}, then {install}" if present else install
 
 
-def _cuda() -> tuple[Any, ...]:
-    from .cuda import runtime
-    from .cuda.driver import cuda_version
+def _gpu_advice(failure: str) -> str:
+    if "out of memory" in failure.lower():
+        return "free the GPU's memory, or choose another with CUDA_VISIBLE_DEVICES"
+    return f"{_cupy_advice()}; if it still fails, report it and use --backend cpu"
 
-    driver, present = cuda_version(), installed_cupys()
-    parts = [f"{name} {_version(name)}" for name in present]
-    parts += ["the driver runs CUDA up to {}.{}".format(*driver)] if driver else []
+
+def _cuda() -> Finding:
+    from .cuda import driver, runtime
+
+    version, present = driver.cuda_version(), installed_cupys()
+    parts = ["the driver runs CUDA up to {}.{}".format(*version) if version else "no NVIDIA driver"]
+    text = ", ".join(parts + [f"{name} {_version(name)}" for name in present])
     if len(present) > 1:
-        return f"{', '.join(parts)}: several CuPys overwrite each other", _cupy_advice(), True
-    reason = runtime.why_no_cuda()
-    if reason is None:
-        compiler = "NVRTC {}.{}".format(*runtime.cp.cuda.nvrtc.getVersion())
-        return (", ".join([*parts, compiler]),)
-    if driver is None:
-        return "no NVIDIA driver, so the CPU is used", _cupy_advice()
-    if not present:
-        return f"{parts[0]}, but CuPy is not installed, so the CPU is used", _cupy_advice()
+        return Finding(f"{text}: several CuPys overwrite each other", _cupy_advice(), True)
+    if (reason := runtime.why_no_cuda()) is None:
+        return Finding("{}, NVRTC {}.{}".format(text, *runtime.cp.cuda.nvrtc.getVersion()))
+    if not (version and present):
+        return Finding(f"{text}{'' if present else ', no CuPy'}: the CPU is used", _cupy_advice())
     if reason.startswith("no CUDA device") and "InsufficientDriver" not in reason:
-        return ", ".join(parts), reason  # as on a cluster's login node
+        return Finding(text, reason)  # as on a cluster's login node
     cause = reason.removesuffix(f": {runtime.INSTALL_HINT}").partition(": uninstall")[0]
-    return f"{', '.join(parts)}, but {cause}", _cupy_advice(), True
+    return Finding(f"{text}, but {cause}", _cupy_advice(), True)
 
 
-def _gpus() -> Iterator[Finding]:
-    from rich.filesize import decimal
-
-    from .cuda.runtime import cp, refuse_cuda, why_no_cuda
-
-    def describe(number: int) -> tuple[str]:
-        refuse_cuda(why_no_cuda(number))
-        properties = cp.cuda.runtime.getDeviceProperties(number)
-        return (
-            f"{properties['name'].decode()}, {decimal(properties['totalGlobalMem'])},"
-            f" compute capability {properties['major']}.{properties['minor']}",
-        )
-
-    for number in range(cp.cuda.runtime.getDeviceCount()):
-        yield _guarded(f"CUDA device {number}", partial(describe, number))
-
-
-def _has_vkfft() -> bool:
-    from .cuda.fft import checked_library
-
-    with suppress(BackendError):
-        return bool(checked_library("vkfft"))
-    return False
-
-
-def _check_cpu(name: str) -> tuple[str]:
-    import numpy as np
-
-    n_angles, n_x = TEST_SHAPE[1:]
-    x = np.linspace(-1, 1, n_x) - 0.1 * np.cos(np.linspace(0, np.pi, n_angles))[:, None]
-    clean = np.random.default_rng(0).normal(1 + 0.2 * np.tanh(x), 0.002, TEST_SHAPE)
-    striped = (clean + STRIPE * (np.arange(n_x) == STRIPED_COLUMN)).astype(np.float32)
-    result = table.make_deringer(name, TEST_SHAPE, {}).remove_rings(striped)
-    left = abs((result - clean)[..., STRIPED_COLUMN].mean())
-    text = f"removes {1 - left / STRIPE:.0%} of a stripe"
-    if not left < STRIPE / 2:
-        raise ArithmeticError(text)
-    return (text,)
-
-
-def _cuda_checks(methods: list[str]) -> dict[str, Callable[[], Any]]:
-    """Return what makes each self-check, by name. Making one fails if a plug-in is broken."""
+def _gpus(methods: list[table.Method]) -> Iterator[tuple[str, Finding]]:
+    """Describe each GPU, and repeat every self-check on it, which replaces the stored result."""
     from .cuda.classic import VKFFT_CHECK_OPTIONS
+    from .cuda.fft import checked_library
+    from .cuda.runtime import cp, refuse_cuda, why_no_cuda
+    from .cuda.self_check import DOCTOR_HINT, verdict
     from .pipeline.flatfield.self_check import FLAT_FIELD_CHECK
 
-    checks: dict[str, Callable[[], Any]] = {"flat-field": lambda: FLAT_FIELD_CHECK}
-    for method in [*map(table.find_method, methods), table.SLICES]:
-        checks[method.name] = partial(backends.check_of, method) if method.cuda else lambda: None
-    if _has_vkfft():
-        checks["vkfft"] = partial(backends.check_of, table.METHODS["munch"], VKFFT_CHECK_OPTIONS)
-    return checks
+    def describe(number: int) -> Finding:
+        refuse_cuda(why_no_cuda(number))
+        facts = cp.cuda.runtime.getDeviceProperties(number)
+        text = "{0}, {1:.0f} GB, compute capability {major}.{minor}"
+        return Finding(text.format(facts["name"].decode(), facts["totalGlobalMem"] / 1e9, **facts))
 
+    def repeat(number: int, method: table.Method | None, cases: Any = ()) -> Finding:
+        if method and not method.cuda:
+            return Finding("it has no CUDA class, so it runs on the CPU")
+        check = backends.check_of(method, cases) if method else FLAT_FIELD_CHECK
+        difference, failure = verdict(check, number, afresh=True)
+        if failure:
+            return Finding(failure.removesuffix(DOCTOR_HINT), _gpu_advice(failure), True)
+        return Finding(f"differs from the CPU by {difference:.0e}")
 
-def _self_check(make_check: Callable[[], Any], device_id: int) -> tuple[Any, ...]:
-    """Run a self-check again, and replace what is stored of it."""
-    from .cuda.self_check import DOCTOR_HINT, verdict
-
-    if (check := make_check()) is None:
-        return ("it has no CUDA class, so it runs on the CPU",)
-    difference, failure = verdict(check, device_id, afresh=True)
-    if failure:
-        return failure.removesuffix(DOCTOR_HINT), _gpu_advice(failure), True
-    return (f"differs from the CPU by {difference:.0e}",)
+    checks: dict[str, Any] = {"flat-field": [None], **{method.name: [method] for method in methods}}
+    with suppress(BackendError):
+        checked_library("vkfft")
+        checks["vkfft"] = [table.METHODS["munch"], VKFFT_CHECK_OPTIONS]
+    yield "FFT on CUDA", Finding("cufft and vkfft" if "vkfft" in checks else "cufft")
+    for number in range(count := cp.cuda.runtime.getDeviceCount()):
+        yield f"CUDA device {number}", (device := _guarded(describe, number, on_gpu=True))
+        place = "cuda" if count == 1 else f"cuda {number}"
+        for name, check in {} if device.is_fault else checks.items():
+            yield f"{name} on {place}", _guarded(repeat, number, *check, on_gpu=True)

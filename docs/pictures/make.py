@@ -8,7 +8,7 @@ from pathlib import Path
 from PIL import Image
 
 from nabu_rings import remove_rings
-from nabu_rings.demo import detector
+from nabu_rings.demo import simulation
 from nabu_rings.demo.run import run_demo
 from nabu_rings.demo.simulation import simulate
 from nabu_rings.pictures.drawing import Sheet
@@ -25,11 +25,11 @@ METHODS = {
     "mean-subtraction": {},
 }
 DEFECTS = {
-    "gain": [detector.gain],
-    "non-linear": [detector.non_linear] * 3,
-    "drifting": [detector.drifting] * 2,
-    "wide": [detector.wide],
-    "dead, flickering": [detector.dead],
+    "gain": [simulation.gain],
+    "non-linear": [simulation.non_linear] * 3,
+    "drifting": [simulation.drifting] * 2,
+    "wide": [simulation.wide],
+    "dead, flickering": [simulation.dead],
     "none": [],
 }
 PANEL, GAP, EDGE = 180, 4, 34

@@ -13,7 +13,7 @@ import click
 from ..errors import BackendError, without_python_names
 from ..report.words import describe_shape, duration
 from . import flags
-from .flags import command, switch, value
+from .flags import command, flag
 from .printing import progress_bar, say, show, showing_log
 
 PLANS = {"planned": "correct", "skipped": "skip", "failed": "fail"}
@@ -34,14 +34,13 @@ def correct(**given: Any) -> None:
 @command(
     "input",
     "output",
-    value(
-        "--centre --center",
-        "Y,X",
+    flag(
+        "--centre --center Y,X",
         "Of the rings, in pixels from the first. Y,X:Y,X gives it in the first and the last slice."
         " By default it is found.",
     ),
-    value("--strength", None, "The share of the rings to subtract, from 0 to 2.", default=1.0),
-    value("--protect", "MASK", "A TIFF or .npy file. Where it is not 0, nothing is changed."),
+    flag("--strength SHARE", "The share of the rings to subtract, from 0 to 2.", default=1.0),
+    flag("--protect MASK", "A TIFF or .npy file. Where it is not 0, nothing is changed."),
     *(flags.DATASET, *flags.RAW_VOLUME, *flags.MACHINE, *flags.RUN),
 )
 def slices(**given: Any) -> None:
@@ -88,7 +87,7 @@ def _correct(output: str, quiet: bool, as_json: bool, **given: Any) -> None:
 
 @command(
     *(flags.INPUTS, "model", flags.OPTION, *flags.SCAN, *flags.MACHINE, flags.SCHEDULER),
-    *(switch("--overwrite", "Replace an earlier model."), flags.QUIET, flags.JSON),
+    *(flag("--overwrite", "Replace an earlier model."), flags.QUIET, flags.JSON),
 )
 def fit(model: str, overwrite: bool, quiet: bool, as_json: bool, **given: Any) -> None:
     """Read scans once, and write only the model of their detector.
@@ -99,13 +98,10 @@ def fit(model: str, overwrite: bool, quiet: bool, as_json: bool, **given: Any) -
     from ..pipeline.model.fit import fit_detector
     from ..pipeline.model.storing import checked_path
 
-    path, inputs, options = (
-        checked_path(model, overwrite),
-        given.pop("inputs"),
-        given.pop("options"),
-    )
+    path = checked_path(model, overwrite)
     with showing_log(quiet), progress_bar(quiet) as progress:
-        found = fit_detector(inputs, scratch=path.parent, progress=progress, **given | options)
+        given |= given.pop("options") | {"scratch": path.parent, "progress": progress}
+        found = fit_detector(given.pop("inputs"), **given)
     found.save(path, overwrite)
     if as_json:
         click.echo(json.dumps({"model": str(path)} | found.as_json(), indent=2))
@@ -115,24 +111,16 @@ def fit(model: str, overwrite: bool, quiet: bool, as_json: bool, **given: Any) -
 
 @command(
     flags.INPUTS,
-    value("--output-dir -o", "DIR", "It mirrors the tree of the inputs.", required=True),
-    switch("--dry-run", "List what would be done, and write nothing."),
-    switch("--watch", "Go on correcting scans as they are completed."),
-    value(
-        "--settle",
-        "SECONDS",
-        "With --watch, how long a scan must be unchanged: longer than any pause within a scan. By"
-        " default 30.",
-        type=float,
-    ),
-    switch("--slices", "The inputs are reconstructed volumes: do to each what slices does."),
-    value("--shard", "I/N", "Take a share of the scans, as job I of N with one output folder."),
+    flag("--output-dir -o DIR", "It mirrors the tree of the inputs.", required=True),
+    flag("--dry-run", "List what would be done, and write nothing."),
+    flag("--watch", "Go on correcting scans as they are completed."),
+    flag("--settle SECONDS", "How long --watch waits for a change. By default 30.", type=float),
+    flag("--slices", "The inputs are reconstructed volumes: do to each what slices does."),
+    flag("--shard I/N", "Take a share of the scans, as job I of N with one output folder."),
     *(*flags.JOB, flags.SCHEDULER, flags.JSON, flags.QUIET),
-    switch("--report", "Also write each scan's report, beside its output."),
-    switch(
-        "--overwrite", "Redo finished scans, and replace outputs that have changed or hold more."
-    ),
-    switch("--resume", "Skip and resume even with --overwrite."),
+    flag("--report", "Also write each scan's report, beside its output."),
+    flag("--overwrite", "Redo finished scans, and replace outputs that have changed or hold more."),
+    flag("--resume", "Skip and resume even with --overwrite."),
 )
 def batch(dry_run: bool, watch: bool, as_json: bool, quiet: bool, **given: Any) -> None:
     """Correct every scan of a beamtime, and write index.html and summary.csv about them.
@@ -142,13 +130,8 @@ def batch(dry_run: bool, watch: bool, as_json: bool, quiet: bool, **given: Any) 
     """
     from ..batch.run import SETTLE_SECONDS, Batch
 
-    settle, page = (
-        given.pop("settle", SETTLE_SECONDS),
-        os.path.join(given["output_dir"], "index.html"),
-    )
-    on_result = (
-        None if (as_json if dry_run else quiet) else _print_plan if dry_run else _print_result
-    )
+    settle, is_silent = given.pop("settle", SETTLE_SECONDS), as_json if dry_run else quiet
+    on_result = None if is_silent else _print_plan if dry_run else _print_result
     with showing_log(quiet), progress_bar(quiet) as progress:
         run = Batch(**given, progress=progress, on_result=on_result)
         try:
@@ -166,7 +149,8 @@ def batch(dry_run: bool, watch: bool, as_json: bool, quiet: bool, **given: Any) 
         click.echo(without_python_names(json.dumps(content, indent=2, default=str)))
     if counts["failed"] or not quiet:
         parts = [f"{n} {f'to {PLANS[s]}' if dry_run else s}" for s, n in sorted(counts.items())]
-        say(", ".join(parts) + f": see {page}" * (not dry_run) if parts else "no scan to do")
+        page = "" if dry_run else f": see {os.path.join(given['output_dir'], 'index.html')}"
+        say(", ".join(parts) + page if parts else "no scan to do")
     sys.exit(1 if counts["failed"] else 0)
 
 
@@ -191,12 +175,10 @@ def _print_result(result: Any) -> None:
 @command(
     *("config", THEIR_FLAGS, flags.OPTION, flags.THREADS),
     flags.method("Use this method, with its gentle defaults, in place of the one in CONFIG."),
-    value("--defects-from", "MODEL", "Use auto with this model from `fit`, and fit nothing."),
+    flag("--defects-from MODEL", "Use auto with this model from `fit`, and fit nothing."),
     context_settings={"ignore_unknown_options": True},
 )
-def nabu(
-    config: str, arguments: Any, options: Any, method: str | None = None, **model: str
-) -> None:
+def nabu(config: str, arguments: Any, options: Any, **given: str) -> None:
     """Run nabu's reconstruction with our ring removal in place of its own.
 
     CONFIG is a nabu configuration file, in which sino_rings_correction may also be auto. Other
@@ -206,8 +188,9 @@ def nabu(
 
     if config.startswith("-"):
         raise click.UsageError(f"put nabu's flags, such as {config}, after CONFIG")
+    method = given.pop("method", "auto" if given else None)  # a model is auto's
     with showing_log():
-        run_nabu(config, method or ("auto" if model else None), options | model, list(arguments))
+        run_nabu(config, method, options | given, list(arguments))
 
 
 @command(THEIR_FLAGS, context_settings={"ignore_unknown_options": True})

@@ -27,105 +27,90 @@ def command(*parameters: click.Parameter | str, **settings: Any) -> Callable[...
     return click.command(cls=_Command, params=params, **settings)
 
 
-def value(names: str, metavar: str | None, help: str, **more: Any) -> click.Option:
-    """Make a flag that takes a value."""
-    return click.Option(names.split(), metavar=metavar, help=help, **more)
+def flag(usage: str, help: str, *keyword: str, **more: Any) -> click.Option:
+    """Make a flag from what the help shows: its names, then the name of its value if it has one."""
+    *names, metavar = words = usage.split()
+    if metavar.startswith("-"):
+        return click.Option([*words, *keyword], help=help, is_flag=True)
+    return click.Option([*names, *keyword], help=help, metavar=metavar, **more)
 
 
-def choice(name: str, choices: tuple[str, ...], help: str) -> click.Option:
-    return value(name, None, help, type=click.Choice(choices, case_sensitive=False))
+def choice(name: str, choices: Any, help: str) -> click.Option:
+    return click.Option([name], help=help, type=click.Choice([*choices], case_sensitive=False))
 
 
-def switch(names: str, help: str) -> click.Option:
-    return value(names, None, help, is_flag=True)
+def method(help: str, keyword: str = "method", **more: Any) -> click.Option:
+    """Make ``--method``. Plug-ins are looked up only when a command runs."""
+    usage = f"--method [{'|'.join(table.BUILT_IN_NAMES)}|PLUG-IN]"
+    return flag(usage, help, keyword, type=lambda name: table.find_method(name).name, **more)
 
 
-def method(help: str, names: str = "--method", **more: Any) -> click.Option:
-    """Make a flag that names a method. Plug-ins are looked up only when a command runs."""
-    metavar = f"[{'|'.join(table.BUILT_IN_NAMES)}|PLUG-IN]"
-    return value(names, metavar, help, type=lambda name: table.find_method(name).name, **more)
+def repeated(usage: str, help: str, gather: Callable[[Any], Any], *keyword: str) -> click.Option:
+    """Make a flag that may be repeated. `gather` makes one value of its texts."""
+    return flag(usage, help, *keyword, multiple=True, callback=lambda _, __, texts: gather(texts))
 
 
-def option(help: str, gather: Callable[[Any], dict[str, Any]] = dict) -> click.Option:
-    """Make ``--option``. `gather` makes one dictionary of its pairs."""
-
-    def parse(context: Any, parameter: Any, texts: tuple[str, ...]) -> dict[str, Any]:
-        return gather(map(_pair, texts))
-
-    return value("--option options", "KEY=VALUE", help, multiple=True, callback=parse)
-
-
-def _pair(text: str) -> tuple[str, Any]:
-    name, equals, rest = (part.strip() for part in text.partition("="))
-    if not name or not equals:
-        raise OptionError(f"an option is written KEY=VALUE, as in sigma=2, not {text!r}")
-    return name.replace("-", "_"), literal(rest)
+def options_of(texts: tuple[str, ...]) -> dict[str, Any]:
+    options = {}
+    for name, equals, value in (map(str.strip, text.partition("=")) for text in texts):
+        if not name or not equals:
+            raise OptionError(f"an option is written KEY=VALUE, as in sigma=2, not {name or value}")
+        options[name.replace("-", "_")] = literal(value)
+    return options
 
 
-def _sources(name: str, help: str) -> click.Option:
-    """Make --flats or --darks, whose values are numbers where they can be."""
-
-    def source(text: str) -> float | str:
+def _sources(texts: tuple[str, ...]) -> list[float | str] | None:
+    """Turn the values of --flats or --darks into numbers where they are numbers."""
+    sources: list[float | str] = []
+    for text in texts:
         try:
-            return float(text)
+            sources.append(float(text))
         except ValueError:
-            return text
-
-    return value(
-        name,
-        "SRC",
-        help,
-        multiple=True,
-        callback=lambda _, __, texts: [*map(source, texts)] or None,
-    )
+            sources.append(text)
+    return sources or None
 
 
 INPUTS = click.Argument(["inputs"], metavar="INPUT...", nargs=-1, required=True)
-OPTION = option("An option of the method. May be repeated.")
-DATASET = value("--dataset", "PATH", "The dataset or entry, if the file has several.")
+OPTION = repeated("--option KEY=VALUE", "The method's. May be repeated.", options_of, "options")
+DATASET = flag("--dataset PATH", "The dataset or entry, if the file has several.")
 BACKEND = choice("--backend", BACKENDS, "Where to compute. By default, on a GPU if one works.")
-THREADS = value(
-    "--threads",
-    "N",
+THREADS = flag(
+    "--threads N",
     "CPU threads. By default, every core.",
     type=click.IntRange(1),
     expose_value=False,
     callback=lambda _, __, count: count and set_num_threads(count),
 )
-MAX_MEMORY = value(
-    "--max-memory", "SIZE", "The memory limit, such as 2GB. By default, half of the free memory."
+MAX_MEMORY = flag("--max-memory SIZE", "A limit, such as 2GB. By default half of the free memory.")
+SCHEDULER = flag(
+    "--scheduler ADDRESS", "Use a running Dask cluster: its address or scheduler file."
 )
-SCHEDULER = value(
-    "--scheduler", "ADDRESS", "Work on a running Dask cluster: its address, or its scheduler file."
-)
-QUIET = switch("--quiet -q", "Print warnings and errors only.")
-JSON = switch("--json as_json", "Print the result as JSON.")
-IS_VOLUME = switch("--slices", "INPUT is a reconstructed volume.")
+QUIET = flag("--quiet -q", "Print warnings and errors only.")
+JSON = flag("--json", "Print the result as JSON.", "as_json")
+IS_VOLUME = flag("--slices", "INPUT is a reconstructed volume.")
 
 MACHINE = BACKEND, MAX_MEMORY, THREADS
 RAW_VOLUME = (
-    value("--shape", "Z,Y,X", "The slices, rows and columns of a raw volume with no header."),
-    value("--dtype", "TYPE", "Its type, such as uint16, float32 or '>u2'."),
+    flag("--shape Z,Y,X", "The slices, rows and columns of a raw volume with no header."),
+    flag("--dtype TYPE", "Its type, such as uint16, float32 or '>u2'."),
 )
 # How a scan is read.
 SCAN = (
     DATASET,
-    choice(
-        "--layout", ("sinograms", "projections"), "What the first axis holds, if it is not stated."
-    ),
-    _sources(
-        "--flats",
+    choice("--layout", ("sinograms", "projections"), "What the first axis holds, if not stated."),
+    repeated(
+        "--flats SRC",
         "Flats: a file, folder or pattern, FILE.h5[::/dataset], frames A:B of the scan, a number,"
         " or none. Repeat it for those before and after the scan.",
+        _sources,
     ),
-    _sources("--darks", "Darks, as for --flats."),
-    value(
-        "--angles",
-        "SRC",
+    repeated("--darks SRC", "Darks, as for --flats.", _sources),
+    flag(
+        "--angles SRC",
         "Angles: a text file[::column], FILE.h5[::/dataset], a range of degrees such as 0:180 or"
         " 0:180:inclusive, or none.",
     ),
-    value("--pixel-size", "LENGTH", "The pixel size at the sample, such as 1.2um."),
+    flag("--pixel-size LENGTH", "The pixel size at the sample, such as 1.2um."),
     choice(
         "--data-kind",
         ("counts", "transmission", "attenuation"),
@@ -136,20 +121,10 @@ SCAN = (
 JOB = (
     method(f"How the stripes are removed. By default {table.DEFAULT_METHOD}."),
     OPTION,
-    value(
-        "--defects-from",
-        "MODEL|OUTPUT",
-        "Apply a model from `fit`, or what auto found for an earlier output, and fit none.",
-    ),
-    value("--rows", "A:B", "Only detector rows A to B. B is not included."),
-    value(
-        "--format",
-        f"[{'|'.join(formats.WRITERS)}]",
-        "The output's format. By default it follows from its name, or from the input.",
-    ),
-    switch(
-        "--like-input", "Write a copy of the input in which only the projections' values differ."
-    ),
+    flag("--defects-from FILE", "Apply a model from `fit`, or an earlier output's, and fit none."),
+    flag("--rows A:B", "Only detector rows A to B. B is not included."),
+    flag(f"--format [{'|'.join(formats.WRITERS)}]", "By default as the output's name or input."),
+    flag("--like-input", "Write a copy of the input in which only the projections' values differ."),
     choice("--dtype", formats.DTYPES, "The output's data type. By default float32."),
     choice("--compression", formats.COMPRESSIONS, "The output's compression. By default none."),
     *SCAN,
@@ -158,9 +133,9 @@ JOB = (
 # How one job is run.
 RUN = (
     SCHEDULER,
-    value("--report", "FILE.html", "Also write a page that shows what was corrected."),
-    switch("--overwrite", "Replace an earlier output or report."),
-    switch("--resume", "Finish an interrupted run, if there is one."),
+    flag("--report FILE.html", "Also write a page that shows what was corrected."),
+    flag("--overwrite", "Replace an earlier output or report."),
+    flag("--resume", "Finish an interrupted run, if there is one."),
     QUIET,
     JSON,
 )

@@ -4,7 +4,6 @@ import json
 import math
 import sys
 import tempfile
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +12,12 @@ import click
 from ..errors import without_python_names
 from ..report.words import duration
 from . import flags
-from .flags import command, switch, value
+from .flags import command, flag
 from .printing import progress_bar, say, show, showing_log
 
 
 @command("input", click.Argument(["output"], required=False), *flags.JOB, flags.JSON)
-def inspect(
-    input: str, as_json: bool, output: str = "", max_memory: str | None = None, **given: Any
-) -> None:
+def inspect(input: str, as_json: bool, output: str = "", **given: Any) -> None:
     """Say what a scan holds, and what correct would do with it.
 
     It takes the flags of correct, and writes nothing.
@@ -30,7 +27,7 @@ def inspect(
     from ..pipeline.files.summary import summarise
     from ..pipeline.memory import memory_limit
 
-    limit, choices = memory_limit(max_memory), Choices.of(**given)
+    limit, choices = memory_limit(given.pop("max_memory", None)), Choices.of(**given)
     job = choices.job(choices.open(input), output or "output")
     if output:
         check_destination(job.output, overwrite=True)
@@ -47,7 +44,7 @@ def _lines(summary: dict[str, Any]) -> list[tuple[str, str]]:
     def measure(key: str, scale: float, unit: str) -> str:
         return f"{summary[key] * scale:g} {unit}" if summary[key] else "unknown"
 
-    plan, angles = summary["correct"], summary["angles"]
+    plan, shape, angles = summary["correct"], summary["shape"], summary["angles"]
     where = summary["dataset"] or f"{summary['n_files']} file(s)"
     source = f"the source is {measure('source_distance_m', 1e3, 'mm')} from the axis"
     options = "".join(f", {name}={value!r}" for name, value in plan["options"].items())
@@ -56,10 +53,7 @@ def _lines(summary: dict[str, Any]) -> list[tuple[str, str]]:
     stored = f"{plan['format']}, {plan['dtype']}, compression {plan['compression']}"
     return [
         ("scan", f"{summary['path']} ({summary['format']}, {where})"),
-        (
-            "projections",
-            "{} of {} rows x {} columns, ".format(*summary["shape"]) + summary["dtype"],
-        ),
+        ("projections", "{} of {} rows x {} columns, {}".format(*shape, summary["dtype"])),
         ("stored as", summary["layout"] + ", compressed" * summary["compressed"]),
         *((role, " + ".join(map(str, summary[role])) or "none") for role in ("flats", "darks")),
         ("angles", "{min:g} to {max:g} degrees".format(**angles) if angles else "unknown"),
@@ -75,25 +69,21 @@ def _lines(summary: dict[str, Any]) -> list[tuple[str, str]]:
     ]
 
 
-def _lists_of_values(pairs: Iterable[tuple[str, Any]]) -> dict[str, list]:
-    values: dict[str, list] = {}
-    for name, each in pairs:
-        values.setdefault(name, []).append(each)
-    return values
+def _value_lists(texts: tuple[str, ...]) -> dict[str, list]:
+    each = [flags.options_of((text,)) for text in texts]
+    return {name: [one[name] for one in each if name in one] for one in each for name in one}
 
 
 @command(
     "input",
     "figure",
-    value("--row", "N", "The detector row. By default the middle one.", type=int),
-    flags.method(
-        "One to show. May be repeated. By default all.", "--method methods", multiple=True
-    ),
-    flags.option("For the methods that have it. Repeat a key to see each value.", _lists_of_values),
-    value("--axis", "COLUMN", "The rotation axis. By default it is found.", type=float),
-    value("--span", "DEGREES", "Reconstruct with even steps over this angle.", type=float),
+    flag("--row N", "The detector row. By default the middle one.", type=int),
+    flags.method("A method to show. May be repeated. By default all.", "methods", multiple=True),
+    flags.repeated("--option KEY=VALUE", "Repeat a key to try values.", _value_lists, "options"),
+    flag("--axis COLUMN", "The rotation axis. By default it is found.", type=float),
+    flag("--span DEGREES", "Reconstruct with even steps over this angle.", type=float),
     *(flags.IS_VOLUME, *flags.SCAN, flags.BACKEND, flags.THREADS),
-    switch("--overwrite", "Replace an existing figure."),
+    flag("--overwrite", "Replace an existing figure."),
 )
 def compare(**given: Any) -> None:
     """Show one row corrected by each method, to choose between them.
@@ -114,10 +104,10 @@ def compare(**given: Any) -> None:
 
 @command(
     "input",
-    value("--port", "N", "The port to listen on. By default a free one.", type=int),
-    switch("--no-browser", "Only print the address."),
+    flag("--port N", "The port to listen on. By default a free one.", type=int),
+    flag("--no-browser", "Only print the address."),
     flags.method("The method to start with."),
-    flags.option("An option to start with."),
+    flags.OPTION,
     *(flags.IS_VOLUME, *flags.RAW_VOLUME, *flags.SCAN, *flags.MACHINE),
 )
 def view(no_browser: bool, **given: Any) -> None:
@@ -162,7 +152,7 @@ def demo(folder: Path, backend: str = "auto") -> None:
         show(f"{folder / name!s:<{width}}  {meaning}")
 
 
-@command(switch("--warm", "Also compile everything, for a container or a shared installation."))
+@command(flag("--warm", "Also compile everything, for a container or a shared installation."))
 def doctor(warm: bool) -> None:
     """Check the installation, and say what to install or fix.
 
@@ -174,7 +164,7 @@ def doctor(warm: bool) -> None:
 
     faults = []
     with showing_log():
-        for topic, text, advice, is_fault in examine(warm):
+        for topic, (text, advice, is_fault) in examine(warm):
             show(f"{'FAULT' if is_fault else 'note' if advice else 'ok':<7}{topic:<28}{text}")
             if advice:
                 show(f"{'':<35}-> {advice}")

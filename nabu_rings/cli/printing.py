@@ -3,7 +3,8 @@
 import logging
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from typing import Any
 
 from ..errors import without_python_names
 from ..report.words import printable
@@ -40,26 +41,21 @@ def showing_log(quiet: bool = False) -> Iterator[None]:
 def progress_bar(quiet: bool = False) -> Iterator[Callable[[str, int, int], None]]:
     """Yield a progress callback. Into a log file, it prints a line for each tenth."""
     from rich.console import Console
-    from rich.progress import Progress, TaskID
+    from rich.progress import Progress
 
-    console = Console(stderr=True, soft_wrap=True)
-    tasks: dict[str, TaskID] = {}
-    tenths: dict[str, int] = {}
+    console, stages = Console(stderr=True, soft_wrap=True), dict[str, Any]()
+    bar = Progress(console=console, transient=True, redirect_stdout=False)
     is_drawn = console.is_terminal and not quiet
 
-    def advance(stage: str, done: int, total: int) -> None:
-        if is_drawn:
-            if stage not in tasks:
-                bar.start()
-                tasks[stage] = bar.add_task(stage, total=total)
-            bar.update(tasks[stage], completed=done, total=total)
-        elif not quiet and tenths.get(stage, 0) < 10 * done // total:
-            tenths[stage] = 10 * done // total
+    def draw(stage: str, done: int, total: int) -> None:
+        if stage not in stages:
+            stages[stage] = bar.add_task(stage)
+        bar.update(stages[stage], completed=done, total=total)
+
+    def write(stage: str, done: int, total: int) -> None:
+        if not quiet and stages.get(stage, 0) < 10 * done // total:
+            stages[stage] = 10 * done // total
             say(f"  {stage}: {100 * done // total}%")
 
-    bar = Progress(console=console, transient=True)
-    try:
-        yield advance
-    finally:
-        if tasks:
-            bar.stop()
+    with bar if is_drawn else nullcontext():
+        yield draw if is_drawn else write

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 from nabu_rings import open_scan
-from nabu_rings.demo import detector, run
-from nabu_rings.demo.simulation import simulate
+from nabu_rings.demo import run
+from nabu_rings.demo.simulation import DEFECTS, simulate
 
 
 def test_the_demo_leaves_its_files_and_prints_a_true_gain(cli):
@@ -38,7 +38,7 @@ def test_it_replaces_only_an_earlier_demo(cli, scan_file, monkeypatch):
     assert open_scan("corrected.h5").shape == (60, 8, 64)
 
 
-@pytest.mark.parametrize("defect", detector.DEFECTS, ids=lambda defect: defect.__name__)
+@pytest.mark.parametrize("defect", DEFECTS, ids=lambda defect: defect.__name__)
 def test_every_defect_makes_stripes(defect):
     scan = simulate((60, 8, 128), [defect])
     assert abs((scan.striped - scan.perfect).mean(axis=0)).max() > 0.005

@@ -13,8 +13,7 @@ import pytest
 import tifffile
 
 from nabu_rings import open_scan
-from nabu_rings.demo.detector import wide
-from nabu_rings.demo.simulation import simulate, write_dxchange
+from nabu_rings.demo.simulation import simulate, wide, write_dxchange
 from nabu_rings.pictures.detector_map import strongest
 from nabu_rings.report import page
 from nabu_rings.report.saving import writing

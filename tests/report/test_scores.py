@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from nabu_rings.demo.sample import project_rock
+from nabu_rings.demo.simulation import project_rock
 from nabu_rings.report.axis import find_geometry
 from nabu_rings.report.geometry import Geometry
 from nabu_rings.report.scores import score, stripe_strength

@@ -5,7 +5,7 @@ import pytest
 from scipy import ndimage
 
 from nabu_rings import open_scan
-from nabu_rings.demo.sample import project_rock
+from nabu_rings.demo.simulation import project_rock
 from nabu_rings.pictures.drawing import resized
 from nabu_rings.pictures.greys import stretched
 from nabu_rings.pipeline.files.processing import make_processing

@@ -1,7 +1,5 @@
 """The page of a batch in a real browser."""
 
-import numpy as np
-
 from nabu_rings import correct_files
 
 from ..files import scans
@@ -13,7 +11,7 @@ def test_the_page(browser, tmp_path):  # noqa: F811
     for seed, name in enumerate([NAME, "javascript:z #.h5"]):
         raw = scans.raw_scan(seed=seed)
         raw.flats[:, 1, 7] = 0
-        raw.flats[:] = np.where(seed, raw.flats // 2, raw.flats)  # too dark, which is doubtful
+        raw.projections[20 : 20 + seed] = 0  # a blank frame is a cause for doubt
         scans.write_dxchange(tmp_path / "in" / name, raw)
     (tmp_path / "in/zz.h5").write_text("<b>cut</b>")
     correct_files(tmp_path / "in", tmp_path / "out", "munch", backend="cpu", report=True)

@@ -92,12 +92,9 @@ def compare(
 
     steps, befores, afters, times = zip(*runs, strict=True)
     shown = Row.of(steps[0], row, [befores[0], *afters], axis, span)
-    results = [
-        Result(*trial, after, seconds, scores, subject.command(*trial))
-        for trial, after, seconds, scores in zip(
-            trials, afters, times, parallel_map(shown.scores, afters), strict=True
-        )
-    ]
+    commands = [subject.command(*trial) for trial in trials]
+    scores = parallel_map(shown.scores, afters)
+    results = list(map(Result, *zip(*trials, strict=True), afters, times, scores, commands))
     facts = [*shown.geometry.notes] if shown.geometry else []
     if any(step.needs_fit for step in steps):
         facts.append(f"auto is a preview from {PREVIEW_ROWS} rows, and correct fits all of them")
@@ -125,9 +122,7 @@ def plan_trials(subject: Subject, methods: Sequence[str] | None) -> list[tuple[s
         for chosen in itertools.product(*(values[name] for name in names)):
             trials.append((method, dict(zip(names, chosen, strict=True))))
             if len(trials) > MAX_TRIALS:
-                raise OptionError(
-                    f"a figure holds {MAX_TRIALS} results at most: ask for fewer methods or values"
-                )
+                raise OptionError(f"a figure holds {MAX_TRIALS} results at most: ask for fewer")
     return trials
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..errors import InputError
 from ..io.opening import Source
-from ..io.output import absolute
+from ..io.paths import absolute
 from ..io.scan import Scan
 from ..methods.base import Outcome
 from ..pipeline.choices import Choices

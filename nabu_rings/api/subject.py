@@ -7,7 +7,7 @@ import tempfile
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from ..pipeline import table
 from ..pipeline.choices import Choices
 from ..pipeline.files.processing import Processing, make_processing
 from ..pipeline.files.runner import Progress, Runner
-from ..pipeline.files.step import Step, digest, to_jsonable
+from ..pipeline.files.step import digest, to_jsonable
 from ..pipeline.files.volumes import make_volume_step, refuse_slices
 from ..pipeline.inputs import as_scan
 from ..pipeline.model.fit import measure_step, model_of
@@ -35,34 +35,27 @@ class Subject:
     """An input, from which steps with any method are made.
 
     It is a volume if `slices` says so, or if it looks so. The `keywords` are those of `Choices`.
-
-    Attributes
-    ----------
-    reading, options
-        Those of the keywords that it was opened with, and the rest.
-    plain
-        A scan's step with its flat-field, which all methods share. None for a volume.
-    shape
-        The frames, rows and columns. Of a volume: y, z and x.
     """
 
     def __init__(self, input: Any, slices: bool = False, **keywords: Any) -> None:
         self.input = input if isinstance(input, str | os.PathLike | Scan) else to_host(input)
-        self.plain: Processing | None = None
+        self.plain: Processing | None = None  # a scan's step, whose flat-field all methods share
         if not (slices or keywords.get("shape") or keywords.get("dtype")):
             with suppress(IsVolumeError):
                 self.plain = _plain_step(self.input, Choices.of(**keywords))
         self.is_volume = self.plain is None
         choices = Choices.of(self.is_volume, **keywords)
         self.source: Any = self.plain.source if self.plain else _volume(self.input, choices)
-        self.shape = (self.source.frames if self.is_volume else self.source).shape
+        self.shape = (self.source.frames if self.is_volume else self.source).shape  # or y, z, x
         self.name, self.size = self.source.path.name, describe_shape(self.shape, self.is_volume)
         self.backend, self.reading = choices.backend, choices.reading
-        self.options = choices.options | choices.planning  # nothing is written: those are refused
+        self.options = choices.options | choices.planning  # a method refuses those of an output
         if "data_kind" in self.options:
             self.reading["data_kind"] = self.options.pop("data_kind")
-        self._last: tuple[Step | None, Any] = None, None  # a volume's step, and the centre given
-        self._folder = self._measured = self._fit = cast(Any, None)
+        self._last: tuple[Any, Any] = None, None  # a volume's step, and the centre that was given
+        self._folder: Any = None
+        self._measured: Any = None
+        self._fit: Any = None  # the key and the model of the last
 
     def survey(self) -> None:
         """Look at every frame once, as `correct` does, for all steps that are made from now on."""
@@ -170,12 +163,9 @@ def _plain_step(input: Any, choices: Choices) -> Processing:
     scan = as_scan(input, **choices.reading | ({"layout": "sinograms"} if is_bare else {}))
     if is_bare:  # that is the layout of `remove_rings`, but the user has not said that it is a scan
         refuse_slices(replace(scan, storage=Storage()))
-    n_angles, _, n_x = scan.shape
-    if min(n_angles, n_x) < SMALLEST_SIDE:
-        raise InputError(
-            f"a slice needs at least {SMALLEST_SIDE} angles and {SMALLEST_SIDE} columns, but"
-            f" {scan.path} has {n_angles} and {n_x}"
-        )
+    if min(scan.shape[::2]) < SMALLEST_SIDE:
+        needed = f"a slice needs at least {SMALLEST_SIDE} angles and columns"
+        raise InputError(f"{needed}, but {scan.path} has {describe_shape(scan.shape)}")
     return make_processing(scan, "mean-subtraction", {}, "cpu", choices.planning.get("data_kind"))
 
 

@@ -17,22 +17,13 @@ MAX_MARKS = 20_000
 
 @dataclass
 class Detector:
-    """The bad pixels of all scans with one size of frame.
-
-    Attributes
-    ----------
-    entries
-        The scans, in the order in which they were taken.
-    pixels, counts, first
-        For each pixel that is bad again and again: its (row, column), the number of scans in which
-        it was bad, and the index of the first of those. The most frequent come first.
-    """
+    """The pixels that are bad again and again in frames of one size, the most frequent first."""
 
     shape: tuple[int, ...]
-    entries: list[Entry]
-    pixels: np.ndarray
-    counts: np.ndarray
-    first: np.ndarray
+    entries: list[Entry]  # the scans, in the order in which they were taken
+    pixels: np.ndarray  # the row and the column of each
+    counts: np.ndarray  # the number of scans in which it was bad
+    first: np.ndarray  # the index of the first of those
 
     def rows(self, most: int | None = None) -> Iterator[tuple[int, int, int, str]]:
         """Yield each pixel's row, column, count and first scan."""

@@ -2,7 +2,6 @@
 
 import json
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -55,15 +54,8 @@ def upgraded(entry: Entry, file: Path, job: Job, options: dict[str, Any]) -> Ent
         and _has_settings(entry.fingerprint or {}, job, options)
     )
     report = stamps_of([f"{output}.html"], output.parent)
-    return replace(
-        entry,
-        job=job.identity() if is_same else "",
-        fingerprint=None,
-        receipt=receipt,
-        report=report if entry.has_report and is_older(report) else {},
-        n_bytes=None,
-        has_report=False,
-    )
+    report = report if entry.has_report and is_older(report) else {}
+    return Entry(result, job.identity() if is_same else "", receipt, report, taken=entry.taken)
 
 
 def _names(source: dict[str, Any], role: str) -> list[str]:

@@ -3,11 +3,11 @@
 import hashlib
 import json
 import os
-import zipfile
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 
@@ -70,32 +70,19 @@ class ScanResult:
 
 @dataclass
 class Entry:
-    """An output's last finished run, if it has had one. This is a stored format.
-
-    Attributes
-    ----------
-    job, receipt, report
-        The job's identity, and the output and its report as they were left.
-    seen
-        A hash of the options and of the stamps of the input's files. While it stays the same, the
-        scan need not be opened. `unwatched` lists those files that the search does not know of.
-    key, taken
-        The key of the scan's `Item`, and when its frames were last changed.
-    error
-        Why the latest run failed, if it did.
-    fingerprint, n_bytes, has_report
-        What format 1 had in place of `job`, `receipt` and `report`.
-    """
+    """An output's last finished run, if it has had one. This is a stored format."""
 
     result: ScanResult
-    job: str = ""
-    receipt: Receipt | None = None
-    report: Stamps = field(default_factory=dict)
+    job: str = ""  # its identity
+    receipt: Receipt | None = None  # the output as it was left
+    report: Stamps = field(default_factory=dict)  # likewise
+    # A hash of the options and the input's stamps. While it is the same, the scan is not opened.
     seen: str = ""
-    unwatched: list[str] = field(default_factory=list)
-    key: str = ""
-    taken: float = 0.0
-    error: str | None = None
+    unwatched: list[str] = field(default_factory=list)  # the scan's files that the search missed
+    key: str = ""  # that of the scan's `Item`
+    taken: float = 0.0  # when its frames were last changed
+    error: str | None = None  # why the latest run failed, if it did
+    # What format 1 had in place of `job`, `receipt` and `report`.
     fingerprint: dict[str, str] | None = None
     n_bytes: int | None = None
     has_report: bool = False
@@ -169,8 +156,7 @@ def _known(cls: Any, values: dict[str, Any]) -> dict[str, Any]:
 
 def _load(path: Path, prefix: str) -> dict[str, np.ndarray]:
     """Read some arrays of a file. A damaged file counts as absent."""
-    try:
-        with open(path, "rb") as file, np.load(file) as arrays:
-            return {name: arrays[name] for name in arrays if name.startswith(prefix)}
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile):
-        return {}
+    with suppress(OSError, ValueError, EOFError, BadZipFile), open(path, "rb") as file:
+        arrays = np.load(file)
+        return {name: arrays[name] for name in arrays if name.startswith(prefix)}
+    return {}

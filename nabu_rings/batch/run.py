@@ -13,7 +13,7 @@ from typing import Any
 from .. import __version__, validation
 from ..errors import InputError, OptionError, flag, naming_failed_writes
 from ..io import formats
-from ..io.output import absolute
+from ..io.paths import absolute
 from ..io.search import Findings, Found, Search
 from ..locks import holding
 from ..pipeline import memory, table
@@ -76,9 +76,7 @@ class Batch:
 
     def run(self, dry_run: bool, watch: bool, settle: float, stop: Any = None) -> list[ScanResult]:
         if dry_run and watch:
-            raise OptionError(
-                f"give {flag('dry_run', True)} or {flag('watch', True)}, but not both"
-            )
+            raise OptionError(f"give either {flag('dry_run', True)} or {flag('watch', True)}")
         if watch:
             watcher = Watcher(self.search, self.work.open, validation.positive("settle", settle))
             self._check_places(findings := watcher.poll())

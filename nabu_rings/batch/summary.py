@@ -30,11 +30,7 @@ STATES = ("failed", "unfinished", "doubtful", "corrected", "waiting")  # in the 
 
 
 def save_summary(
-    ledger: Ledger,
-    items: list[Item],
-    failures: list[ScanResult],
-    left_out: dict[Path, str],
-    overwrite: bool,
+    ledger: Ledger, items: list[Item], failures: list[ScanResult], left_out: dict, overwrite: bool
 ) -> list[Path]:
     """Bring the page and the tables up to date. Return those that stay, since they were edited.
 
@@ -68,9 +64,7 @@ def save_summary(
     return edited
 
 
-def _entries(
-    ledger: Ledger, items: list[Item], failures: list[ScanResult], left_out: dict[Path, str]
-) -> list[Entry]:
+def _entries(ledger: Ledger, items: list[Item], failures: list, left_out: dict) -> list[Entry]:
     """List what the summary shows. An output or a failed scan that was deleted is not among it."""
     by_name = {
         name: Entry(ScanResult(name, found.source, ledger.output_dir / name, "waiting"))
@@ -89,9 +83,7 @@ def _entries(
     return sorted(by_name.values(), key=_place_on_page)
 
 
-def _save_page(
-    path: Path, ledger: Ledger, entries: list[Entry], detectors: list[Detector], left_out: Any
-) -> None:
+def _save_page(path: Path, ledger: Ledger, entries: list, detectors: list, left_out: dict) -> None:
     from ..report.page import save_page
 
     counts = Counter(_state(entry.result) for entry in entries)  # they are in the order of STATES
@@ -115,8 +107,7 @@ def _state(result: ScanResult) -> str:
 
 
 def _place_on_page(entry: Entry) -> tuple[int, int, str]:
-    result = entry.result
-    return STATES.index(_state(result)), -len(result.warnings), result.name
+    return STATES.index(_state(entry.result)), -len(entry.result.warnings), entry.result.name
 
 
 def _percent(strength: float | None) -> float | None:

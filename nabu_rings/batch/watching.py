@@ -31,10 +31,9 @@ class Watcher:
 
     def __init__(self, search: Search, open_found: Callable[[Found], Any], settle: float) -> None:
         self.search, self.open_found, self.settle = search, open_found, settle
-        # The state of each file, and since when it has had that.
-        self._states: dict[Path, tuple[int, float]] = {}
+        self._states: dict[Path, tuple[int, float]] = {}  # each file's, and since when
         self._first_seen: dict[Path, float] = {}
-        self._handled: dict[str, int] = {}
+        self._handled: dict[str, list[int]] = {}
 
     def polls(self, findings: Findings, stop: threading.Event) -> Iterator[Findings]:
         """Yield the findings of each search in which a scan is due, until `stop` is set."""
@@ -60,7 +59,7 @@ class Watcher:
             # One with no files is an input that is not there yet.
             if not found.files or not all([self._is_quiet(file) for file in found.files]):
                 continue
-            state = hash(tuple(self._states[file][0] for file in found.files))
+            state = [self._states[file][0] for file in found.files]
             if state == self._handled.get(found.source) or self._may_be_part(found, findings):
                 continue
             if any(map(self._is_open, found.files)):
@@ -74,8 +73,8 @@ class Watcher:
 
     def is_due(self, found: Found) -> bool:
         """Return whether a scan was due, and has stayed as it was while it waited for its turn."""
-        state = found.source in self.due and hash(tuple(map(_state_of, found.files)))
-        return state == self._handled.get(found.source)
+        source = found.source
+        return source in self.due and [*map(_state_of, found.files)] == self._handled[source]
 
     def _is_ready(self, path: Path) -> bool:
         """Return whether a file may be opened. Our lock could make its writer fail."""

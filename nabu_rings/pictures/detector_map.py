@@ -27,7 +27,7 @@ def maps_png(maps: dict[str, np.ndarray], first_row: int = 0) -> bytes:
     sheet, limit = Sheet(WIDTH + 180, height + 80), colour_limit(shown)
     sheet.image(LEFT, TOP, _colours(shown / limit))
     sheet.pen.rectangle((LEFT - 1, TOP - 1, LEFT + WIDTH, TOP + height), outline=INK)
-    labels = f"{limit:+.2%}", "0", f"{-limit:+.2%}"
+    labels = [f"{limit:+.2%}", "0", f"{-limit:+.2%}"]
     sheet.bar(LEFT + WIDTH + 14, TOP, _colours(np.linspace(1, -1, height)), labels, TEXT)
 
     across = LEFT + (np.arange(n_x) + 0.5) * WIDTH / n_x
@@ -62,10 +62,8 @@ def strongest(image: np.ndarray, height: int, width: int) -> np.ndarray:
     highs = lows = image
     for axis, size in enumerate(np.minimum(image.shape, (height, width))):
         starts = np.arange(size) * image.shape[axis] // size
-        highs, lows = (
-            np.maximum.reduceat(highs, starts, axis),
-            np.minimum.reduceat(lows, starts, axis),
-        )
+        highs = np.maximum.reduceat(highs, starts, axis)
+        lows = np.minimum.reduceat(lows, starts, axis)
     return np.where(highs > -lows, highs, lows)
 
 

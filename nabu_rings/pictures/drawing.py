@@ -2,7 +2,6 @@
 
 import base64
 import io
-from collections.abc import Sequence
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -24,18 +23,9 @@ class Sheet:
         self.picture = Image.new("RGB", (width, height), "white")
         self.pen = ImageDraw.Draw(self.picture)
 
-    def text(
-        self,
-        x: float,
-        y: float,
-        text: str,
-        size: int,
-        font: str = PLAIN,
-        fill: str = INK,
-        **more: Any,
-    ) -> None:
-        """Write a text. `more` is as in Pillow, such as ``anchor``."""
-        self.pen.text((x, y), text, fill, _font(font, size), **more)
+    def text(self, x: float, y: float, text: str, size: int, font: str = PLAIN, **how: Any) -> None:
+        """Write a text. `how` is as in Pillow, such as ``fill`` and ``anchor``."""
+        self.pen.text((x, y), text, font=_font(font, size), **{"fill": INK} | how)
 
     def text_upward(self, x: int, middle: float, text: str, size: int, font: str = PLAIN) -> None:
         line = Sheet(size * len(text), size * 5 // 4)
@@ -47,9 +37,7 @@ class Sheet:
         """Paste 8-bit greys ``(height, width)`` or colours ``(height, width, 3)``."""
         self.picture.paste(Image.fromarray(colours), (int(left), int(top)))
 
-    def bar(
-        self, left: int, top: int, colours: np.ndarray, labels: Sequence[str], size: int
-    ) -> None:
+    def bar(self, left: int, top: int, colours: np.ndarray, labels: list[str], size: int) -> None:
         """Draw a scale with one of `colours` in each line of pixels, and evenly spaced labels."""
         self.image(left, top, np.repeat(colours[:, None], 16, axis=1))
         self.pen.rectangle((left, top, left + 16, top + len(colours)), outline=INK)

@@ -3,7 +3,6 @@
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -73,9 +72,9 @@ class Comparison:
     warnings: list[str]
     facts: list[str]
 
-    row = property(attrgetter("shown.index"))
+    row = property(lambda self: self.shown.index)
     uncorrected = property(lambda self: self.shown.versions[0])
-    geometry = property(attrgetter("shown.geometry"))
+    geometry = property(lambda self: self.shown.geometry)
 
     def __repr__(self) -> str:
         lines = [f"{result.method:<18}{', '.join(result.summary)}" for result in self.results]
@@ -94,9 +93,8 @@ class Comparison:
         facts = _wrapped([f"{'; '.join(self.facts)}. {ON_GREYS}."], room)
         warnings = _wrapped([f"Warning: {warning}" for warning in self.warnings], room)
         headings = [["uncorrected", *([scores.describe(0)] if scores else [])]]
-        headings += [
-            _wrapped([f"{i}  {r.method}", *r.summary], PANEL + LETTER) for i, r in numbered
-        ]
+        headings += [[f"{i}  {result.method}", *result.summary] for i, result in numbered]
+        headings = [_wrapped(heading, PANEL + LETTER) for heading in headings]
         commands = _wrapped([f"{i:<3}{r.command}" for i, r in numbered if r.command], room)
         n_lines = len(facts + warnings + commands) + max(map(len, headings)) + 5
         height = LINE * n_lines + sum(len(panel.images[0]) + GAP for panel in panels.values())

@@ -12,26 +12,14 @@ NARROWEST_BLEND = 8.0  # pixels
 
 @dataclass(frozen=True, eq=False)
 class Geometry:
-    """A parallel beam or a fan beam.
+    """A parallel beam or a fan beam."""
 
-    Attributes
-    ----------
-    angles
-        Of the sinogram's lines, in degrees.
-    axis
-        The detector column of the rotation axis. The first pixel's centre is 0.
-    notes, warnings
-        Where the angles and the axis come from, and why they may be wrong, as sentences.
-    source_distance
-        Of a fan beam: from the source to the axis, in pixels at the axis. Its sign says which way
-        the sample turns.
-    """
-
-    angles: np.ndarray
-    axis: float
+    angles: np.ndarray  # of the sinogram's lines, in degrees
+    axis: float  # the detector's column. The first pixel's centre is 0
     n_x: int
-    notes: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()  # where the angles and the axis come from
+    warnings: tuple[str, ...] = ()  # why they may be wrong
+    # Of a fan beam, from the axis, in pixels at the axis. Its sign says which way the sample turns.
     source_distance: float | None = None
 
     @property

@@ -35,11 +35,8 @@ COUNTED_MAPS = {
 
 
 def save_report(done: Correction, path: Path, max_memory: int) -> None:
-    source = done.job.step.source
-    is_volume, rows = (
-        isinstance(source, Volume),
-        written_rows(done.job, ROW_PLACES, done.middle_row),
-    )
+    source, rows = done.job.step.source, written_rows(done.job, ROW_PLACES, done.middle_row)
+    is_volume = isinstance(source, Volume)
     parts = [
         lambda: None if is_volume else _detector_map(done, max_memory),
         *(lambda row=row: _section(row) for row in rows),

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..errors import OptionError, naming_failed_writes
-from ..io.output import absolute
+from ..io.paths import absolute
 from ..io.scan import Scan
 from ..io.volumes.volume import Volume
 from ..pipeline.files.safety import check_place

@@ -52,6 +52,5 @@ def view(
     from .server import Viewer
     from .session import Session
 
-    return Viewer(
-        Session(Subject(input, slices, **options), method, memory_limit(max_memory)), port
-    )
+    session = Session(Subject(input, slices, **options), method, memory_limit(max_memory))
+    return Viewer(session, port)

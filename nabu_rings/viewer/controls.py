@@ -30,10 +30,8 @@ class Controls:
     def __init__(self, session: Session, saver: Saver) -> None:
         self.session, self.saver, self._is_following = session, saver, False
         is_volume, on, button = session.subject.is_volume, self.on, self.button
-        slider, text = (
-            partial(models.Slider, start=0, value=0, **WIDE),
-            partial(models.TextInput, **WIDE),
-        )
+        slider = partial(models.Slider, start=0, value=0, **WIDE)
+        text = partial(models.TextInput, **WIDE)
 
         self.kind = models.RadioButtonGroup(labels=KINDS[::3] if is_volume else KINDS)
         on(self.kind, lambda index: session.look_at(kind=self.kind.labels[index]), "active")
@@ -125,9 +123,8 @@ class Controls:
         defaults, command = session.subject.defaults(settings.method), self.saver.command()
         self.strength.update(value=settings.strength, disabled="strength" not in defaults)
         self.options.update(value=_as_text(settings.options), placeholder=_as_text(defaults))
-        in_use = (
-            rows.centre(place.row) if rows.is_volume else [rows.found.axis] if rows.found else []
-        )
+        in_use = [rows.found.axis] if rows.found else []
+        in_use = [*rows.centre(place.row)] if rows.is_volume else in_use
         self.axis.value = "" if settings.axis is None else str(settings.axis)
         self.axis.placeholder = ", ".join(f"{each:.1f}" for each in in_use)
         self.protect.disabled = not session.selection or "protect" not in defaults

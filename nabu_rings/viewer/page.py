@@ -2,6 +2,7 @@
 
 import html
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ HINT = "Click a ring to find its pixel, or drag round a region with the box tool
 ALERT = '<div style="color: #b3400e">{}: {}</div>'
 NO_ICON = '{% block preamble %}<link rel="icon" href="data:,">{% endblock %}'
 
+Div = partial(models.Div, disable_math=True, **WIDE)
+
 
 class Page:
     def __init__(self, session: Session, saver: Saver, document: Any) -> None:
@@ -31,7 +34,7 @@ class Page:
         self.plots = Plots(["Before", "After", "Removed"], self._point)
         self.detector = DetectorPlot(self._point_at_detector)
         self.detector.figure.update(visible=not session.subject.is_volume, min_height=260)
-        self.status, self.said, self.facts = (models.Div(disable_math=True, **WIDE) for _ in "123")
+        self.status, self.said, self.facts = (Div() for _ in range(3))
         self.levels = models.RangeSlider(start=0, end=1, value=(0, 1), title="Greys", **WIDE)
         self.levels.format = models.PrintfTickFormatter(format="%.2g")
         c.on(self.levels, self._set_levels)
@@ -45,10 +48,8 @@ class Page:
         parts = top, self.status, images, row(self.detector.figure, panel), self.facts
         styles = {"padding": "6px", "background": "white"}
         document.add_root(layouts.column(*parts, sizing_mode="stretch_both", styles=styles))
-        document.title, document.template = (
-            printable(f"{session.subject.name}: nabu_rings"),
-            NO_ICON,
-        )
+        document.title = printable(f"{session.subject.name}: nabu_rings")
+        document.template = NO_ICON
         document.add_periodic_callback(self.refresh, POLL)
 
     def _point(self, version: int, box: pointing.Box, place: Place | None = None) -> None:
@@ -67,9 +68,8 @@ class Page:
 
     def _fit_greys(self) -> None:
         """Choose the grey scales for what is in view."""
-        before, after, removed = (
-            each[self.plots.in_view()] for each in self.plots.picture.versions
-        )
+        in_view = self.plots.in_view()
+        before, after, removed = (each[in_view] for each in self.plots.picture.versions)
         scale = stretched([before, after] if np.isfinite(after).any() else [before])
         (low, high), room = scale.values[[0, -1]], np.ptp(scale.values) / 4
         self.levels.update(start=low - room, end=high + room, step=room / 100, value=(low, high))

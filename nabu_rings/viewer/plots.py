@@ -100,10 +100,8 @@ class Plots:
 
     def set_greys(self, versions: slice, scale: GreyScale) -> None:
         low, high = scale.values[[0, -1]]
-        greys = [
-            f"#{grey * 0x10101:06x}"
-            for grey in scale.as_bytes(np.linspace(low, high, N_GREYS)).tolist()
-        ]
+        levels = scale.as_bytes(np.linspace(low, high, N_GREYS))
+        greys = ["#" + 3 * f"{level:02x}" for level in levels]
         for colours in self.colours[versions]:
             colours.update(low=low, high=high, palette=greys)
 
@@ -115,13 +113,9 @@ class DetectorPlot(Plots):
 
     def __init__(self, on_point: Callable[[int, Box], None]) -> None:
         super().__init__(["Detector"], on_point)
-        [self.figure], self.colours[0].palette = (
-            self.figures,
-            palettes.interp_palette(palettes.RdBu11, 255),
-        )
-        self.figure.add_layout(
-            models.Legend(orientation="horizontal", padding=0, margin=0), "below"
-        )
+        self.figure = self.figures[0]
+        self.figure.add_layout(models.Legend(orientation="horizontal", padding=0), "below")
+        self.colours[0].palette = palettes.interp_palette(palettes.RdBu11, 255)
         scatter = partial(self.figure.scatter, [], [], size=7, fill_color=None)
         self.marks = {
             name: scatter(marker=marker, color=colour, legend_label=meaning).data_source
@@ -131,8 +125,6 @@ class DetectorPlot(Plots):
     def show(self, removed: np.ndarray, maps: dict[str, np.ndarray]) -> None:
         self.picture, limit = Picture([removed]), colour_limit(removed)
         self.colours[0].update(low=-limit, high=limit)
-        self.figure.title.text = (
-            f"Detector: removed, from -{limit:.1%} (blue) to +{limit:.1%} (red)"
-        )
+        self.figure.title.text = f"Detector: removed, -{limit:.1%} (blue) to +{limit:.1%} (red)"
         for name, source in self.marks.items():
             source.data = dict(zip("yx", marked(maps, name).T, strict=True))

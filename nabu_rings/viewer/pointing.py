@@ -30,21 +30,13 @@ class Box(NamedTuple):
 
 @dataclass(frozen=True)
 class Selection:
-    """A box of the detector or of a volume's slices, or a ring in those slices.
-
-    Attributes
-    ----------
-    mirrored
-        The columns on the other side of the axis, if it was picked in a slice of a scan. A centred
-        sample covers those too, where a defect does not.
-    ring
-        In a volume: the centre's y and x, and the inner and outer radius, within the box.
-    """
+    """A box of the detector or of a volume's slices, or a ring in those slices."""
 
     rows: range
     columns: range
+    # The columns across the axis, if picked in a slice. A centred sample covers those too.
     mirrored: range = range(0)
-    ring: tuple[float, float, float, float] | None = None
+    ring: tuple[float, float, float, float] | None = None  # y, x, and the inner and outer radius
 
     @property
     def edges(self) -> tuple[float, float, float, float]:

@@ -20,20 +20,12 @@ MAX_BLOCK_BYTES = 2**26  # so that a long job soon notices another request
 
 @dataclass(frozen=True, eq=False)
 class Settings:
-    """A correction. `options` has only those that differ from the method's defaults.
-
-    Attributes
-    ----------
-    axis
-        A scan's axis column, or a volume's centre ``(y, x)``. None if it is to be found.
-    masks
-        By the names in `MASKS`. They are kept while a method that takes none is tried.
-    """
+    """A correction."""
 
     method: str
-    options: dict[str, Any]
-    axis: Any
-    masks: dict[str, np.ndarray]
+    options: dict[str, Any]  # only those that differ from the method's defaults
+    axis: Any  # a scan's column, or a volume's centre (y, x). None if it is to be found
+    masks: dict[str, np.ndarray]  # they are kept while a method that takes none is tried
 
     @classmethod
     def first(cls, subject: Subject, method: str | None) -> "Settings":
@@ -71,36 +63,26 @@ class Settings:
 class Rows:
     """Reads and corrects blocks of rows with some settings, and keeps what is slow to make again.
 
-    Attributes
-    ----------
-    share
-        Bytes: a block with its copies may take this much, and so may the pictures.
-    can_correct
-        False if a preview would need more than that. The pictures then wait for the fit.
-    removed, n_mapped
-        The mean attenuation taken from each detector pixel, which is NaN in the rows that were not
-        seen yet, and the number of the others.
-    swept
-        The last picture that has a line for each row, as far as it is made, by what it shows.
-    found
-        The geometry of a scan, once a picture has needed it.
+    A block with its copies may take `share` bytes, and so may the pictures.
     """
 
     def __init__(self, subject: Subject, settings: Settings, share: int) -> None:
         self.settings, self.share, self.is_volume = settings, share, subject.is_volume
         step, self.model = subject.fitted(subject.step(settings.method, settings.given(subject)))
-        self.step: Any = step
-        n_frames, n_z, n_x = subject.shape
+        self.step, (n_frames, n_z, n_x) = step, subject.shape
         self.shape = n_frames if self.is_volume else len(step.order), n_z, n_x
         self.is_exact = self.is_volume or (step.normalization.is_surveyed and not step.needs_fit)
+        self.failure = ""  # why it cannot be made exact
         if settings.axis is not None and not self.is_volume:
             validation.between("axis", settings.axis, 0, n_x - 1)
+        # The mean attenuation taken from each pixel. It is known in `n_mapped` rows, else NaN.
         self.removed = np.full((0 if self.is_volume else n_z, n_x), np.nan, np.float32)
-        self.n_mapped, self.maps, self.swept = 0, dict[str, Any](), dict[Any, np.ndarray]()
-        self.found: Geometry | None = None
-        self.failure = ""  # why it cannot be made exact
+        self.n_mapped, self.maps = 0, dict[str, Any]()
+        self.found: Geometry | None = None  # once a picture has needed it
         self.held: dict[int, list[np.ndarray]] = {}  # the last row, before and after
+        self.swept: dict[Any, np.ndarray] = {}  # the last picture of all rows, as far as it is made
         row_bytes = 4 * n_frames * n_x
+        # If a preview would not fit in memory, the pictures wait for the fit.
         self.can_correct = not step.needs_fit or 2 * row_bytes * min(PREVIEW_ROWS, n_z) <= share
         most = PREVIEW_ROWS if step.needs_fit else MAX_BLOCK_BYTES // row_bytes
         self._height = max(min(share // 4 // row_bytes, most), 1)
@@ -119,9 +101,7 @@ class Rows:
             self.held = {row: [each[:, 0] for each in self._read(range(row, row + 1))]}
         return self.held[row]
 
-    def sweep(
-        self, rows: range, first: int, known: Any = None
-    ) -> Iterator[tuple[range, float, Any]]:
+    def sweep(self, rows: range, first: int, known: Any = None) -> Iterator[tuple[Any, ...]]:
         """Yield blocks outward from `first`, with the share done, and before and after.
 
         Blocks are passed over if the image `known` has values in all their rows.

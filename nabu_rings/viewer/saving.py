@@ -6,7 +6,7 @@ import numpy as np
 import tifffile
 
 from ..errors import InputError, naming_failed_writes
-from ..io.output import absolute
+from ..io.paths import absolute
 from ..pipeline.files.safety import check_place
 from ..pipeline.files.step import file_states
 from ..report.saving import writing

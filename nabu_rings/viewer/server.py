@@ -41,9 +41,8 @@ class _Site(BokehTornado):
         return super().find_handler(request, **keywords)
 
     def resources(self, absolute_url: Any = None) -> Resources:
-        return Resources(
-            "server", root_url=f"{self.prefix}/", components=["bokeh", "bokeh-widgets"]
-        )
+        parts = ["bokeh", "bokeh-widgets"]
+        return Resources("server", root_url=f"{self.prefix}/", components=parts)
 
     def log_request(self, handler: web.RequestHandler) -> None:
         """Log nothing: a request's path holds the token."""
@@ -60,9 +59,8 @@ class Viewer:
             port = validation.whole("port", port or 0, 0, 65535)
             sockets = netutil.bind_sockets(port, LOOPBACK)
         except OSError as error:
-            raise OptionError(
-                f"port {port} cannot be used ({error.strerror}): give another with {flag('port')}"
-            ) from error
+            cause = f"port {port} cannot be used ({error.strerror})"
+            raise OptionError(f"{cause}: give another with {flag('port')}") from error
         self.port, token = sockets[0].getsockname()[1], secrets.token_hex(20)
         self.url = f"http://{LOOPBACK}:{self.port}/?token={token}"
         self._session, self._closed = session, Future[None]()

@@ -26,15 +26,6 @@ class Session:
 
     One thread draws. The other prepares the exact correction, which for `auto` means fitting the
     whole detector, and waits while the first has work. Until then the pictures are previews.
-
-    Attributes
-    ----------
-    place, rows
-        What was asked for last: where to look, and the correction with its settings.
-    shown
-        The newest picture, with the rows and the place that it is of.
-    stages
-        What each thread that has work is doing, and the share that is done.
     """
 
     def __init__(self, subject: Subject, method: str | None, limit: int) -> None:
@@ -42,8 +33,8 @@ class Session:
         self.rows = Rows(subject, Settings.first(subject, method), limit // 4)
         self.place = Place("Slice", subject.shape[1] // 2, 0)
         self.history: list[Settings] = []
-        self.shown: tuple[Rows, Place, Picture] | None = None
-        self.stages: dict[Callable[[], None], tuple[str, float]] = {}
+        self.shown: tuple[Rows, Place, Picture] | None = None  # the newest, and what it is of
+        self.stages: dict[Callable, tuple[str, float]] = {}  # of the threads that are at work
         self.selection: Selection | None = None
         self.error = self.message = ""
         self._dragged: Settings | None = None

@@ -114,7 +114,11 @@ def fit(model: str, overwrite: bool, quiet: bool, as_json: bool, **given: Any) -
     flag("--output-dir -o DIR", "It mirrors the tree of the inputs.", required=True),
     flag("--dry-run", "List what would be done, and write nothing."),
     flag("--watch", "Go on correcting scans as they are completed."),
-    flag("--settle SECONDS", "How long --watch waits for a change. By default 30.", type=float),
+    flag(
+        "--settle SECONDS",
+        "With --watch, how long a scan must be unchanged. By default 30.",
+        type=float,
+    ),
     flag("--slices", "The inputs are reconstructed volumes: do to each what slices does."),
     flag("--shard I/N", "Take a share of the scans, as job I of N with one output folder."),
     *(*flags.JOB, flags.SCHEDULER, flags.JSON, flags.QUIET),

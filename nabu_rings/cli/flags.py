@@ -71,7 +71,9 @@ def _sources(texts: tuple[str, ...]) -> list[float | str] | None:
 
 
 INPUTS = click.Argument(["inputs"], metavar="INPUT...", nargs=-1, required=True)
-OPTION = repeated("--option KEY=VALUE", "The method's. May be repeated.", options_of, "options")
+OPTION = repeated(
+    "--option KEY=VALUE", "An option of the method. May be repeated.", options_of, "options"
+)
 DATASET = flag("--dataset PATH", "The dataset or entry, if the file has several.")
 BACKEND = choice("--backend", BACKENDS, "Where to compute. By default, on a GPU if one works.")
 THREADS = flag(
@@ -81,7 +83,9 @@ THREADS = flag(
     expose_value=False,
     callback=lambda _, __, count: count and set_num_threads(count),
 )
-MAX_MEMORY = flag("--max-memory SIZE", "A limit, such as 2GB. By default half of the free memory.")
+MAX_MEMORY = flag(
+    "--max-memory SIZE", "The memory limit, such as 2GB. By default half of what is free."
+)
 SCHEDULER = flag(
     "--scheduler ADDRESS", "Use a running Dask cluster: its address or scheduler file."
 )
@@ -123,7 +127,10 @@ JOB = (
     OPTION,
     flag("--defects-from FILE", "Apply a model from `fit`, or an earlier output's, and fit none."),
     flag("--rows A:B", "Only detector rows A to B. B is not included."),
-    flag(f"--format [{'|'.join(formats.WRITERS)}]", "By default as the output's name or input."),
+    flag(
+        f"--format [{'|'.join(formats.WRITERS)}]",
+        "The output's format. By default it follows from its name, or from the input.",
+    ),
     flag("--like-input", "Write a copy of the input in which only the projections' values differ."),
     choice("--dtype", formats.DTYPES, "The output's data type. By default float32."),
     choice("--compression", formats.COMPRESSIONS, "The output's compression. By default none."),

@@ -79,7 +79,12 @@ def _value_lists(texts: tuple[str, ...]) -> dict[str, list]:
     "figure",
     flag("--row N", "The detector row. By default the middle one.", type=int),
     flags.method("A method to show. May be repeated. By default all.", "methods", multiple=True),
-    flags.repeated("--option KEY=VALUE", "Repeat a key to try values.", _value_lists, "options"),
+    flags.repeated(
+        "--option KEY=VALUE",
+        "For the methods that have it. Repeat a key to try values.",
+        _value_lists,
+        "options",
+    ),
     flag("--axis COLUMN", "The rotation axis. By default it is found.", type=float),
     flag("--span DEGREES", "Reconstruct with even steps over this angle.", type=float),
     *(flags.IS_VOLUME, *flags.SCAN, flags.BACKEND, flags.THREADS),

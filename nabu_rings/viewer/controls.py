@@ -59,7 +59,8 @@ class Controls:
         self.marking = row(self.protect, self.mend, self.all_rows, self.undo)
 
         self.folder, self.command = text(value=saver.folder), text()
-        save = button("Save masks and model", lambda: Thread(target=self._save).start())
+        saving = partial(Thread, target=self._do, args=[self._save])  # a model takes seconds
+        save = button("Save masks and model", lambda: saving().start())
         self.copy = models.Button(label="Copy command")
         self.copy.js_on_click(models.CustomJS(args={"command": self.command}, code=COPY))
         self.keeping = row(self.folder, save), row(self.command, self.copy)
@@ -69,15 +70,21 @@ class Controls:
 
         def changed(attr: str, old: Any, new: Any) -> None:
             if not self._is_following and new is not None:
-                with self.session.showing_errors():
-                    act(new)
+                self._do(act, new)
 
         control.on_change(attribute, changed)
         return control
 
     def button(self, label: str, act: Callable[[], object]) -> Any:
-        (made := models.Button(label=label)).on_click(self.session.showing_errors()(lambda: act()))
+        made = models.Button(label=label)
+        made.on_click(lambda: self._do(act))
         return made
+
+    def _do(self, act: Callable[..., object], *values: Any) -> None:
+        """Do what the user asks. What was said of the last request is then out of date."""
+        self.session.error = self.session.message = ""
+        with self.session.showing_errors():
+            act(*values)
 
     def _move(self, to: float) -> None:
         name = "frame" if self.session.place.kind == "Projection" else "row"
@@ -104,9 +111,8 @@ class Controls:
             session.change(session.settings.marking(name, selection, session.subject))
 
     def _save(self) -> None:
-        self.session.error, self.session.message = "", "Saving…"
-        with self.session.showing_errors():
-            self.session.message = self.saver.save(self.folder.value)
+        self.session.message = "Saving…"
+        self.session.message = self.saver.save(self.folder.value)
 
     def follow(self) -> None:
         """Show the session's state."""

@@ -63,7 +63,7 @@ class Session:
         return bool(self.shown and self.shown[0] is self.rows and self.rows.is_exact)
 
     def look_at(self, **changes: Any) -> None:
-        self.place, self.error = replace(self.place, **changes), ""
+        self.place = replace(self.place, **changes)
         self._asked[self._draw].set()
 
     def change(self, settings: Settings, is_a_step: bool = True) -> None:
@@ -72,7 +72,7 @@ class Session:
             old, rows = self.rows, Rows(self.subject, settings, self.rows.share)
             if (old.settings.axis, old.shape) == (settings.axis, rows.shape):
                 rows.found = old.found
-            self.rows, self.message = rows, ""
+            self.rows = rows
             self.history += [old.settings] * is_a_step
         # The strength scales what is removed, which needs no work. Above 1, `auto` fits anew.
         was, now = (min(each.settings.strength, 1 + rows.is_volume) for each in (old, rows))

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import h5py
 import numpy as np
@@ -15,7 +14,7 @@ from .frames import Frames, Images, Packing, check_size
 from .messages import note
 from .reader import Wanted
 from .scan import Scan, Series
-from .stacks import Stack, stacks_of
+from .stacks import Stack, StackImages, stacks_of
 from .units import DEGREES, factor
 
 ANGLE_ARRAYS = re.compile(r"(rotation_?)?angles?|thetas?", re.IGNORECASE)
@@ -111,12 +110,11 @@ def only_scan(path: object, scans: Mapping[str, Any]) -> str:
     return next(iter(scans))
 
 
-def new_scan(path: Path, format: str, array: Any, images: Images, layout: str | None) -> Scan:
-    """Make a scan of `images`, with what the attributes of their array say of the values."""
-    scan, unit = Scan.of(path, format, images, layout, array.ndim == 2), units(array)
+def with_stated_kind(scan: Scan, array: Any) -> Scan:
+    """Return the scan with what the attributes of its array say of the values."""
     if packing := Packing.of(array.attrs):
         note(f"the values are {packing.zero:g} + {packing.scale:g} times those stored")
-    if INTENSITY_UNITS.fullmatch(unit):
+    if INTENSITY_UNITS.fullmatch(unit := units(array)):
         return replace(scan, expects_intensity=True)
     if any(map(ATTENUATION_UNITS.fullmatch, [unit, text(array.attrs.get("long_name"))])):
         return replace(scan, data_kind="attenuation")
@@ -143,10 +141,9 @@ def reference_frames(scan: Scan, name: str, array: Any, open_images: Opener) -> 
     return frames
 
 
-def with_arrays_beside(
-    scan: Scan, stack: Stack, arrays: Mapping[str, Any], open_images: Opener, wanted: Wanted
-) -> Scan:
-    """Take flats, darks and angles from those of `arrays` that are named so."""
+def with_neighbours(scan: Scan, arrays: Mapping, open_images: Opener, wanted: Wanted) -> Scan:
+    """Take flats, darks and angles from the arrays beside a scan that are named so."""
+    stack = cast(StackImages, scan.projections.images).stack
     arrays = {n: a for n, a in arrays.items() if getattr(a, "size", 0) and a.dtype.kind in "fiu"}
     said = {name: guesses.tokens_of(name.rpartition("/")[2]) for name in sorted(arrays)}
     fitting = [name for name in said if arrays[name].shape[1:][-1:] == stack.array_shape[-1:]]
@@ -158,7 +155,7 @@ def with_arrays_beside(
             frames = reference_frames(scan, name, arrays[name], open_images)
             meaning = guesses.read_name(said[name])
             n_projections = stack.shape[frames.layout == "sinograms"]
-            guesses.refuse_a_scan_as(meaning, name, frames, len(frames), n_projections)
+            guesses.refuse_a_scan_as(meaning, name, frames, (len(frames), n_projections))
             at = scan.position_at(scan.shape[0] * (meaning.when > 0), len(frames))
             found.append(Series(frames, at if meaning.when or len(singles) > 1 else None))
             note(f"the {role} are taken from {name}")

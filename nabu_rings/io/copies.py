@@ -5,7 +5,6 @@ import os
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -62,16 +61,14 @@ class CopyWriter(Writer):
     def takes_slabs(self, output: Output) -> bool:
         planes = planes_of(output.frames)
         is_plain = all(plane.offset is not None and not plane.packing for plane in planes)
-        return (
-            is_plain and len({own.stored for own in planes}) == 1 and len(planes) == output.shape[0]
-        )
+        is_uniform = len({plane.stored for plane in planes}) == 1
+        return is_plain and is_uniform and len(planes) == output.shape[0]
 
-    def create(self, path: Path, output: Output, description: dict[str, Any]) -> None:
+    def create(self, path: Path, output: Output, description: dict) -> None:
         targets = self._copy_other_files(path, output)
         for planes in grouped(planes_of(output.frames), lambda plane: plane.path):
-            holes = [
-                (own.offset or 0, math.prod(own.shape) * own.stored.itemsize) for own in planes
-            ]
+            size = math.prod(planes[0].shape) * planes[0].stored.itemsize
+            holes = [(plane.offset or 0, size) for plane in planes]
             copy_around(planes[0].path, targets[planes[0].path], holes)
 
     def open(self, path: Path, output: Output) -> Target:
@@ -82,9 +79,7 @@ class CopyWriter(Writer):
         places = tuple((targets[plane.path], plane.offset or 0) for plane in planes)
         return Target(RawImages(places, output.shape, planes[0].stored), output.layout)
 
-    def write(
-        self, path: Path, output: Output, description: dict[str, Any], corrected: Corrected
-    ) -> None:
+    def write(self, path: Path, output: Output, description: dict, corrected: Corrected) -> None:
         targets, planes = self._copy_other_files(path, output), planes_of(output.frames)
         height = planes[0].shape[0]
 
@@ -99,11 +94,8 @@ class CopyWriter(Writer):
             self.rewrite(source, targets[source], map(pixels, in_order))
 
         by_file = grouped(range(len(planes)), lambda i: planes[i].path)
-        list(
-            corrected.map(
-                rewrite, by_file, math.prod(output.shape[1:]) * max(4, output.dtype.itemsize)
-            )
-        )
+        image_bytes = math.prod(output.shape[1:]) * max(4, output.dtype.itemsize)
+        list(corrected.map(rewrite, by_file, image_bytes))
 
     def targets(self, path: Path, output: Output) -> dict[Path, Path]:
         """Map each file to copy to its place in the output at `path`."""
@@ -142,9 +134,7 @@ def _root(output: Output) -> Path:
 
 
 def _files_in(folder: Path) -> list[Path]:
-    return [
-        own for own in sorted(folder.iterdir()) if own.is_file() and own.name != record.FILE_NAME
-    ]
+    return sorted(set(filter(Path.is_file, folder.iterdir())) - {folder / record.FILE_NAME})
 
 
 def _files_below(folder: Path, *skipped: Path) -> list[Path]:

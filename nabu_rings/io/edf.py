@@ -53,31 +53,26 @@ class EdfReader(FolderReader):
         is_joined = series.kind == "counter" and not np.ptp(numbers // 10_000)
         return numbers % 10_000 if is_joined else numbers
 
-    def read_references(
-        self, path: Path, dataset: str | None, role: str, scan: Scan
-    ) -> list[Series]:
+    def references(self, path: Path, dataset: str | None, role: str, scan: Scan) -> list[Series]:
         if path.is_dir() and any(path.glob("*.info")):  # a whole scan
             with suppress(InputError):
-                return Reader.read_references(self, path, dataset, role, scan)
-        return super().read_references(path, dataset, role, scan)
+                return Reader.references(self, path, dataset, role, scan)
+        return super().references(path, dataset, role, scan)
 
     def with_metadata(self, scan: Scan, wanted: Wanted) -> Scan:
         # The .info file is named like the projections or like their folder.
         first = scan.projections.images.files[0]
         stem = re.sub(r"\d{4}$", "", first.stem)
-        paths = (
-            first.with_name(f"{own}.info") for own in (stem, first.parent.name, stem.rstrip("_"))
-        )
+        names = stem, first.parent.name, stem.rstrip("_")
+        paths = (first.with_name(f"{name}.info") for name in names)
         if not (path := next(filter(Path.is_file, paths), None)) or scan.layout != "projections":
             return super().with_metadata(scan, wanted)
         count = int((info := read_ini(path)).size("TOMO_N") or 0)
         if (is_own := scan.positions < count).any():
             if not is_own.all():  # a few are taken on the way back to 0 degrees
                 note(f"{np.sum(~is_own)} frames after the {count} projections are left out")
-            scan = scan.select(is_own)
-            scan = (
-                scan.numbered(scan.positions, scan.positions, count) if scan.path.is_dir() else scan
-            )
+            numbers, scan = scan.positions[is_own], scan.select(is_own)
+            scan = scan.numbered(numbers, numbers, count) if scan.path.is_dir() else scan
         return _with_info(super().with_metadata(scan.also_from(path), wanted), info)
 
 

@@ -74,9 +74,7 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
         # Cameras' headers often break small rules, and astropy would warn of each.
         warnings.filterwarnings("ignore", module="astropy")
         with fits.open(path, do_not_scale_image_data=True) as units:
-            images = (
-                own for own in units if own.is_image and len(own.shape) > 1 and all(own.shape)
-            )
+            images = (u for u in units if u.is_image and len(u.shape) > 1 and all(u.shape))
             if (unit := next(images, None)) is None:
                 raise InputError(f"{path} holds no image, or is truncated")
             yield units, unit
@@ -110,10 +108,8 @@ def _planes(path: Path) -> list[Plane]:
                 file.seek(own["hdrLoc"])
                 numbers |= _numbers(file.read(own["datLoc"] - own["hdrLoc"]).decode("latin-1"))
     offsets = [None if is_compressed else place["datLoc"] + i * size for i in range(n_images)]
-    return [
-        Plane(path, i, (height, width), stored, at, numbers, packing)
-        for i, at in enumerate(offsets)
-    ]
+    first = Plane(path, 0, (height, width), stored, None, numbers, packing)
+    return [first._replace(number=i, offset=offset) for i, offset in enumerate(offsets)]
 
 
 def _numbers(header: str) -> dict[str, float]:

@@ -21,23 +21,23 @@ if TYPE_CHECKING:
 # suffixes are commonest in it, and else to the last.
 READERS: "dict[str, str | type[Reader]]" = {
     "HDF5": "nabu_rings.io.hdf5.reader:HdfReader",
-    "Zarr": "nabu_rings.io.zarr.reader:ZarrReader",
+    "Zarr": "nabu_rings.io.zarr:ZarrReader",
     "NumPy": "nabu_rings.io.npy:NpyReader",
     "Zeiss": "nabu_rings.io.zeiss:ZeissReader",
-    "a scanner's settings": "nabu_rings.io.tiff.reader:ScannerReader",
+    "a scanner's settings": "nabu_rings.io.tiff:ScannerReader",
     "FITS": "nabu_rings.io.fits:FitsReader",
     "EDF": "nabu_rings.io.edf:EdfReader",
-    "TIFF": "nabu_rings.io.tiff.reader:TiffReader",
+    "TIFF": "nabu_rings.io.tiff:TiffReader",
 }
 
 # The names are those of `--format`.
 WRITERS: "dict[str, str | type[Writer]]" = {
-    "nxtomo": "nabu_rings.io.hdf5.nxtomo_writer:NxtomoWriter",
-    "dxchange": "nabu_rings.io.hdf5.dxchange_writer:DxchangeWriter",
+    "nxtomo": "nabu_rings.io.hdf5.nxtomo:NxtomoWriter",
+    "dxchange": "nabu_rings.io.hdf5.dxchange:DxchangeWriter",
     "hdf5": "nabu_rings.io.hdf5.writer:HdfWriter",
-    "tiff": "nabu_rings.io.tiff.writer:TiffWriter",
-    "zarr": "nabu_rings.io.zarr.writer:ZarrWriter",
-    "ome-zarr": "nabu_rings.io.zarr.writer:OmeZarrWriter",
+    "tiff": "nabu_rings.io.tiff:TiffWriter",
+    "zarr": "nabu_rings.io.zarr:ZarrWriter",
+    "ome-zarr": "nabu_rings.io.zarr:OmeZarrWriter",
     "npy": "nabu_rings.io.npy:NpyWriter",
 }
 

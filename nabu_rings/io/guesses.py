@@ -149,12 +149,10 @@ def is_named_as_slices(name: str) -> bool:
     return not SLICE_WORDS.isdisjoint(tokens_of(name))
 
 
-def refuse_a_scan_as(
-    name: Name, where: object, frames: Frames, count: int, n_projections: int
-) -> None:
-    """Raise an `InputError` if what is named as flats or darks could as well be another scan."""
+def refuse_a_scan_as(name: Name, where: object, frames: Frames, lengths: tuple[int, int]) -> None:
+    """Refuse flats or darks that could be another scan. `lengths` are theirs and the scan's."""
     role, is_sure = str(name.role), name.is_sure and name.role == "flats"  # a beam can move
-    if could_be_a_scan(name, count, n_projections):
+    if could_be_a_scan(name, *lengths):
         doubt = "its series is as long as a scan"
     elif not is_sure and len(frames) >= MIN_SCAN_FILES and _turns(frames):
         doubt = "seems to show a sample that turns"

@@ -3,7 +3,6 @@
 import math
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -22,7 +21,7 @@ from .writer import Output, Target, Writer
 class NpyWriter(Writer):
     suffixes = (".npy",)
 
-    def create(self, path: Path, output: Output, description: dict[str, Any]) -> None:
+    def create(self, path: Path, output: Output, description: dict) -> None:
         np.lib.format.open_memmap(path, "w+", output.dtype, output.shape[output.source.is_2d :])
 
     def open(self, path: Path, output: Output) -> Target:
@@ -88,9 +87,8 @@ class FortranImages(StackImages):
         self.files = (path,)
 
     def read_stored(self, images: range, lines: range, out: np.ndarray) -> None:
-        step = max(
-            1, 2 * BLOCK_BYTES // math.prod(self.stack.array_shape[:-1]) // self.dtype.itemsize
-        )
+        column_bytes = math.prod(self.stack.array_shape[:-1]) * self.dtype.itemsize
+        step = max(1, 2 * BLOCK_BYTES // column_bytes)
         for x in range(0, self.shape[2], step):
             # Mapped pages count as memory until their map is closed.
             wanted = _mapped(self.files[0])[self.stack.selection(images, lines)]

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from contextlib import suppress
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
@@ -74,10 +75,8 @@ def open_scan(
     """
     layout = None if layout is None else validation.one_of("layout", layout, LAYOUTS)
     metres = None if pixel_size is None else checked_pixel_size(pixel_size)
-    choices = {"flats": flats, "darks": darks, "angles": angles, "layout": layout}
-    given = {
-        name: own for name, own in (choices | {"pixel_size": metres}).items() if own is not None
-    }
+    choices = dict(flats=flats, darks=darks, angles=angles, layout=layout, pixel_size=metres)
+    given = {name: value for name, value in choices.items() if value is not None}
     with collecting() as (notes, warnings):
         scan = _read(path, Wanted(dataset, layout, angles is None, flats is None, darks is None))
         scan = scan.changed(overridden=frozenset(given), pixel_size=metres or scan.pixel_size)
@@ -199,7 +198,7 @@ def _references(scan: Scan, source: Source, role: str) -> tuple[Scan, list[Serie
         return scan, [own.as_one_series(float(own.positions.mean()))]
     place, inside = split_dataset(source)
     with collecting():  # what is said of another scan is not about this one
-        found = formats.find_reader(place).read_references(place, inside, role, scan)
+        found = formats.find_reader(place).references(place, inside, role, scan)
     return scan.also_from(place) if place.is_file() else scan, found
 
 
@@ -293,7 +292,10 @@ def _with_even_angles(scan: Scan, match: re.Match[str]) -> Scan:
     start, stop = float(match[1]), float(match[2])
     if start == stop:
         validation.refuse("angles", "a range of degrees such as 0:180", match[0])
-    doubt = angle_lists.frames_beyond(scan)
+    doubt = None
+    if beside := scan.storage.angle_list:
+        with suppress(InputError), collecting():  # the user has given other angles
+            doubt = angle_lists.AngleList(beside, None, scan).frames_beyond()
     if scan.steps[-1] - scan.steps[0] >= 2 * scan.shape[0]:
         doubt = f"the numbers of the frames of {scan.path} skip more than they count"
     if doubt:

@@ -60,3 +60,10 @@ def ending(path: Path) -> str:
     """Return the suffix, or the last two as in ``.nii.gz`` and ``.ome.zarr``."""
     is_double = path.name.lower().endswith((".gz", ".bz2", ".ome.zarr"))
     return "".join(path.suffixes[-2:]) if is_double else path.suffix
+
+
+def reference_paths(path: Path, roles: tuple[str, ...] = ("flats", "darks")) -> list[Path]:
+    """List the files of flats or darks that can lie beside an HDF5 scan: nabu's, then LNLS's."""
+    of_nabu = (f"{role}{end}" for role in roles for end in (".hdf5", ".h5"))
+    of_lnls = (f"{role[:-1]}_{when}{path.suffix}" for role in roles for when in ("before", "after"))
+    return [path.with_name(f"{path.stem}_{name}") for name in (*of_nabu, *of_lnls)]

@@ -103,10 +103,8 @@ def planes_of(frames: Frames) -> list[Plane]:
     if isinstance(frames.images, JoinedImages):
         parts = (planes_of(part[frames.indices]) for part in frames.images.parts)
         return [plane for planes in zip(*parts, strict=True) for plane in planes]
-    planes = getattr(frames.images, "planes", [])
-    return (
-        planes if frames.layout == "sinograms" else planes and [planes[i] for i in frames.indices]
-    )
+    planes, is_by_frame = getattr(frames.images, "planes", []), frames.layout != "sinograms"
+    return [planes[i] for i in frames.indices] if planes and is_by_frame else planes
 
 
 def header_values(frames: Frames) -> dict[str, np.ndarray]:

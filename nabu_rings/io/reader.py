@@ -62,9 +62,7 @@ class Reader:
         """List the scans at `path`, as values of `dataset`."""
         return [None]
 
-    def read_references(
-        self, path: Path, dataset: str | None, role: str, scan: Scan
-    ) -> list[Series]:
+    def references(self, path: Path, dataset: str | None, role: str, scan: Scan) -> list[Series]:
         """Read the ``"flats"`` or ``"darks"`` that the user gave for `scan`.
 
         These are the file's own if it is a whole scan, and otherwise all its frames.

@@ -6,6 +6,7 @@ format. Add to it freely, and raise `FORMAT_VERSION` only if a meaning changes.
 
 import json
 import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,7 @@ GROUP = "nabu_rings"
 FILE_NAME = "nabu_rings.h5"
 FORMAT_VERSION = 1
 MODEL_FORMAT = "nabu_rings detector model"
+FIRST_FOLDER_FILES = re.compile(r"(projection|sinogram)_\d+\.tif|angles\.txt")
 TIMELINE = ("currents", "exposures", "n_missing", "n_planned")
 QUANTITIES = {"pixel_size": "m", "energy": "keV", "distance": "m", "source_distance": "m"}
 
@@ -78,6 +80,8 @@ def read(output: Path) -> Record | None:
     if items["format_version"] > FORMAT_VERSION:
         raise InputError(f"{path} was written by a newer nabu_rings: please upgrade")
     source, files = json.loads(items.get("source", "{}")), json.loads(items.get("files", "null"))
+    if files is None and output.is_dir():  # the first release listed none, and wrote only these
+        files = [*filter(FIRST_FOLDER_FILES.fullmatch, os.listdir(output))]
     method, dataset = items.get("method", ""), items.get("dataset", "")
     return Record(path, items, method, dataset, items.get("angles"), source, files)
 

@@ -46,6 +46,7 @@ class Storage:
     other_files: tuple[Path, ...] = ()  # read, but with no frames: a master file, a log
     angle_list: Path | None = None  # beside the frames. It is used if there are no other angles
     items: dict[str, str] = field(default_factory=dict)  # paths in the file, such as "entry"
+    other_scans: tuple[str, ...] = ()  # the paths of their frames, in the same file
     overridden: frozenset[str] = frozenset()  # the arguments of `open_scan` that the user gave
     is_2d: bool = False  # whether it is one sinogram, stored without a row axis
     lost_in_other_formats: str | None = None  # what a reconstruction needs and only a copy keeps

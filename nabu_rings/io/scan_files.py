@@ -39,9 +39,8 @@ def examine(path: Path, dataset: str | None, purpose: str) -> ScanFile:
     """List the ``"scans"`` in a file or the files of a ``"volume"``, or test for ``"slices"``."""
     try:
         if purpose == "slices":
-            return ScanFile(
-                left_out=(sign := sign_of_a_scan(path, dataset)) and f"{sign}, so it is a scan"
-            )
+            sign = sign_of_a_scan(path, dataset)
+            return ScanFile(left_out=sign and f"{sign}, so it is a scan")
         if purpose == "volume":
             volume = open_volume(path)
             return ScanFile(parts=[*map(str, dict.fromkeys([*volume.images.files, *volume.files]))])

@@ -99,7 +99,7 @@ class _Walk:
         self.visited: set[tuple[str, str | None]] = set()
         self.scan_files: dict[Path, ScanFile] = {}
         self.named: dict[Path, None] = {}  # by the inputs, in their order
-        self.listed: list[Path] = []
+        self.listed: dict[Path, None] = {}
         self.used: set[Path] = set(self.shared)
 
     def findings(self) -> Findings:
@@ -110,11 +110,11 @@ class _Walk:
             elif dataset:
                 for own in paths:
                     self._add_file(own, dataset)
-            elif not self._add_some_frames(path, paths):
+            elif len(paths) < MIN_SCAN_FILES or not self._add_some_frames(path, paths):
                 self.named |= dict.fromkeys(paths)
         for path in self.named:
             self._list(path)
-        for files in grouped(dict.fromkeys(self.listed), lambda file: file.parent):
+        for files in grouped(self.listed, lambda file: file.parent):
             self._search_images(files[0].parent, files)
             self._search_files(files)
         self._take_scan_files()
@@ -156,7 +156,7 @@ class _Walk:
             if is_scan and not is_litter(path.name) and not path.name.startswith(".nabu"):
                 self._leave_out(path, "hidden")
         elif not is_folder:
-            self.listed += [] if path.name.endswith(f".{record.FILE_NAME}") else [path]
+            self.listed |= {} if path.name.endswith(f".{record.FILE_NAME}") else {path: None}
         elif path.suffix == ".partial" or (record.has_own_file(path) and not self._is_alone(path)):
             self._leave_out(path, OUTPUT)
             children = record.added_to(path)  # such as the slices that were made from it
@@ -176,19 +176,16 @@ class _Walk:
         try:
             for series in self._image_scans(folder, is_named):
                 is_meant = self.search.slices or is_named or not series.is_slices
-                if is_meant and not listed.isdisjoint(
-                    [*series.files, *(d.path for d in series.descriptions)]
-                ):
+                settings = (own.path for own in series.descriptions)
+                if is_meant and not listed.isdisjoint([*series.files, *settings]):
                     self._add_images(series)
         except InputError:  # a settings file is at fault, and opening the folder says how
             self._take(Found(folder, folder, files=(folder,)))
         if self.search.slices and is_volume(folder):
             # A few pictures are photographs or previews.
             is_long = sum(file.suffix.lower() in PICTURES for file in files) >= MIN_SCAN_FILES
-            has_dicom = sum(map(is_dicom, files)) >= (
-                MIN_SCAN_FILES if files[0] in self.named else 1
-            )
-            if self._is_alone(folder) or is_long or has_dicom:
+            n_dicom = MIN_SCAN_FILES if files[0] in self.named else 1
+            if self._is_alone(folder) or is_long or sum(map(is_dicom, files)) >= n_dicom:
                 self._add_volume(Found(folder, folder, files=tuple(files)))
 
     def _image_scans(self, folder: Path, is_named: bool) -> list[FileSeries]:
@@ -206,12 +203,8 @@ class _Walk:
         """Take a series with its flats, darks and side files, or those that `pattern` picks."""
         folders, first, used = self.images, series.files[0], []
         with suppress(InputError):  # opening the scan reports it
-            used = [
-                f
-                for role in ROLES
-                for o in folders.references(series, role)
-                for f in o.series.files
-            ]
+            offers = [offer for role in ROLES for offer in folders.references(series, role)]
+            used = [file for offer in offers for file in offer.series.files]
         settings = [file for own in series.descriptions for file in own.files]
         is_stack = len(series.files) == 1 and not settings
         is_alone = used and len(folders.scans_in(series.folder)) == 1
@@ -222,12 +215,8 @@ class _Walk:
             name = first.stem if is_stack else around_counter(first)[0].rstrip("_-. ")
             place = series.folder / (name or series.folder.name)
         texts = [] if is_stack else [*folders.logs(series), folders.angle_list(series, used)]
-        files = (
-            *(matches(pattern) if pattern else series.files),
-            *used,
-            *settings,
-            *filter(None, texts),
-        )
+        frames = matches(pattern) if pattern else series.files
+        files = *frames, *used, *settings, *filter(None, texts)
         suffix = first.suffix if path == first else ""
         found = Found(pattern or path, place, suffix, None, series.reader.output_format, files)
         if settings and self.search.joins_parts and (name := series.descriptions[0].name_of_whole):
@@ -243,9 +232,7 @@ class _Walk:
     def _add_some_frames(self, pattern: Path, files: list[Path]) -> bool:
         """Take a pattern as it is, if it picks some frames of one series."""
         with suppress(InputError):
-            for series in (
-                self._image_scans(pattern.parent, True) if len(files) >= MIN_SCAN_FILES else []
-            ):
+            for series in self._image_scans(pattern.parent, is_named=True):
                 if set(files) < set(series.files):
                     self._add_images(series, pattern)
                     return True
@@ -328,13 +315,9 @@ class _Walk:
 
     def _name_the_rest(self) -> None:
         """Name each series of files that no scan uses, unless they are notes."""
-        rest = (
-            f
-            for f in dict.fromkeys(self.listed)
-            if f not in self.used and f.suffix.lower() not in NOTES
-        )
+        rest = (file for file in self.listed if file not in self.used)
         for first, *others in grouped(rest, lambda f: (f.parent, name_pattern(f), f.suffix)):
-            if Path(os.path.realpath(first)) not in self.used:
+            if first.suffix.lower() not in NOTES and Path(os.path.realpath(first)) not in self.used:
                 reason, is_explained = self._why_unused(first, 1 + len(others))
                 count = f"{1 + len(others)} files like this: " if others else ""
                 self._leave_out(first, count + reason, is_explained)

@@ -9,6 +9,7 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -78,9 +79,7 @@ class StackImages(Images):
         if self.packing:
             self.packing.unpack(out)
 
-    def read_in_blocks(
-        self, array: np.ndarray, images: range, lines: range, out: np.ndarray
-    ) -> None:
+    def read_in_blocks(self, array: Any, images: range, lines: range, out: np.ndarray) -> None:
         """Fill `out` from an array that returns copies, by asking for a few chunks at a time."""
         depth, height = self.compressed_chunk_shape or (1, 1)
         n_lines = BLOCK_BYTES // (self.shape[2] * self.dtype.itemsize)

@@ -42,9 +42,8 @@ def hash_of(value: Any) -> str:
     """Hash stamps and options. What JSON cannot hold counts by its pickled bytes."""
 
     def as_text(item: Any) -> str:
-        return (
-            str(item) if isinstance(item, Path) else hashlib.sha256(pickle.dumps(item)).hexdigest()
-        )
+        is_path = isinstance(item, Path)
+        return str(item) if is_path else hashlib.sha256(pickle.dumps(item)).hexdigest()
 
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=as_text).encode()).hexdigest()
 

@@ -27,6 +27,7 @@ AMPERES |= {f"{prefix}ampere": size for prefix, size in _PREFIXES.items()}
 
 # No detector has larger pixels, in metres.
 MAX_PIXEL_SIZE = 0.01
+_LENGTH = re.compile(r"\s*((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)(.*)", re.IGNORECASE)
 
 
 def factor(unit: str, table: dict[str, float]) -> float | None:
@@ -38,11 +39,8 @@ def factor(unit: str, table: dict[str, float]) -> float | None:
 def checked_pixel_size(given: Any) -> float:
     """Return in metres a text such as ``"1.2um"``, or a number of metres."""
     metres = given if validation.is_number(given) else math.nan
-    if isinstance(given, str) and (
-        match := re.fullmatch(r"\s*([\d.]+(?:e[-+]?\d+)?)(.*)", given, re.I)
-    ):
-        is_number = match[1].count(".") < 2 and match[1][:2] not in (".", ".e")
-        metres = float(match[1]) * (factor(match[2], METRES) or 0) if is_number else 0
+    if isinstance(given, str) and (match := _LENGTH.fullmatch(given)):
+        metres = float(match[1]) * (factor(match[2], METRES) or 0)
     if not 0 < metres <= MAX_PIXEL_SIZE:
         validation.refuse("pixel_size", "a length up to 1 cm with its unit, such as 1.2um", given)
     return float(metres)

@@ -1,6 +1,7 @@
 """An output, the base class of writers, and the two ways in which they get the values."""
 
 import math
+import os
 import pkgutil
 import shutil
 from collections import deque
@@ -15,9 +16,10 @@ import numpy as np
 from ..errors import OptionError, flag
 from ..threads import get_num_threads
 from . import record
-from .frames import Frames, Images, Packing
+from .frames import Frames, Images
 from .raw import RawImages
 from .scan import Scan
+from .stacks import StackImages
 from .volumes.volume import Volume
 
 MAX_SUFFIX_LETTERS = 4
@@ -65,9 +67,7 @@ class Corrected:
     def image(self, number: int) -> np.ndarray:
         return self.read(range(number, number + 1))[0]
 
-    def map(
-        self, work: Callable[[Any], Any], items: Sequence[Any], item_bytes: int = 0
-    ) -> Iterator[Any]:
+    def map(self, work: Callable[[Any], Any], items: Sequence, item_bytes: int = 0) -> Iterator:
         """Yield ``work(item)`` in order, using as many threads as the memory allows.
 
         `item_bytes` is the size of an item's values, if not one image. Compressing makes 4 copies.
@@ -162,22 +162,6 @@ class Output:
         files = [*self.writer.side_files(self).values(), self._record_of(self.path)]
         return [file for file in files if not file.is_relative_to(self.path)]
 
-    def stored_values(self, corrected: Corrected, packing: Packing, dtype: np.dtype) -> Any:
-        """For a copy of an array: return a function that reads what to store at images and lines.
-
-        Flats and darks among those images are the input's.
-        """
-
-        def read(images: range, lines: range) -> np.ndarray:
-            first, last = np.searchsorted(self.replaced_images, [images.start, images.stop])
-            values = new = corrected.read(range(first, last), lines)
-            if len(new) < len(images):
-                values = self.frames.images.values(images, lines)
-                values[self.replaced_images[first:last] - images.start] = new
-            return packing.pack(values, dtype) if packing else values
-
-        return read
-
     def own_rows(self, rows: range) -> range:
         """Count detector rows from the output's first."""
         return range(rows.start - self.rows.start, rows.stop - self.rows.start)
@@ -202,6 +186,22 @@ class Output:
         return record.own_file(path, self.is_folder and not self.writer.is_always_folder)
 
 
+class AsStored(Images):
+    """The new content of an input's array: corrected images among its flats and darks, packed."""
+
+    def __init__(self, output: Output, corrected: Images, dtype: np.dtype) -> None:
+        self.old, self.new = cast(StackImages, output.frames.images), corrected
+        self.replaced, self.shape, self.dtype = output.replaced_images, self.old.shape, dtype
+
+    def values(self, images: range, lines: range | None = None, dtype: Any = None) -> np.ndarray:
+        first, last = np.searchsorted(self.replaced, [images.start, images.stop])
+        values = new = self.new.values(range(first, last), lines)
+        if len(new) < len(images):
+            values = self.old.values(images, lines)
+            values[self.replaced[first:last] - images.start] = new
+        return self.old.packing.pack(values, self.dtype) if self.old.packing else values
+
+
 class Writer:
     """A writer of one format. A subclass implements `write`, or `create` and `open`, or all three.
 
@@ -213,22 +213,14 @@ class Writer:
     All that is in that folder moves to the output's place when it is complete.
     """
 
-    # The endings of the output's name that suit this format, in lower case.
-    suffixes: tuple[str, ...] = ()
-    # Those among them that choose this format, where several formats share a suffix.
-    preferred_suffixes: tuple[str, ...] = ()
-    # Whether a name without one of the suffixes makes a folder.
-    can_be_folder = False
-    # Whether a name with one of them does so too. The record then lies beside the folder.
-    is_always_folder = False
-    # The values of `compression` that it can write.
+    suffixes: tuple[str, ...] = ()  # the endings of the output's name that suit it, in lower case
+    preferred_suffixes: tuple[str, ...] = ()  # those that choose it, where formats share a suffix
+    can_be_folder = False  # whether a name without one of the suffixes makes a folder
+    is_always_folder = False  # whether one with them does too. The record then lies beside it
     compressions: tuple[str, ...] = ("none",)
-    # Whether programs that read this format expect projections of intensities, and take -log.
-    holds_transmission = False
-    # Whether the output is an HDF5 file, which holds the record itself.
-    holds_record = False
-    # Whether the output is a copy of the input, with the input's type and units.
-    is_copy = False
+    holds_transmission = False  # whether its readers expect projections, and take -log themselves
+    holds_record = False  # whether the output is an HDF5 file, which holds the record itself
+    is_copy = False  # whether the output is a copy of the input, with its type and units
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -269,17 +261,20 @@ class Writer:
 
     def extra_bytes(self, output: Output) -> int:
         """Estimate the size on disk of everything but the corrected values."""
-        return 0
-
-    def is_own_file(self, name: str) -> bool:
-        """Return whether this is a file of an output folder whose record does not list them."""
-        return False
+        if self.is_copy:
+            return max(0, sum(map(os.path.getsize, output.source.files)) - output.n_bytes)
+        # The header of each file, or a few flats and darks.
+        return (
+            2**13 * output.shape[0]
+            if output.is_folder
+            else 6 * output.n_bytes // len(output.frames)
+        )
 
     def takes_slabs(self, output: Output) -> bool:
         """Return whether to use `create` and `open` for this output, and not `write`."""
         return type(self).create is not Writer.create and output.compression == "none"
 
-    def create(self, path: Path, output: Output, description: dict[str, Any]) -> None:
+    def create(self, path: Path, output: Output, description: dict) -> None:
         """Write everything but the corrected values. `description` says how they are made."""
         raise NotImplementedError
 
@@ -287,9 +282,7 @@ class Writer:
         """Return the target for what `create` made. Raise `OSError` if that is damaged."""
         raise NotImplementedError
 
-    def write(
-        self, path: Path, output: Output, description: dict[str, Any], corrected: Corrected
-    ) -> None:
+    def write(self, path: Path, output: Output, description: dict, corrected: Corrected) -> None:
         """Write the whole output."""
         raise NotImplementedError
 

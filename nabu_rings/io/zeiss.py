@@ -37,9 +37,7 @@ class ZeissCopyWriter(Writer):
     def extra_bytes(self, output: Output) -> int:
         return max(0, output.source.path.stat().st_size - output.n_bytes)
 
-    def write(
-        self, path: Path, output: Output, description: dict[str, Any], corrected: Corrected
-    ) -> None:
+    def write(self, path: Path, output: Output, description: dict, corrected: Corrected) -> None:
         images = cast(StreamImages, output.frames.images)
         shutil.copyfile(output.source.path, path)
         with open(path, "r+b") as file:
@@ -69,9 +67,7 @@ class ZeissReader(Reader):
                 raise InputError(f"{path} holds single images or slices, and not a scan")
             return _with_geometry(file, _with_references(file, replace(scan, angles=angles)))
 
-    def read_references(
-        self, path: Path, dataset: str | None, role: str, scan: Scan
-    ) -> list[Series]:
+    def references(self, path: Path, dataset: str | None, role: str, scan: Scan) -> list[Series]:
         """Read the reference images of another scan, or else all the images of a file."""
         with _opened(path) as file:
             other = _read_frames(file)

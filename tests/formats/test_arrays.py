@@ -75,7 +75,7 @@ def test_a_copy_of_ome_zarr_has_no_rings_in_its_smaller_level(tmp_path, raw, nam
 
 
 def test_ome_zarr_is_resumed_and_opens_again(scan_file, tmp_path, raw, monkeypatch):
-    monkeypatch.setattr("nabu_rings.io.zarr.writer.SMALLEST_LEVEL", 32)
+    monkeypatch.setattr("nabu_rings.io.zarr.SMALLEST_LEVEL", 32)
     output, given = tmp_path / "out.ome.zarr", {"max_memory": 1, "pixel_size": "2um"}
     interrupt(scan_file, output, **given)
     assert (

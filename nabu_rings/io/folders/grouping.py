@@ -3,6 +3,7 @@
 `open_scan` and the search for scans both ask here, so they agree on what a scan is.
 """
 
+import itertools
 import os
 import re
 import shlex
@@ -23,6 +24,7 @@ from ..side_files import Description
 from .series import FileSeries, grouped, series_of
 
 MAX_DEPTH = 3
+MAX_FLATS_PER_PROJECTION = 5
 # Lists of angles, the tilt files of electron tomography, and IMAT's log. Groups name the sample.
 ANGLE_LISTS = re.compile(
     r"(.*[-_. ])?(?:angles?|thetas?)(?:[-_ ](?:list|table|deg\w*))?\.(?:txt|csv|tsv|dat)"
@@ -91,14 +93,12 @@ class ImageFolders:
         """Return the projections at a folder, a pattern or a settings file. Refuse several."""
         if len(found := self.scans_at(path)) < 2:
             return next(iter(found), None)
-        if names := [
-            os.path.relpath(s.descriptions[0].path, path) for s in found if s.descriptions
-        ]:
-            listed = ", ".join(sorted(name.removeprefix("../") for name in names)[:20])
-            way = (
-                f"correct all with {flag('like_input', True)}" if are_parts(found) else "use batch"
+        if settings := sorted(own.path.name for series in found for own in series.descriptions[:1]):
+            together = f"correct them all with {flag('like_input', True)}"
+            raise InputError(
+                f"{path} stands for several scans: name one of {', '.join(settings[:20])}, or"
+                f" {together if are_parts(found) else 'use batch'}"
             )
-            raise InputError(f"{path} stands for several scans: name one of {listed}, or {way}")
         if len(names := sorted({str(series.folder) for series in found})) > 1:
             raise InputError(
                 f"{path} has images in several folders: {', '.join(names[:20])}. Name one, or use"
@@ -141,7 +141,7 @@ class ImageFolders:
 
     def named_as_air(self, folder: Path) -> list[FileSeries]:
         """Return the series of a folder that the user has named, though it is called like flats."""
-        return [s for s in self.series_in(folder) if s.is_long and not read_name(s.tokens).is_sure]
+        return [s for s in self.series_in(folder) if s.is_long and not s.name.is_sure]
 
     def _settings_above(self, folder: Path) -> list[Description]:
         with suppress(InputError):  # a fault in the folder above is reported there
@@ -166,17 +166,15 @@ class ImageFolders:
             return scans + [series for series in free if series.is_long]  # and not its previews
         # The frames may have been renamed. Their reader checks that they fit the settings.
         long = [series for series in free if series.is_long and not series.is_slices]
-        return (
-            [replace(long[0], descriptions=(*settings,))] if settings and len(long) == 1 else free
-        )
+        is_renamed = settings and len(long) == 1
+        return [replace(long[0], descriptions=tuple(settings))] if is_renamed else free
 
     def _projections_of(self, settings: Description) -> FileSeries | None:
-        for prefix in settings.prefixes:
-            for alike in grouped(
-                self.series_in(settings.path.parent / prefix.parent), lambda s: s.reader
-            ):
-                if own := settings.numbered(prefix.name, [f for s in alike for f in s.files]):
-                    return FileSeries([*own.values()], np.array([*own]), "counter", alike[0].reader)
+        for prefix, reader in itertools.product(settings.prefixes, self.readers):
+            alike = self.series_in(settings.path.parent / prefix.parent)
+            files = [file for series in alike if series.reader is reader for file in series.files]
+            if own := settings.numbered(prefix.name, files):
+                return FileSeries([*own.values()], np.array([*own]), "counter", reader)
         return None
 
     def _is_scan(self, series: FileSeries) -> bool:
@@ -189,9 +187,9 @@ class ImageFolders:
                 # A scan whose own name has no such word counts first, and then any doubt.
                 return max(served)[1]
         # A sample can be called "ref", and then has flats with a surer name beside it.
-        names = [read_name(own.tokens) for own in self.series_in(series.folder)]
+        names = [own.name for own in self.series_in(series.folder)]
         has_flats = any(name.is_sure and name.role == "flats" for name in names)
-        return not is_plain or (has_flats and not read_name(series.tokens).is_sure)
+        return not is_plain or (has_flats and not series.name.is_sure)
 
     def _served_from(self, place: Path) -> dict[Path, list[tuple[bool, bool]]]:
         """Find the files in `place` that are named as flats or darks of the scans in or below it.
@@ -199,20 +197,15 @@ class ImageFolders:
         For each such scan, tell whether its own name has no role, and whether they are as long.
         """
         served: dict[Path, list[tuple[bool, bool]]] = {}
-        folders = [
-            own for own in self.walk(place) if place in (own.parent, homes_of(own)[-1].parent, own)
-        ]
-        for scan in (series for folder in folders for series in self.series_in(folder)):
+        near = (f for f in self.walk(place) if place in (f, f.parent, homes_of(f)[-1].parent))
+        for scan in (series for folder in near for series in self.series_in(folder)):
             is_named, is_plain = _named_for_a_role(scan)
-            if scan.length >= MIN_SCAN_FILES and not is_plain:
-                for offer in self._offers_in(place, scan, place in homes_of(scan.folder)):
-                    doubt = guesses.could_be_a_scan(
-                        offer.decisive, offer.series.length, scan.length
-                    )
-                    for file in (
-                        offer.series.files if offer.series.length <= 5 * scan.length else []
-                    ):
-                        served.setdefault(file, []).append((not is_named, doubt))
+            if scan.length < MIN_SCAN_FILES or is_plain:
+                continue
+            for offer in self._offers_in(place, scan, place in homes_of(scan.folder)):
+                if (length := offer.series.length) <= MAX_FLATS_PER_PROJECTION * scan.length:
+                    doubt = guesses.could_be_a_scan(offer.decisive, length, scan.length)
+                    served.setdefault(offer.series.files[0], []).append((not is_named, doubt))
         return served
 
     # ---- What belongs to a scan
@@ -225,7 +218,7 @@ class ImageFolders:
         is_in_a_tree = len(homes) == 1 and is_series and _is_searched(scan.folder)
         for place in [*homes, scan.folder.parent] if is_in_a_tree else homes:
             long = [s for s in self.series_in(place) if s.is_long and not s.is_slices]
-            if place != scan.folder and any(not read_name(s.tokens).role for s in long):
+            if place != scan.folder and any(not s.name.role for s in long):
                 continue  # the folder above is a scan of its own
             is_alone = place in homes and is_series and sum(map(self._is_scan, long)) <= 1
             offers = self._offers_in(place, scan, is_alone)
@@ -241,7 +234,7 @@ class ImageFolders:
         """
         sample, own = scan.tokens + _tokens_between(place, scan.folder), set(scan.files)
         for series in _without_copies(self.series_in(place)):
-            is_named = read_name(series.tokens).role and own.isdisjoint(series.files)
+            is_named = series.name.role and own.isdisjoint(series.files)
             for part in _by_sample(series, sample) if is_named else []:
                 if (name := read_name(part.tokens, sample)).role and (is_alone or not name.others):
                     yield Offer(part, name, name)
@@ -256,14 +249,7 @@ class ImageFolders:
         """List the folders with a word for flats or darks, and what else their names say."""
         names = {child: read_name(tokens_of(child)) for child in self.listing(place)[1]}
         named = {place / own: n.others for own, n in names.items() if n.role or n.is_general}
-        scans = {
-            own
-            for own in named
-            if any(
-                side_files.is_settings(own / n)
-                for n in filter(side_files.ANY_SCANNER.fullmatch, self.listing(own)[0])
-            )
-        }
+        scans = {own for own in named if self.descriptions_in(own)}
         return {own: named[own] for own in named if own not in scans and _is_searched(own)}
 
     def offers_below(self, folder: Path, sample: Tokens) -> Iterator[Offer]:
@@ -325,10 +311,8 @@ class ImageFolders:
         wider = [own for own in homes_of(home)[1:] if any(own in o.parents for o in outside)]
         for folder in [*wider[:1], home]:
             with suppress(InputError):
-                found = (
-                    self.scans_at(folder) if self.commonest_reader(folder) is series.reader else []
-                )
-                if [own.files for own in found] == [series.files]:
+                is_read = self.commonest_reader(folder) is series.reader
+                if is_read and [own.files for own in self.scans_at(folder)] == [series.files]:
                     return folder
         return series.pattern(self.listing(series.folder)[0])
 
@@ -377,7 +361,7 @@ def _is_searched(folder: Path) -> bool:
 def _named_for_a_role(series: FileSeries) -> tuple[bool, bool]:
     """Tell whether the files or their folder have a word for flats or darks, and nothing else."""
     top = read_name(tokens_of(homes_of(series.folder)[-1].name))  # as in flats/tif
-    names = [read_name(series.tokens), read_name(tokens_of(series.folder.name))]
+    names = [series.name, read_name(tokens_of(series.folder.name))]
     names = [name for name in names + [top] * top.is_sure if name.role or name.is_general]
     return bool(names or top.role), any(not name.others for name in names)
 

@@ -22,10 +22,8 @@ from .grouping import are_parts
 def connected_parts(path: str | os.PathLike[str]) -> list[Path]:
     """List the parts of a connected scan, if `path` is its folder or the log of the whole."""
     place, folders = split_dataset(path)[0], formats.image_folders()
-    has_settings = (
-        folders.descriptions_in(place) if place.is_dir() else side_files.is_settings(place)
-    )
-    parts = folders.scans_at(place) if has_settings else []
+    is_described = folders.descriptions_in(place) or side_files.is_settings(place)
+    parts = folders.scans_at(place) if is_described else []
     return [part.descriptions[0].path for part in parts] if are_parts(parts) else []
 
 

@@ -33,9 +33,8 @@ class FolderReader(Reader):
     def with_metadata(self, scan: Scan, wanted: Wanted) -> Scan:
         """Return the scan with what the files' headers say. By default, see `Plane.header`."""
         values = header_values(scan.projections)
-        scan = scan.changed(
-            exposures=values.pop("exposure", None), currents=values.pop("current", None)
-        )
+        exposures, currents = values.pop("exposure", None), values.pop("current", None)
+        scan = scan.changed(exposures=exposures, currents=currents)
         is_sought = wanted.angles and scan.angles is None and not scan.storage.angle_list
         if is_sought and (motor := guesses.turning_motor(values)):
             note(f"the angles are taken from {motor} in the headers, as degrees")
@@ -61,58 +60,42 @@ class FolderReader(Reader):
             scan = _described(scan, whole, own, wanted)
             scan = replace(scan, path=folders.path_of(whole, []) if path.is_file() else path)
         elif scan.timeline.numbers is not None:
-            scan = next(
-                filter(None, (side_files.read_log(log, scan) for log in folders.logs(whole))), scan
-            )
-
+            splits = (side_files.read_log(log, scan) for log in folders.logs(whole))
+            scan = next(filter(None, splits), scan)
         used: list[Path] = []
         for role in (role for role in wanted.roles if not getattr(scan, role)):
-            # Flats of another size are an error in the scan's folder, and elsewhere another's.
-            offers = folders.references(whole, role)
-            offers = [
-                o
-                for o in offers
-                if o.series.folder.is_relative_to(scan.path) or _fits(o.series, scan)
-            ]
+            offers = [own for own in folders.references(whole, role) if _serves(own.series, scan)]
             scan = scan.changed(**{role: self._in_time(offers, scan, own.kind)})
             for offer, series in itertools.product(offers, getattr(scan, role)):
                 if (first := offer.series.files[0]) in series.frames.images.files:
                     lengths = offer.series.length, whole.length
-                    guesses.refuse_a_scan_as(offer.decisive, first, series.frames, *lengths)
-            for offer in offers[:1]:
-                note(f"the {role} are files like {_label(offer.series, whole)}")
+                    guesses.refuse_a_scan_as(offer.decisive, first, series.frames, lengths)
+            if offers:
+                note(f"the {role} are files like {_label(offers[0].series, whole)}")
             used += [file for offer in offers for file in offer.series.files]
         if scan.timeline.numbers is not None and scan.shape[0] == len(own.files):
             scan = _with_gaps(scan, own, used)
         if len(own.files) == len(whole.files) and not path.is_file():
             scan = scan.changed(angle_list=folders.angle_list(whole, used))
-        if scan.layout == "projections" and not (
-            wanted.layout or whole.descriptions or scan.flats or is_output
-        ):
+        is_known = wanted.layout or whole.descriptions or scan.flats or is_output
+        if scan.layout == "projections" and not is_known:
             guesses.refuse_sinograms_as_frames(scan)
         if not path.is_file():
             _note_unused(scan, folders, whole, {*used, *whole.files}, wanted)
         return self.with_metadata(scan, wanted)
 
-    def read_references(
-        self, path: Path, dataset: str | None, role: str, scan: Scan
-    ) -> list[Series]:
+    def references(self, path: Path, dataset: str | None, role: str, scan: Scan) -> list[Series]:
         """Read the images at `path`. If a folder holds several kinds, their names must tell."""
-        own, folders = (
-            FileSeries.of([*scan.projections.images.files] or [scan.path]),
-            ImageFolders([self]),
-        )
+        own = FileSeries.of([*scan.projections.images.files] or [scan.path])
+        folders = ImageFolders([self])
         if path.is_dir():
             offers = list(folders.offers_below(path, own.tokens))
             named = best_offers([offer for offer in offers if offer.decisive.role == role], role)
             offers = named or (offers if len({o.decisive.role for o in offers}) == 1 else [])
         else:
-            found = (
-                [FileSeries.of([path])] if path.is_file() else folders.series_among(files_at(path))
-            )
-            offers = [
-                Offer(s, read_name(tokens_of(s.folder.name)), read_name(s.tokens)) for s in found
-            ]
+            found = folders.series_among(files_at(path))
+            found = [FileSeries.of([path])] if path.is_file() else found
+            offers = [Offer(s, read_name(tokens_of(s.folder.name)), s.name) for s in found]
         if not offers:
             raise InputError(f"no {self.name} {role} were found at {path}")
         return self._in_time(offers, scan, "" if scan.timeline.numbers is None else own.kind)
@@ -126,9 +109,8 @@ class FolderReader(Reader):
             if packed := next(filter(PACKED_IMAGES.fullmatch, folders.listing(path)[0]), None):
                 raise InputError(f"{path} holds packed images, such as {packed}: unpack them")
             hint = ": for those named as flats or darks, give a pattern in quotes"
-            raise InputError(
-                f"{path} holds no {self.name} projections{hint * bool(folders.series_in(path))}"
-            )
+            hint *= bool(folders.series_in(path))
+            raise InputError(f"{path} holds no {self.name} projections{hint}")
         # A pattern may pick only some files of the series.
         for folder in [] if path.exists() else [series.folder, series.folder.parent]:
             for whole in folders.scans_in(folder):
@@ -144,9 +126,8 @@ class FolderReader(Reader):
             chosen = "sinograms" if guesses.SINOGRAMS & set(series.tokens) else "projections"
             if chosen == "sinograms":
                 note(f"files like {files[0].name} are taken as sinograms")
-        scan = Scan.of(
-            path, self.formats[0], images, chosen, images.shape[0] == 1 and path == files[0]
-        )
+        is_2d = images.shape[0] == 1 and path == files[0]
+        scan = Scan.of(path, self.formats[0], images, chosen, is_2d)
         if 1 < len(files) < images.shape[0] and not layout:
             guesses.refuse_separate_stacks(scan, series.first_shape[0])
         if chosen == "projections" and len(files) == images.shape[0] > 1:
@@ -161,25 +142,26 @@ class FolderReader(Reader):
         early, unmarked, late = by_time.values()
         groups = group_by_numbers(unmarked, scan, kind) if unmarked else []
         if early or late:  # unmarked ones were taken at the other end, or else half way
-            between, early, late = (
-                unmarked if early and late else [],
-                early or unmarked,
-                late or unmarked,
-            )
+            between = unmarked if early and late else []
+            early, late = early or unmarked, late or unmarked
             first, last = scan.spread([len(early), len(late)])
             groups = [(early, first), (between, float(np.median(scan.positions))), (late, last)]
         all_series = []
         for files, at in filter(lambda group: group[0], groups):
             values = header_values(frames := Frames.whole(self.open_images(files)))
-            all_series.append(
-                Series(frames, at, usual(values.get("exposure")), usual(values.get("current")))
-            )
+            doses = (usual(values.get(name)) for name in ("exposure", "current"))
+            all_series.append(Series(frames, at, *doses))
         return all_series
 
 
 def _fits(series: FileSeries, scan: Scan) -> bool:
     """Return whether the first file of a series has images of the projections' size."""
     return series.first_shape[1:] == scan.projections.images.shape[1:]
+
+
+def _serves(series: FileSeries, scan: Scan) -> bool:
+    """Flats of another size are an error in the scan's own folder. Elsewhere they are another's."""
+    return series.folder.is_relative_to(scan.path) or _fits(series, scan)
 
 
 def _label(series: FileSeries, beside: FileSeries) -> str:

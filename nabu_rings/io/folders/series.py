@@ -33,6 +33,7 @@ _TIMES = _DATE + _TIME.format("?"), _TIME.format(""), _TIME.format("{0}")
 TIMES = [re.compile(rf"(?<!\d){pattern}(?!\d)") for pattern in _TIMES]
 
 T = TypeVar("T")
+Placed = list[tuple[list[Path], float | None]]  # groups of files, each with its position
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +75,10 @@ class FileSeries:
         """The words and numbers that all the names have."""
         last = tokens_of(self.files[-1].stem)
         return tuple(token for token in tokens_of(self.files[0].stem) if token in last)
+
+    @property
+    def name(self) -> guesses.Name:
+        return guesses.read_name(self.tokens)
 
     @property
     def is_long(self) -> bool:
@@ -237,9 +242,7 @@ def _times(files: list[Path]) -> tuple[np.ndarray | None, list[str]]:
     return None, [file.stem for file in files]
 
 
-def group_by_numbers(
-    files: list[Path], scan: Scan, kind: str
-) -> list[tuple[list[Path], float | None]]:
+def group_by_numbers(files: list[Path], scan: Scan, kind: str) -> Placed:
     """Split flats or darks into series by the numbers in their names, and give their positions.
 
     `kind` says what the projections' numbers are.
@@ -275,5 +278,5 @@ def group_by_numbers(
     return [(files, None)] if is_one else _spread(groups, scan)
 
 
-def _spread(groups: list[list[Path]], scan: Scan) -> list[tuple[list[Path], float | None]]:
+def _spread(groups: list[list[Path]], scan: Scan) -> Placed:
     return list(zip(groups, scan.spread([*map(len, groups)]), strict=True))

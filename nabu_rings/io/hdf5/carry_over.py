@@ -8,6 +8,7 @@ import math
 import os
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import h5py
@@ -33,24 +34,17 @@ def identity(node: Any) -> tuple[str, int]:
     return os.path.realpath(node.file.filename), h5py.h5o.get_info(node.id).addr
 
 
+@dataclass
 class TreeCopy:
-    """A copy of one file into another. What the target has already is kept.
+    """A copy of one file into another. What the target has already is kept."""
 
-    `leaves_out` and `select` are called with a path and its object. They say whether to leave it
-    out, and which part of a dataset to copy.
-    """
+    source: h5py.File
+    target: SafeFile
+    leaves_out: Callable[[str, Any], bool]  # of a path and its object
+    # Tells which part of a dataset to copy. With None all is copied, and so are broken links.
+    select: Callable[[str, h5py.Dataset], Selection] | None = None
 
-    def __init__(
-        self,
-        source: h5py.File,
-        target: SafeFile,
-        leaves_out: Callable[[str, Any], bool],
-        select: Callable[[str, h5py.Dataset], Selection] = lambda *_: None,
-        keeps_broken_links: bool = False,
-    ) -> None:
-        self.source, self.target = source, target
-        self.leaves_out, self.select = leaves_out, select
-        self.keeps_broken_links = keeps_broken_links
+    def __post_init__(self) -> None:
         # The path in the target of each object of the source, and the other way round.
         self.copies: dict[tuple[str, int], str] = {}
         self.originals: dict[str, str] = {}
@@ -86,7 +80,7 @@ class TreeCopy:
             child, link = f"{path}/{name}", group.get(name, getlink=True)
             node, present = hdf5.get(group, name), hdf5.get(copy, name)
             if node is None:
-                if self.keeps_broken_links and present is None:
+                if not self.select and present is None:
                     copy[name] = link
             elif present is not None:
                 if isinstance(node, h5py.Group) and isinstance(present, h5py.Group):
@@ -95,12 +89,10 @@ class TreeCopy:
                 self.soft_links.append((child, link.path))
             elif identity(node) in self.copies:
                 copy[name] = self.target[self.copies[identity(node)]]
-            elif self.leaves_out(child, node):
-                continue
-            elif isinstance(node, h5py.Group):
-                self._copy_group(node, child)
-            else:
-                self._copy_dataset(node, child)
+            elif not self.leaves_out(child, node):
+                (self._copy_group if isinstance(node, h5py.Group) else self._copy_dataset)(
+                    node, child
+                )
             self.target.check()
 
     def _is_copied_elsewhere(self, group: h5py.Group, link: h5py.SoftLink) -> bool:
@@ -110,7 +102,7 @@ class TreeCopy:
 
     def _copy_dataset(self, dataset: Any, path: str) -> None:
         is_array = isinstance(dataset, h5py.Dataset) and bool(dataset.shape)
-        selection = self.select(path, dataset) if is_array else None
+        selection = self.select(path, dataset) if is_array and self.select else None
         try:
             if is_array and (selection or dataset.is_virtual or dataset.external):
                 self._copy_values(dataset, path, selection)
@@ -126,11 +118,12 @@ class TreeCopy:
 
     def _copy_values(self, dataset: h5py.Dataset, path: str, selection: Selection) -> None:
         indices, second = selection or (np.arange(len(dataset)), slice(None))
-        rest, widths = (
-            (second,)[: dataset.ndim - 1],
-            [len(range(n)[second]) for n in dataset.shape[1:2]],
+        rest = (second,)[: dataset.ndim - 1]
+        shape = (
+            len(indices),
+            *(len(range(n)[second]) for n in dataset.shape[1:2]),
+            *dataset.shape[2:],
         )
-        shape = len(indices), *widths, *dataset.shape[2:]
         copy = datasets.create_like(self.target, path, dataset, shape)
         depth = copy.chunks[0] if copy.chunks else 1
         item_bytes = max(1, math.prod(shape[1:]) * dataset.dtype.itemsize)
@@ -186,23 +179,14 @@ def copy_attributes(original: Any, copy: Any, left_out: Collection[str] = ()) ->
             log.warning("the attribute %s of the input is left out: %s", where, one_line(error))
 
 
-def size_of_copy(source: h5py.File, leaves_out: Callable[[str, Any], bool]) -> int:
-    """Estimate the bytes that a `TreeCopy` writes."""
-    sizes = {}
-    for _, node in hdf5.walk(source, leaves_out=leaves_out):
-        if isinstance(node, h5py.Dataset) and node.size:
-            sizes[identity(node)] = node.nbytes if node.is_virtual else node.id.get_storage_size()
-    return sum(sizes.values()) + 2**10 * len(sizes)
-
-
-def replace_value(file: h5py.File, path: str, value: Any, **attributes: Any) -> None:
-    """Put `value` at `path`. A dataset that was there stays, with ``_original`` after its name."""
-    original = hdf5.get(file, path)
-    if original is not None and f"{path}_original" not in file:
-        file[f"{path}_original"] = original
-    if hdf5.has_link(file, path):
-        del file[path]
-    new = file.create_dataset(path, data=value)
-    new.attrs.update(attributes)
-    if original is not None:
-        copy_attributes(original, new, ["target", "CLASS", "NAME"])
+def replace_value(group: h5py.Group, path: str, value: Any, **attributes: Any) -> None:
+    """Put `value` at `path`, unless it is None. What was there stays as ``NAME_original``."""
+    original = hdf5.get(group, path)
+    if original is not None and f"{path}_original" not in group:
+        group[f"{path}_original"] = original
+    if hdf5.has_link(group, path):
+        del group[path]
+    if value is not None:
+        group.create_dataset(path, data=value).attrs.update(attributes)
+        if original is not None:
+            copy_attributes(original, group[path], ["target", "CLASS", "NAME"])

@@ -80,9 +80,8 @@ def read(dataset: h5py.Dataset, wanted: tuple[slice, ...], out: np.ndarray) -> b
     n_shares = max(1, out.nbytes // (MIN_CHUNKS_PER_THREAD * n_bytes))
 
     def copy(start: int, stop: int) -> None:
-        for corner, inside, place in todo[
-            len(todo) * start // n_shares : len(todo) * stop // n_shares
-        ]:
+        first, last = (len(todo) * share // n_shares for share in (start, stop))
+        for corner, inside, place in todo[first:last]:
             skipped_filters, stream = dataset.id.read_direct_chunk(corner)
             if skipped_filters:
                 raise ValueError("the chunk is stored without its filters")

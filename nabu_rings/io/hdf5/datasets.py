@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import h5py
@@ -35,9 +35,8 @@ def create(file: h5py.File, path: str, shape: tuple[int, ...], dtype: Any, compr
         return file.create_dataset(path, shape, dtype, dcpl=_contiguous())
     n_lines = TARGET_CHUNK_BYTES // (shape[-1] * np.dtype(dtype).itemsize)
     chunk = (1, max(1, min(n_lines, shape[-2])), shape[-1])[-len(shape) :]
-    return file.create_dataset(
-        path, shape, dtype, chunks=chunk, shuffle=True, **FILTERS[compression]
-    )
+    options = {"chunks": chunk, "shuffle": True, **FILTERS[compression]}
+    return file.create_dataset(path, shape, dtype, **options)
 
 
 def create_like(file: h5py.File, path: str, source: h5py.Dataset, shape: tuple[int, ...]) -> Any:
@@ -80,29 +79,22 @@ def fill_frames(file: SafeFile, dataset: h5py.Dataset, frames: Iterable[int], va
     height = dataset.chunks[1] if dataset.chunks else max(1, TARGET_CHUNK_BYTES // (4 * n_x))
     for frame, lines in itertools.product(frames, cut(range(n_z), height)):
         where = np.s_[frame, lines.start : lines.stop]
-        dataset[where] = (
-            np.full((len(lines), n_x), values) if np.isscalar(values) else values[where]
-        )
+        piece = np.full((len(lines), n_x), values) if np.isscalar(values) else values[where]
+        dataset[where] = piece
         file.check()
 
 
-def fill(
-    file: SafeFile,
-    dataset: h5py.Dataset,
-    stack: Stack,
-    first: int,
-    read: Callable[[range, range], np.ndarray],
-    corrected: Corrected,
-) -> None:
-    """Write ``read(images, lines)`` from the image `first` on, in blocks of whole chunks."""
+def fill(file: SafeFile, dataset: Any, stack: Stack, corrected: Corrected, first: int = 0) -> None:
+    """Write the images from number `first` on, in blocks of whole chunks."""
     chunk, encode = dataset.chunks or (1,) * dataset.ndim, chunks.encoder(dataset)
     (n_images, n_lines, n_x), (depth, height, _) = stack.shape, stack.of_axes(chunk)
     line_bytes = depth * n_x * dataset.dtype.itemsize
     height *= max(1, min(BLOCK_BYTES, corrected.limit // 8) // (height * line_bytes))
-    blocks = [*itertools.product(cut(range(first, n_images), depth), cut(range(n_lines), height))]
+    blocks = [*itertools.product(cut(range(n_images - first), depth), cut(range(n_lines), height))]
 
     def prepare(block: tuple[range, range]) -> dict[Any, Any] | tuple[Any, Any]:
-        where, values = stack.selection(*block), stack.as_stored(read(*block))
+        where = stack.selection(range(first + block[0].start, first + block[0].stop), block[1])
+        values = stack.as_stored(corrected.read(*block))
         if encode is None:
             return where, np.ascontiguousarray(values)
         return {corner: encode(values[place]) for corner, _, place in chunks.pieces(where, chunk)}

@@ -1,6 +1,7 @@
-"""Reading Data Exchange files (APS, TOMCAT, ALS, LNLS)."""
+"""Data Exchange, the format of APS, TOMCAT, ALS and LNLS."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -9,15 +10,19 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from ...errors import InputError
+from ...errors import InputError, flag
 from .. import arrays, guesses
 from ..frames import Frames, runs
 from ..messages import collecting, note
 from ..reader import Wanted
 from ..scan import Scan, Series, Timeline, usual
 from ..units import AMPERES, DEGREES, SECONDS, factor
+from ..writer import Output
+from . import datasets, metadata
 from . import images as hdf5
-from . import metadata
+from .carry_over import TreeCopy, replace_value
+from .safe_file import SafeFile
+from .writer import STALE_ATTRIBUTES, HdfWriter
 
 ACQUISITION = "/process/acquisition"
 INSTRUMENT = "/measurement/instrument"
@@ -47,6 +52,12 @@ FRAME_LOCATIONS, FRAME_IDS = "/defaults/HDF5FrameLocation", "/defaults/NDArrayUn
 IMAGE_TYPES, ROLES_BY_TYPE = f"{ACQUISITION}/image_type", {0: "flats", 1: "projections", 2: "darks"}
 NAMES = {"flat": "white", "dark": "dark"}
 
+# tomocupy's --flat-linear averages each half of the flats and skips the middle one. With a single
+# dark of zeros, dxchange would subtract the input's `dark_field_value` instead.
+N_REFERENCES = {"white": 4, "dark": 2}
+ENTRY = "/exchange"
+UNITS = {"pixel_size": (1e6, "um"), "energy": (1, "keV"), "distance": (1e3, "mm")}
+
 
 def find_exchanges(file: h5py.File) -> list[str]:
     """List the path of the frames of each scan in the file."""
@@ -54,192 +65,231 @@ def find_exchanges(file: h5py.File) -> list[str]:
     return hdf5.distinct(file, [f"/{name}/data" for name in names])
 
 
-def read(file: h5py.File, path: str, wanted: Wanted) -> Scan:
-    data, entry = hdf5.follow(file, path), path.rpartition("/")[0]
-    stated, stack = arrays.oriented(hdf5.stack_of(data), arrays.axis_names(data))
-    # With no `axes`, the order is theta:y:x, unless the angles fit only the other way.
-    n_angles = getattr(hdf5.get(file, f"{entry}/theta"), "size", None)
-    fitting = "sinograms" if n_angles == stack.shape[1] != stack.shape[0] else "projections"
-    images, layout = hdf5.HdfImages(file, path, stack), wanted.layout or stated or fitting
-    scan = arrays.new_scan(Path(file.filename), "dxchange", data, images, layout)
-    items = {"entry": entry} | dict(zip(["exposure"], _positive(file, EXPOSURES), strict=False))
-    scan = scan.changed(dataset=path, items=items, **geometry(file))
-    scan = replace(scan, timeline=_timeline(file, scan, path, scan.shape[0]))
-
-    types = metadata.numbers(file, IMAGE_TYPES)
-    if layout == "projections" and types is not None and len(types) == len(scan.projections):
-        roles = np.array([ROLES_BY_TYPE.get(kind, "") for kind in types])
-        scan = scan.split(roles) if "projections" in roles else scan
-    for role in wanted.roles:
-        scan = scan.changed(**{role: getattr(scan, role) or _references(file, scan, role[:-1])})
-    return replace(
-        _with_exposures(file, scan), angles=_angles(file, scan) if wanted.angles else None
-    )
-
-
 def geometry(file: h5py.File) -> dict[str, float | None]:
     """Read the pixel size at the sample, the energy and the distance."""
-    found = {name: metadata.quantity(file, name, paths) for name, paths in QUANTITIES.items()}
-    if not found["pixel_size"] and (size := metadata.quantity(file, "pixel_size", CAMERA_PIXELS)):
+    found = {name: metadata.quantity(file, name, *paths) for name, paths in QUANTITIES.items()}
+    if not found["pixel_size"] and (size := metadata.quantity(file, "pixel_size", *CAMERA_PIXELS)):
         binning = metadata.times(file, BINNINGS)
         found["pixel_size"] = size * binning / metadata.magnification(file, INSTRUMENT)
     return found
 
 
-def reference_stacks(file: h5py.File, scan: Scan, entry: str, kind: str) -> list[Frames | None]:
-    """Open the ``"flat"`` or ``"dark"`` frames from before, from any time, and from after."""
+class Exchange:
+    """The group of one scan, whose frames are at `path`."""
 
-    def frames(path: str) -> Frames | None:
-        if not hdf5.has_link(file, path) or not getattr(node := hdf5.follow(file, path), "size", 1):
+    def __init__(self, file: h5py.File, path: str) -> None:
+        self.file, self.path, self.entry = file, path, path.rpartition("/")[0]
+        self.exposure = self._first_positive(EXPOSURES)
+
+    def read(self, wanted: Wanted) -> Scan:
+        file, data = self.file, hdf5.follow(self.file, self.path)
+        stated, stack = arrays.oriented(hdf5.stack_of(data), arrays.axis_names(data))
+        # With no `axes`, the order is theta:y:x, unless the angles fit only the other way.
+        n_angles = getattr(hdf5.get(file, f"{self.entry}/theta"), "size", None)
+        fitting = "sinograms" if n_angles == stack.shape[1] != stack.shape[0] else "projections"
+        images, layout = hdf5.HdfImages(file, self.path, stack), wanted.layout or stated or fitting
+        scan = Scan.of(Path(file.filename), "dxchange", images, layout, data.ndim == 2)
+        scan = arrays.with_stated_kind(scan, data).changed(dataset=self.path, **geometry(file))
+        timeline = self._timeline(self.path, scan.shape[0], scan.shape[0])
+        scan = scan.changed(timeline=timeline, items={"entry": self.entry})
+
+        types = metadata.numbers(file, IMAGE_TYPES)
+        if layout == "projections" and types is not None and len(types) == len(scan.projections):
+            roles = np.array([ROLES_BY_TYPE.get(kind, "") for kind in types])
+            scan = scan.split(roles) if "projections" in roles else scan
+        for role in wanted.roles:
+            scan = scan.changed(**{role: getattr(scan, role) or self._references(scan, role[:-1])})
+        scan = self._with_exposures(scan) if self.exposure else scan
+        return replace(scan, angles=self._angles(scan)) if wanted.angles else scan
+
+    def stacks(self, scan: Scan, kind: str) -> Iterator[Frames | None]:
+        """Open the ``"flat"`` or ``"dark"`` frames from before, from any time, and from after."""
+        for path in (f"{self.entry}/data_{NAMES[kind]}{end}" for end in ("_pre", "", "_post")):
+            node = hdf5.follow(self.file, path) if hdf5.has_link(self.file, path) else None
+            is_there = node and getattr(node, "size", 1) and hdf5.stack_of(node)
+            open_images = partial(hdf5.HdfImages, self.file)
+            yield arrays.reference_frames(scan, path, node, open_images) if is_there else None
+
+    def seconds_per_unit(self, path: str) -> float:
+        """Return the unit of an exposure time. By default it is that of the projections."""
+        stated = (arrays.units(self.file[own]) for own in (path, self.exposure))
+        return next(filter(None, (factor(unit, SECONDS) for unit in stated)), 1.0)
+
+    def _seconds(self, path: str) -> np.ndarray:
+        return metadata.vector(self.file, path) * self.seconds_per_unit(path)
+
+    def _first_positive(self, paths: list[str]) -> str:
+        return next((path for path in paths if (metadata.number(self.file, path) or 0) > 0), "")
+
+    def _timeline(self, path: str, count: int, n_projections: int) -> Timeline:
+        """Place the `count` frames of a dataset among all that were acquired, with their doses."""
+        file, listed = self.file, hdf5.get(self.file, FRAME_LOCATIONS)
+        locations = [*map(arrays.text, listed[()])] if getattr(listed, "ndim", 0) == 1 else []
+        numbers = np.flatnonzero([location == path for location in locations])
+
+        def own(values: np.ndarray | None) -> np.ndarray | None:
+            """Pick from a list for each projection, or for each frame that was acquired."""
+            if values is None or len(values) == n_projections:
+                return values if path == self.path else None
+            return values[numbers] if len(numbers) == count and len(values) > numbers[-1] else None
+
+        if (currents := metadata.numbers(file, CURRENT)) is not None:
+            currents *= factor(arrays.units(file[CURRENT]), AMPERES) or 1
+        doses = own(self._seconds(self.exposure) if self.exposure else None), own(currents)
+        ids = metadata.numbers(file, FRAME_IDS)
+        if len(numbers) != count or ids is None or len(ids) != len(locations):
+            return Timeline(numbers if len(numbers) == count else None, None, *doses)
+        # The camera's counter shows the frames that it dropped.
+        n_dropped = (np.diff(ids[numbers]) - 1).clip(0).astype(int) * (np.diff(numbers) == 1)
+        n_planned = int(metadata.number(file, f"{ACQUISITION}/rotation/num_angles") or 0)
+        return Timeline(numbers, np.r_[0, np.cumsum(n_dropped)], *doses, n_planned)
+
+    def _references(self, scan: Scan, kind: str) -> list[Series]:
+        (early, frames, late), n_angles = self.stacks(scan, kind), scan.shape[0]
+        if early or late:
+            ends = [(early or frames, 0), (late or frames, n_angles)]
+            return [Series(part, scan.position_at(at, len(part))) for part, at in ends if part]
+
+        # Where none were taken, the acquisition software stores one blank frame and a number.
+        value = metadata.number(self.file, f"{ACQUISITION}/{kind}_fields/{kind}_field_value")
+        is_alone = frames and len(frames) == 1 and (value or kind == "flat")
+        if frames is None or (is_alone and not frames.read(range(frames.shape[1])).any()):
+            if value:
+                note(f"the file has no {kind}s: its {kind} field value {value:g} is used")
+            return [Series(Frames.constant(value, scan.shape[1:]))] if value else []
+
+        timeline = self._timeline(f"{self.entry}/data_{NAMES[kind]}", len(frames), n_angles)
+        if scan.timeline.numbers is not None and timeline.numbers is not None:
+            timeline = timeline if kind == "flat" else Timeline(timeline.numbers)
+            return replace(scan, projections=frames, timeline=timeline).as_series(scan.positions)
+        for find_places in (self._places_by_angle, self._places_by_settings):
+            if (places := find_places(n_angles, kind, len(frames))) is not None:
+                parts = [(frames[run], int(places[run.start])) for run in runs(places, step=0)]
+                return [Series(part, scan.position_at(at, len(part))) for part, at in parts]
+        return [Series(frames)]
+
+    def _places_by_angle(self, n_angles: int, kind: str, count: int) -> np.ndarray | None:
+        """Count the projections before each flat or dark, from the angles that they have."""
+        theta_path = f"{self.entry}/theta"
+        own_path = f"{theta_path}_{NAMES[kind]}"
+        theta, own = (metadata.numbers(self.file, path) for path in (theta_path, own_path))
+        if theta is None or own is None or len(theta) != n_angles or count % len(own):
             return None
-        hdf5.stack_of(node)
-        return arrays.reference_frames(scan, path, node, partial(hdf5.HdfImages, file))
+        own = np.repeat(own, count // len(own))  # there can be one angle for each series
+        with suppress(InputError), collecting():  # the angles are judged elsewhere
+            if size := factor(arrays.units(self.file[own_path]), DEGREES):
+                theta, own = metadata.angles_at(self.file, theta_path), own * size
+        direction = np.sign(theta[-1] - theta[0])
+        theta, own = theta * direction, own * direction
+        if not direction or not np.all(np.diff(theta) >= 0) or not np.all(np.diff(own) > -0.01):
+            return None
+        half_step = (theta[-1] - theta[0]) / len(theta) / 2
+        places = np.searchsorted(theta, own - half_step)
+        places[own > theta[-1] - half_step] = len(theta)
+        return np.maximum.accumulate(places) if np.ptp(places) else None
 
-    return [frames(f"{entry}/data_{NAMES[kind]}{end}") for end in ("_pre", "", "_post")]
+    def _places_by_settings(self, n_angles: int, kind: str, count: int) -> np.ndarray | None:
+        """Count the projections before each flat or dark, from the settings of the acquisition."""
+
+        def whole(name: str) -> int:
+            return max(0, int(metadata.number(self.file, f"{ACQUISITION}/{name}") or 0))
+
+        mode = metadata.setting(self.file, f"{ACQUISITION}/{kind}_fields/{kind}_field_mode")
+        if mode in ("start", "end"):
+            return np.full(count, n_angles if mode == "end" else 0)
+        size = whole(f"{kind}_fields/num_{kind}_fields") or whole(f"setup/number_of_{NAMES[kind]}s")
+        if kind == "flat" and (period := whole("setup/white_frequency")):
+            stops = np.arange(period, n_angles, period)
+            n_between = whole("setup/number_of_inter_whites") or size
+            n_last = count - size - n_between * len(stops)
+            if n_last in (0, size, n_between, size + n_between):
+                return np.repeat([0, *stops, n_angles], [size, *[n_between] * len(stops), n_last])
+        if count > 1 and (mode == "both" or count == 2 * size):
+            n_first = size if 0 < size < count else (count + 1) // 2
+            return np.repeat([0, n_angles], [n_first, count - n_first])
+        return None
+
+    def _with_exposures(self, scan: Scan) -> Scan:
+        """Give the projections and the flats the exposure times of the settings, if no list has."""
+        times, exposures = self._seconds(self.exposure), scan.exposures
+        exposures = np.full(scan.shape[0], np.median(times)) if exposures is None else exposures
+        switches = {metadata.setting(self.file, path) for path in EXPOSURE_SWITCHES}
+        stated = "" if switches & {"same", "0", "no"} else self._first_positive(FLAT_EXPOSURES)
+        setting = float(np.nanmedian(self._seconds(stated) if stated else exposures))
+        # A list can repeat the projections' setting for the flats, so only a difference counts.
+        own = [
+            s for s in scan.flats if s.exposure and not np.isclose(s.exposure, usual(times) or 0)
+        ]
+        flats = [s if s in own else replace(s, exposure=setting) for s in scan.flats]
+        return scan.changed(flats=flats, exposures=exposures)
+
+    def _angles(self, scan: Scan) -> np.ndarray | None:
+        file, prefixes = self.file, [f"{ACQUISITION}/rotation/{own}" for own in ("rotation_", "")]
+        named = filter(guesses.ANGLE_NAME.search, arrays.axis_names(file[self.path]))
+        for path in (f"{self.entry}/{name}" for name in ("theta", *named)):
+            if hdf5.has_link(file, path) and getattr(hdf5.get(file, path), "size", 1) != 0:
+                return metadata.angles_at(file, path)
+        for prefix in prefixes:
+            start, step = (metadata.number(file, prefix + name) for name in ("start", "step"))
+            if start is not None and step:
+                note(f"the file has no theta: angles run from {start:g} by {step:g}")
+                return start + step * scan.steps
+        return None
 
 
-def seconds_per_unit(file: h5py.File, path: str, scan: Scan) -> float:
-    """Return the unit of an exposure time. If it states none, it has that of the projections."""
-    stated = (arrays.units(file[own]) for own in (path, scan.storage.items["exposure"]))
-    return next(filter(None, (factor(unit, SECONDS) for unit in stated)), 1.0)
+class DxchangeWriter(HdfWriter):
+    """Transmission, with flats of air and darks of zero."""
 
+    holds_transmission = True
 
-def _positive(file: h5py.File, paths: list[str]) -> list[str]:
-    return [path for path in paths if (metadata.number(file, path) or 0) > 0]
+    def dataset(self, output: Output) -> str | None:
+        return f"{ENTRY}/data"
 
-
-def _seconds(file: h5py.File, path: str, scan: Scan) -> np.ndarray:
-    return metadata.vector(file, path) * seconds_per_unit(file, path, scan)
-
-
-def _timeline(file: h5py.File, scan: Scan, path: str, count: int) -> Timeline:
-    """Place the `count` frames of a dataset among all that were acquired, with their doses."""
-    listed = hdf5.get(file, FRAME_LOCATIONS)
-    locations = [*map(arrays.text, listed[()])] if getattr(listed, "ndim", 0) == 1 else []
-    numbers = np.flatnonzero([location == path for location in locations])
-
-    def own(values: np.ndarray | None) -> np.ndarray | None:
-        """Pick from a list for each projection, or for each frame that was acquired."""
-        if values is None or len(values) == scan.shape[0]:
-            return values if path == scan.dataset else None
-        return values[numbers] if len(numbers) == count and len(values) > numbers[-1] else None
-
-    if (currents := metadata.numbers(file, CURRENT)) is not None:
-        currents *= factor(arrays.units(file[CURRENT]), AMPERES) or 1
-    exposure = scan.storage.items.get("exposure")
-    doses = own(_seconds(file, exposure, scan) if exposure else None), own(currents)
-    if len(numbers) != count:
-        return Timeline(None, None, *doses)
-    if (ids := metadata.numbers(file, FRAME_IDS)) is None or len(ids) != len(locations):
-        return Timeline(numbers, None, *doses)
-    # The camera's counter shows the frames that it dropped.
-    n_dropped = (np.diff(ids[numbers]) - 1).clip(0).astype(int) * (np.diff(numbers) == 1)
-    n_planned = int(metadata.number(file, f"{ACQUISITION}/rotation/num_angles") or 0)
-    return Timeline(numbers, np.r_[0, np.cumsum(n_dropped)], *doses, n_planned)
-
-
-def _references(file: h5py.File, scan: Scan, kind: str) -> list[Series]:
-    entry = scan.storage.items["entry"]
-    early, frames, late = reference_stacks(file, scan, entry, kind)
-    if early or late:
-        ends = [(early or frames, 0), (late or frames, scan.shape[0])]
-        return [Series(part, scan.position_at(at, len(part))) for part, at in ends if part]
-
-    # Where none were taken, the acquisition software stores one blank frame and a number.
-    value = metadata.number(file, f"{ACQUISITION}/{kind}_fields/{kind}_field_value")
-    is_alone = frames and len(frames) == 1 and (value or kind == "flat")
-    if frames is None or (is_alone and not frames.read(range(frames.shape[1])).any()):
-        if not value:
+    def check(self, output: Output) -> list[str]:
+        if output.scan.angles is not None:
             return []
-        note(f"the file has no {kind}s: its {kind} field value {value:g} is used")
-        return [Series(Frames.constant(value, scan.shape[1:]))]
+        return [f"the angles are unknown, so the output has no theta: give {flag('angles')}"]
 
-    timeline = _timeline(file, scan, f"{entry}/data_{NAMES[kind]}", len(frames))
-    if scan.timeline.numbers is not None and timeline.numbers is not None:
-        timeline = timeline if kind == "flat" else Timeline(timeline.numbers)
-        return replace(scan, projections=frames, timeline=timeline).as_series(scan.positions)
-    for find_places in (_places_by_angle, _places_by_settings):
-        if (places := find_places(file, scan, kind, len(frames))) is not None:
-            parts = [(frames[run], int(places[run.start])) for run in runs(places, step=0)]
-            return [Series(part, scan.position_at(at, len(part))) for part, at in parts]
-    return [Series(frames)]
-
-
-def _places_by_angle(file: h5py.File, scan: Scan, kind: str, count: int) -> np.ndarray | None:
-    """Count the projections before each flat or dark, from the angles at which they were taken."""
-    theta_path = f"{scan.storage.items['entry']}/theta"
-    own_path = f"{theta_path}_{NAMES[kind]}"
-    theta, own = metadata.numbers(file, theta_path), metadata.numbers(file, own_path)
-    if theta is None or own is None or len(theta) != scan.shape[0] or count % len(own):
-        return None
-    own = np.repeat(own, count // len(own))  # there can be one angle for each series
-    with suppress(InputError), collecting():  # the angles are judged elsewhere
-        if size := factor(arrays.units(file[own_path]), DEGREES):
-            theta, own = metadata.angles_at(file, theta_path), own * size
-    direction = np.sign(theta[-1] - theta[0])
-    theta, own = theta * direction, own * direction
-    if not direction or not np.all(np.diff(theta) >= 0) or not np.all(np.diff(own) > -0.01):
-        return None
-    half_step = (theta[-1] - theta[0]) / len(theta) / 2
-    places = np.searchsorted(theta, own - half_step)
-    places[own > theta[-1] - half_step] = len(theta)
-    return np.maximum.accumulate(places) if np.ptp(places) else None
+    def lay_out(self, file: SafeFile, output: Output, copy: TreeCopy | None) -> None:
+        scan, exchange = output.scan, file[ENTRY]
+        exchange["data"].attrs["axes"] = "theta:y:x"
+        for name, value in [("white", output.air_level or 1), ("dark", 0)]:
+            shape = N_REFERENCES[name], *output.shape[1:]
+            path = f"{ENTRY}/data_{name}"
+            frames = datasets.create(file, path, shape, output.dtype, output.compression)
+            frames.attrs["axes"] = f"theta_{name}:y:x"
+            datasets.fill_frames(file, frames, range(len(frames)), value)
+        if scan.angles is not None:
+            exchange.create_dataset("theta", data=scan.angles).attrs["units"] = "degrees"
+        if copy:
+            _carry_over(file, output, copy)
+        if "implements" not in file:
+            file["implements"] = "exchange:measurement"
+        file.require_group("measurement")
+        for name, (scale, unit) in UNITS.items():
+            path, value = QUANTITIES[name][0], getattr(scan, name)
+            if value is not None and (path not in file or name in scan.storage.overridden):
+                # These are lists of one value, as the acquisition software writes them.
+                replace_value(file, path, [value * scale], units=unit)
 
 
-def _places_by_settings(file: h5py.File, scan: Scan, kind: str, count: int) -> np.ndarray | None:
-    """Count the projections before each flat or dark, from the settings of the acquisition."""
-
-    def whole(name: str) -> int:
-        return max(0, int(metadata.number(file, f"{ACQUISITION}/{name}") or 0))
-
-    n_angles = scan.shape[0]
-    mode = metadata.setting(file, f"{ACQUISITION}/{kind}_fields/{kind}_field_mode")
-    if mode in ("start", "end"):
-        return np.full(count, n_angles if mode == "end" else 0)
-    size = whole(f"{kind}_fields/num_{kind}_fields") or whole(f"setup/number_of_{NAMES[kind]}s")
-    if kind == "flat" and (period := whole("setup/white_frequency")):
-        stops = np.arange(period, n_angles, period)
-        n_between = whole("setup/number_of_inter_whites") or size
-        n_last = count - size - n_between * len(stops)
-        if n_last in (0, size, n_between, size + n_between):
-            return np.repeat([0, *stops, n_angles], [size, *[n_between] * len(stops), n_last])
-    if count > 1 and (mode == "both" or count == 2 * size):
-        n_first = size if 0 < size < count else (count + 1) // 2
-        return np.repeat([0, n_angles], [n_first, count - n_first])
-    return None
-
-
-def _with_exposures(file: h5py.File, scan: Scan) -> Scan:
-    """Give the projections and the flats the exposure times of the settings, if no list has."""
-    if "exposure" not in scan.storage.items:
-        return scan
-    times = _seconds(file, scan.storage.items["exposure"], scan)
-    exposures = (
-        np.full(scan.shape[0], np.median(times)) if scan.exposures is None else scan.exposures
-    )
-    is_same = any(metadata.setting(file, path) in ("same", "0", "no") for path in EXPOSURE_SWITCHES)
-    stated = [] if is_same else _positive(file, FLAT_EXPOSURES)
-    setting = float(np.nanmedian(_seconds(file, stated[0], scan) if stated else exposures))
-    # A list can repeat the projections' setting for the flats, so a difference is believed first.
-    believed = [
-        s for s in scan.flats if s.exposure and not np.isclose(s.exposure, usual(times) or 0)
-    ]
-    flats = [
-        series if series in believed else replace(series, exposure=setting) for series in scan.flats
-    ]
-    return scan.changed(flats=flats, exposures=exposures)
-
-
-def _angles(file: h5py.File, scan: Scan) -> np.ndarray | None:
-    named = filter(guesses.ANGLE_NAME.search, arrays.axis_names(file[scan.dataset]))
-    for path in (f"{scan.storage.items['entry']}/{name}" for name in ("theta", *named)):
-        if hdf5.has_link(file, path) and getattr(hdf5.get(file, path), "size", 1) != 0:
-            return metadata.angles_at(file, path)
-    start, step = (
-        metadata.number(file, *(f"{ACQUISITION}/rotation/{own}{name}" for own in ("rotation_", "")))
-        for name in ("start", "step")
-    )
-    if start is None or not step:
-        return None
-    note(f"the file has no theta: angles run from {start:g} by {step:g}")
-    return start + step * scan.steps
+def _carry_over(file: SafeFile, output: Output, copy: TreeCopy) -> None:
+    scan, entry = output.scan, output.scan.storage.items["entry"]
+    if entry != ENTRY:  # programs look in /exchange only, so it gets both names
+        file[entry] = file[ENTRY]
+    for name in file[ENTRY]:
+        copy.substitute(f"{entry}/{name}", file[ENTRY][name], STALE_ATTRIBUTES)
+    copy.run()
+    if scan.angles is None:
+        file[ENTRY].pop("theta", None)
+    for name, count in N_REFERENCES.items():
+        if (path := f"{ENTRY}/theta_{name}") in file and scan.angles is not None:
+            replace_value(file, path, np.full(count, scan.angles[0]), units="degrees")
+    if "current" in output.normalised_by and (old := hdf5.get(file, CURRENT)) is not None:
+        replace_value(file, CURRENT, np.full(old.shape, np.nanmedian(old[()])))
+    if "exposure" in output.normalised_by and scan.exposures is not None:
+        exchange, seconds = Exchange(file, entry), np.nanmedian(scan.exposures)
+        for path in [*FLAT_EXPOSURES, exchange.exposure]:
+            if path and metadata.number(file, path) is not None:
+                value = seconds / exchange.seconds_per_unit(path)
+                replace_value(file, path, np.full(file[path].shape, value))

@@ -7,7 +7,7 @@ say which file a broken link needs. So links and sources are followed here, befo
 import math
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -63,9 +63,11 @@ def stack_of(node: Any) -> Stack:
 class HdfImages(StackImages):
     """A stack of the dataset at `path`. Making it checks that all that it depends on is there."""
 
-    def __init__(self, file: h5py.File, path: str, stack: Stack) -> None:
+    def __init__(self, file: h5py.File, path: str, stack: Stack | None = None) -> None:
         dataset = follow(file, path)
-        super().__init__(stack, dataset.dtype, Packing.of(dataset.attrs))
+        super().__init__(
+            stack := stack or stack_of(dataset), dataset.dtype, Packing.of(dataset.attrs)
+        )
         sources = Sources(dataset)
         self.path, self.dataset = Path(file.filename), path
         self.files = tuple(dict.fromkeys([self.path, *sources.files]))
@@ -154,19 +156,12 @@ def distinct(file: h5py.File, paths: list[str]) -> list[str]:
     return list(found.values())
 
 
-def walk(
-    group: Any,
-    path: str = "",
-    leaves_out: Callable[[str, Any], bool] = lambda *_: False,
-    *above: Any,
-) -> Iterator[tuple[str, Any]]:
+def walk(group: Any, path: str = "", *above: Any) -> Iterator[tuple[str, Any]]:
     """Yield every path under `group` with its object, or with None for a broken link."""
     for name in members(group):
-        node = get(group, name)
-        if node is None or not leaves_out(f"{path}/{name}", node):
-            yield f"{path}/{name}", node
-            if isinstance(node, h5py.Group) and node not in (*above, group):
-                yield from walk(node, f"{path}/{name}", leaves_out, *above, group)
+        yield f"{path}/{name}", (node := get(group, name))
+        if isinstance(node, h5py.Group) and node not in (*above, group):
+            yield from walk(node, f"{path}/{name}", *above, group)
 
 
 def aliases(file: h5py.File, path: str) -> list[str]:
@@ -198,12 +193,7 @@ def _locate(name: str, holder: Path, prefix_variable: str) -> Path | None:
     candidates = [wanted] if wanted.is_absolute() else []
     relative = wanted.name if wanted.is_absolute() else wanted
     prefixes = os.environ.get(prefix_variable, "").replace("${ORIGIN}", str(holder.parent))
-    folders = [
-        *filter(None, prefixes.split(os.pathsep)),
-        holder.parent,
-        ".",
-        holder.resolve().parent,
-    ]
+    folders = *filter(None, prefixes.split(os.pathsep)), holder.parent, ".", holder.resolve().parent
     candidates += [Path(str(folder), relative) for folder in folders]
     return next((path.absolute() for path in candidates if os.path.isfile(path)), None)
 
@@ -243,9 +233,7 @@ class Sources:
         elif dataset.size and dataset.id.get_storage_size() == 0:
             self.warnings.append(f"{where} was never written, and reads as {dataset.fillvalue}")
         elif dataset.chunks:
-            n_chunks = math.prod(
-                -(-n // size) for n, size in zip(dataset.shape, dataset.chunks, strict=True)
-            )
+            n_chunks = math.prod(map(math.ceil, np.divide(dataset.shape, dataset.chunks)))
             if n_absent := n_chunks - dataset.id.get_num_chunks():
                 present: set[tuple[int, ...]] = set()
                 dataset.id.chunk_iter(lambda chunk: present.add(chunk.chunk_offset))
@@ -299,10 +287,8 @@ class Sources:
         if n_mapped < dataset.size:
             corners = {mapping.vspace.get_select_bounds()[0] for mapping in mappings}
             self.has_holes |= any(holes_among(corners))
-            share, blank = 1 - n_mapped / dataset.size, dataset.fillvalue
-            self.warnings.append(
-                f"{share:.2%} of {where} is mapped to no file, and reads as {blank}"
-            )
+            share, blank = f"{1 - n_mapped / dataset.size:.2%}", dataset.fillvalue
+            self.warnings.append(f"{share} of {where} is mapped to no file, and reads as {blank}")
 
 
 def _is_unlimited(space: Any) -> bool:

@@ -30,11 +30,10 @@ def setting(group: h5py.Group, path: str) -> str:
     return text(values[:1]).lower()
 
 
-def number(group: h5py.Group, *paths: str) -> float | None:
-    """Read the first finite number among `paths`. Of a list, that is its median."""
-    lists = (numbers(group, path) for path in paths)
-    medians = (float(np.median(values)) for values in lists if values is not None)
-    return next(filter(math.isfinite, medians), None)
+def number(group: h5py.Group, path: str) -> float | None:
+    """Read the value at `path`, or the median of a list. None unless it is a finite number."""
+    value = math.nan if (values := numbers(group, path)) is None else float(np.median(values))
+    return value if math.isfinite(value) else None
 
 
 def numbers(group: h5py.Group, path: str) -> np.ndarray | None:
@@ -55,7 +54,7 @@ def vector(group: h5py.Group, path: str) -> np.ndarray:
     raise InputError(f"{path} in {group.file.filename} is not a list of numbers")
 
 
-def quantity(group: h5py.Group, name: str, paths: list[str]) -> float | None:
+def quantity(group: h5py.Group, name: str, *paths: str) -> float | None:
     """Read the first ``"pixel_size"``, ``"distance"`` or ``"energy"`` of `paths`, in m or keV."""
     for path in paths:
         if (value := number(group, path) or 0) > 0:

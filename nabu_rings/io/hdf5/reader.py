@@ -11,11 +11,13 @@ from ...errors import InputError, IsVolumeError, OptionError, flag
 from .. import arrays, guesses, record
 from ..frames import UNSTATED
 from ..messages import note
+from ..paths import reference_paths
 from ..reader import Reader, Wanted, pooled
-from ..scan import ROLES, Scan, Series
+from ..scan import Scan, Series
 from ..stacks import Stack, choose_stack, split_name, stacks_of
 from . import als, dxchange, metadata, nxtomo
 from . import images as hdf5
+from .writer import HdfCopyWriter
 
 NABU_SINOGRAMS = "/sinogram/results/data"
 
@@ -29,15 +31,15 @@ class HdfReader(Reader):
 
     has_datasets = True
     formats = ("nxtomo", "dxchange", "hdf5")  # no copy is made of ALS's files or a time point
-    copy_writer = "nabu_rings.io.hdf5.copy_writer:HdfCopyWriter"
-    file_suffixes = (".h5", ".hdf5", ".hdf", ".he5", ".nx", ".nxs")
+    copy_writer = HdfCopyWriter
+    file_suffixes = HdfCopyWriter.suffixes
 
     def accepts(self, path: Path) -> bool:
         return path.is_file() and h5py.is_hdf5(path)
 
     def datasets(self, path: Path) -> list[str | None]:
         with hdf5.reading(path) as file:
-            names = find_scans(file) or als.find_groups(file) or _plain_scans(file, "")
+            names = [*_find_scans(file)] or als.find_groups(file) or _plain_scans(file, "")
             shapes = {name: getattr(hdf5.get(file, name), "shape", (1, 1)) for name in names}
         return [stack.name(name) for name in names for stack in stacks_of(shapes[name])]
 
@@ -50,21 +52,19 @@ class HdfReader(Reader):
             scan = scan if getattr(scan, role) else _with_references_beside(scan, role)
         return scan
 
-    def read_references(
-        self, path: Path, dataset: str | None, role: str, scan: Scan
-    ) -> list[Series]:
+    def references(self, path: Path, dataset: str | None, role: str, scan: Scan) -> list[Series]:
         if dataset is None and (cached := nxtomo.read_cache(path, None, role)):
             return cached
         with hdf5.reading(path) as file:
             detectors, exchanges = nxtomo.find_detectors(file), dxchange.find_exchanges(file)
             has_projections = any(getattr(hdf5.get(file, p), "size", 1) for p in exchanges)
             if detectors and (chosen := _choose(file, dataset, [*detectors])) in detectors:
-                other = nxtomo.read_frames(file, chosen, *detectors[chosen])
+                other = detectors[chosen].read_frames()
                 if not (found := pooled(getattr(other, role))) and (other.flats or other.darks):
                     raise InputError(f"{path} has no {role}")
                 return found or [other.as_one_series()]
             if dataset is None and not has_projections and "exchange" in file:
-                stacks = dxchange.reference_stacks(file, scan, "/exchange", role[:-1])
+                stacks = [*dxchange.Exchange(file, "/exchange/data").stacks(scan, role[:-1])]
                 if any(stacks):
                     return [Series(frames) for frames in stacks if frames]
                 if any(name.startswith("data_") for name in hdf5.members(file["exchange"])):
@@ -73,7 +73,7 @@ class HdfReader(Reader):
                 images = [own for own, node in hdf5.walk(file) if arrays.is_images(node)]
                 named = [own for own in images if guesses.role_of_array(own) == role]
                 dataset = named[0] if len(named) == 1 else None
-        return super().read_references(path, dataset, role, scan)
+        return super().references(path, dataset, role, scan)
 
     def read_angles(self, path: Path, dataset: str | None) -> np.ndarray | None:
         with hdf5.reading(path) as file:
@@ -85,19 +85,19 @@ class HdfReader(Reader):
         return hdf5.linked_files(path)
 
 
-def find_scans(file: h5py.File) -> list[str]:
-    """List the paths of the frames of all NXtomo and Data Exchange scans in the file."""
-    return [*nxtomo.find_detectors(file), *dxchange.find_exchanges(file)]
+def _find_scans(file: h5py.File) -> dict[str, nxtomo.Detector | dxchange.Exchange]:
+    """Find the NXtomo and Data Exchange scans in the file, by the paths of their frames."""
+    exchanges = {path: dxchange.Exchange(file, path) for path in dxchange.find_exchanges(file)}
+    return {**nxtomo.find_detectors(file), **exchanges}
 
 
 def _read(file: h5py.File, wanted: Wanted) -> Scan:
-    detectors = nxtomo.find_detectors(file)
-    exchanges = dxchange.find_exchanges(file)
+    scans = _find_scans(file)
     # In an output that holds several stacks, the record says which one was corrected.
     recorded = arrays.text(hdf5.get(file, f"{record.GROUP}/dataset"))
     dataset, position = split_name(wanted.dataset)
     dataset = dataset or (recorded if recorded and hdf5.has_link(file, recorded) else "")
-    path = _choose(file, dataset, [*detectors, *exchanges] or als.find_groups(file))
+    path = _choose(file, dataset, [*scans] or als.find_groups(file))
     node = hdf5.follow(file, path)
     if isinstance(node, h5py.Group):
         return als.read(node)
@@ -107,13 +107,10 @@ def _read(file: h5py.File, wanted: Wanted) -> Scan:
         stack = choose_stack(Path(file.filename), path, node.shape, position)
         scan = _read_plain(file, path, stack, wanted)
         return scan.changed(format="hdf5 time series", **dxchange.geometry(file))
-    if path in detectors:
-        if wanted.layout == "sinograms":
-            raise OptionError(f"{file.filename} is NXtomo, whose layout is always projections")
-        return nxtomo.read(file, path, *detectors[path], wanted)
-    if path in exchanges:
-        return dxchange.read(file, path, wanted)
-    return _read_plain(file, path, hdf5.stack_of(node), wanted)
+    if isinstance(own := scans.pop(path, None), nxtomo.Detector) and wanted.layout == "sinograms":
+        raise OptionError(f"{file.filename} is NXtomo, whose layout is always projections")
+    scan = own.read(wanted) if own else _read_plain(file, path, hdf5.stack_of(node), wanted)
+    return scan.changed(other_scans=tuple(scans))
 
 
 def _read_plain(file: h5py.File, path: str, stack: Stack, wanted: Wanted) -> Scan:
@@ -127,11 +124,9 @@ def _read_plain(file: h5py.File, path: str, stack: Stack, wanted: Wanted) -> Sca
     # NeXus and Data Exchange put the frames along the first axis.
     if path.endswith((NABU_SINOGRAMS, "/detector/data", "/exchange/data")) or kind == "NXdetector":
         layout = layout or "projections"
-    open_images = partial(hdf5.HdfImages, file)
-    scan = arrays.new_scan(
-        place, "hdf5", dataset, open_images(path, stack), wanted.layout or layout
-    )
-    scan = replace(scan, dataset=stack.name(path))
+    images = hdf5.HdfImages(file, path, stack)
+    scan = Scan.of(place, "hdf5", images, wanted.layout or layout, dataset.ndim == 2)
+    scan = arrays.with_stated_kind(replace(scan, dataset=stack.name(path)), dataset)
     if path.endswith(NABU_SINOGRAMS):
         scan = replace(scan, data_kind="attenuation")
 
@@ -139,9 +134,8 @@ def _read_plain(file: h5py.File, path: str, stack: Stack, wanted: Wanted) -> Sca
         # They are the axis that is named so, or else in NeXus the motor that turns.
         lengths = scan.lengths_that_fit()
         axes = [f"{folder}/{name}" for name in filter(guesses.ANGLE_NAME.search, names)]
-        found = next(
-            (own for own in axes if getattr(hdf5.get(file, own), "size", 0) in lengths), None
-        )
+        sizes = {own: getattr(hdf5.get(file, own), "size", 0) for own in axes}
+        found = next((own for own in axes if sizes[own] in lengths), None)
         if not found and folder and (kind or path.endswith("/detector/data")):
             found = metadata.find_rotation(file, "/" + path.split("/")[1], lengths)
         if found:
@@ -150,38 +144,26 @@ def _read_plain(file: h5py.File, path: str, stack: Stack, wanted: Wanted) -> Sca
     paths = [f"{folder}/{name}" for name in hdf5.members(parent)]
     paths.append(f"{folder.rpartition('/')[0]}/config/angles")  # CIL's
     beside = {own: hdf5.get(file, own) for own in paths if own != path}
-    return arrays.with_arrays_beside(scan, stack, beside, open_images, wanted)
+    return arrays.with_neighbours(scan, beside, partial(hdf5.HdfImages, file), wanted)
 
 
 def _plain_scans(file: h5py.File, group: str) -> list[str]:
     """List the datasets in a group that could be a scan, once each."""
-    nodes = dict(hdf5.walk(file[group or "/"], group, lambda path, _: path == f"/{record.GROUP}"))
-    paths = hdf5.distinct(file, arrays.likely_scans(nodes))
+    nodes = hdf5.walk(file[group or "/"], group)
+    own = {path: node for path, node in nodes if not path.startswith(f"/{record.GROUP}/")}
+    paths = hdf5.distinct(file, arrays.likely_scans(own))
     return [path for path in paths if path.endswith(NABU_SINOGRAMS)] or paths
-
-
-def reference_paths(path: Path) -> list[Path]:
-    """List the names that files of flats and darks can have beside the scan `path`."""
-    return [own for role in ROLES for own in _nabu_paths(path, role) + _lnls_paths(path, role)]
-
-
-def _nabu_paths(path: Path, role: str) -> list[Path]:
-    return [path.with_name(f"{path.stem}_{role}{suffix}") for suffix in (".hdf5", ".h5")]
-
-
-def _lnls_paths(path: Path, role: str) -> list[Path]:
-    return [path.with_stem(f"{path.stem}_{role[:-1]}_{when}") for when in ("before", "after")]
 
 
 def _with_references_beside(scan: Scan, role: str) -> Scan:
     """Find flats or darks in files named after the scan, as nabu and LNLS leave them."""
-    found: list[Series] = []
-    for path in filter(Path.is_file, _nabu_paths(scan.path, role)):
+    found, paths = list[Series](), reference_paths(scan.path, (role,))
+    for path in filter(Path.is_file, paths[:2]):
         found = found or nxtomo.read_cache(path, scan.storage.items.get("entry"), role)
-    for is_late, path in enumerate([] if found else _lnls_paths(scan.path, role)):
+    for is_late, path in enumerate([] if found else paths[2:]):
         if path.is_file():
             scan = scan.stored_as("projections") if scan.layout == UNSTATED else scan
-            for series in HdfReader("HDF5").read_references(path, None, role, scan):
+            for series in HdfReader("HDF5").references(path, None, role, scan):
                 at = scan.position_at(is_late * scan.shape[0], len(series.frames))
                 found.append(replace(series, position=at))
     if found:

@@ -1,21 +1,26 @@
-"""Writing plain HDF5, and what the writers of NXtomo and Data Exchange share with that."""
+"""Writing plain HDF5 and copies of HDF5 files, and the base of the other writers of HDF5."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import h5py
 import numpy as np
 
+from ...errors import OptionError, flag
 from .. import arrays, formats, record
 from ..frames import PACKING_ATTRIBUTES
+from ..paths import reference_paths
 from ..raw import RawImages
-from ..writer import Corrected, Output, Target, Writer
+from ..reader import first_bytes
+from ..scan import ROLES, Scan
+from ..writer import AsStored, Corrected, Output, Target, Writer
 from . import datasets
 from . import images as hdf5
-from .carry_over import Selection, TreeCopy, identity, size_of_copy
-from .reader import HdfReader, find_scans
+from .carry_over import Selection, TreeCopy, identity
 from .safe_file import SafeFile
 
 # The corrected values start on a page of the disk.
@@ -32,7 +37,7 @@ PIXEL_NAMES = re.compile(r"^[xyz]$|(^|_)(rows?|col(umn)?s?|pixels?)(_|$)", re.IG
 class HdfWriter(Writer):
     """One dataset in the input's layout and units. A subclass has its `dataset` and `lay_out`."""
 
-    suffixes = HdfReader.file_suffixes
+    suffixes = (".h5", ".hdf5", ".hdf", ".he5", ".nx", ".nxs")
     compressions = formats.COMPRESSIONS
     holds_record = True
     # The number of frames that come before the projections in the dataset.
@@ -47,24 +52,15 @@ class HdfWriter(Writer):
         if copy:
             copy.run()
         # The columns are always the last axis here, whatever they were in the input.
-        stack = hdf5.stack_of(data)
-        if data.ndim == 3 and (
-            not copy or arrays.oriented(stack, arrays.axis_names(data))[1] != stack
-        ):
+        _, stack = arrays.oriented(hdf5.stack_of(data), arrays.axis_names(data))
+        if data.ndim == 3 and (not copy or stack.axes != (0, 1, 2)):
             data.attrs["axes"] = "theta:y:x" if output.layout == "projections" else "y:theta:x"
 
     def places(self, output: Output) -> np.ndarray:
         """Return the numbers of the corrected images in the dataset."""
         return self.n_leading + np.arange(output.shape[0])
 
-    def extra_bytes(self, output: Output) -> int:
-        references = 6 * len(output.rows) * output.shape[2] * output.dtype.itemsize
-        if not output.keeps_format:
-            return references
-        with hdf5.open_file(output.scan.path) as source:
-            return references + size_of_copy(source, _raw_data_filter(source, output))
-
-    def create(self, path: Path, output: Output, description: dict[str, Any]) -> None:
+    def create(self, path: Path, output: Output, description: dict) -> None:
         with SafeFile(path, "w", **ALIGNMENT) as file:
             self._start(file, output)
 
@@ -75,20 +71,13 @@ class HdfWriter(Writer):
         if offset is None or shape[0] <= places[-1] or shape[1:] != output.shape[1:]:
             raise OSError(f"{path} was not laid out for this output")
         stored = RawImages.in_a_row(path, offset, shape, dtype).places
-        return Target(
-            RawImages(tuple(stored[i] for i in places), output.shape, dtype), output.layout
-        )
+        images = RawImages(tuple(stored[i] for i in places), output.shape, dtype)
+        return Target(images, output.layout)
 
-    def write(
-        self, path: Path, output: Output, description: dict[str, Any], corrected: Corrected
-    ) -> None:
-        def read(images: range, lines: range) -> np.ndarray:
-            first = images.start - self.n_leading
-            return corrected.read(range(first, first + len(images)), lines)
-
+    def write(self, path: Path, output: Output, description: dict, corrected: Corrected) -> None:
         with SafeFile(path, "w", **ALIGNMENT) as file:
             data = self._start(file, output)
-            datasets.fill(file, data, hdf5.stack_of(data), self.n_leading, read, corrected)
+            datasets.fill(file, data, hdf5.stack_of(data), corrected, self.n_leading)
 
     def _start(self, file: SafeFile, output: Output) -> h5py.Dataset:
         scan, (n_images, height, width) = output.scan, output.shape
@@ -112,7 +101,7 @@ def _raw_data_filter(source: h5py.File, output: Output) -> Callable[[str, Any], 
     """Return a test for what is not carried over: raw frames, other scans and an old record."""
     scan = output.scan
     own_top = "/" + str(scan.dataset).split("/")[1]
-    others = find_scans(source)
+    others = list(scan.storage.other_scans)
     left_out = {"/" + path.split("/")[1] for path in others} - {own_top} | {f"/{record.GROUP}"}
     stacks = [own.images for own in scan.all_frames if isinstance(own.images, hdf5.HdfImages)]
     paths = others + [own.dataset for own in stacks if own.path == scan.path]
@@ -156,3 +145,72 @@ def _selector(output: Output, n_leading: int) -> Callable[[str, h5py.Dataset], S
         return by_row if shape[0] == n_z and (not is_by_chance or ROW_NAMES.search(name)) else None
 
     return select
+
+
+class HdfCopyWriter(HdfWriter):
+    """A copy in which only the values of the projections differ.
+
+    Frames in linked or virtual files are stored in the copy, compressed as they were there.
+    """
+
+    is_copy = True
+
+    def places(self, output: Output) -> np.ndarray:
+        return output.replaced_images
+
+    def side_files(self, output: Output) -> dict[Path, Path]:
+        pairs = zip(reference_paths(output.source.path), reference_paths(output.path), strict=True)
+        return {old: new for old, new in pairs if isinstance(output.source, Scan) and old.is_file()}
+
+    def check(self, output: Output) -> list[str]:
+        if not isinstance(output.frames.images, hdf5.HdfImages):
+            raise OptionError(f"{flag('like_input', True)} cannot write {output.format} files")
+        if not isinstance(scan := output.source, Scan):
+            return []
+        others = ", ".join(scan.storage.other_scans)
+        warnings = [f"the file's other scans are copied uncorrected: {others}"] if others else []
+        for role in sorted(set(ROLES) - scan.storage.overridden):
+            files = [path for own in getattr(scan, role) for path in own.frames.images.files[:1]]
+            if files and files[0] not in (scan.path, *self.side_files(output)):
+                warnings.append(f"the {role} are in {files[0]}, which is not copied")
+        return warnings
+
+    def takes_slabs(self, output: Output) -> bool:
+        images = _images(output)
+        with hdf5.open_file(images.path) as source:
+            _, chunks, _ = hdf5.Sources(source[images.dataset]).largest
+        return not chunks and images.stack.axes in [(0, 1), (0, 1, 2)] and not images.packing
+
+    def create(self, path: Path, output: Output, description: dict) -> None:
+        others = np.setdiff1d(range(_images(output).shape[0]), output.replaced_images).tolist()
+        with _copying(path, _images(output)) as (file, data, original):
+            if others:
+                datasets.fill_frames(file, data, others, original)
+
+    def write(self, path: Path, output: Output, description: dict, corrected: Corrected) -> None:
+        source = _images(output)
+        with _copying(path, source) as (file, data, _):
+            stored = replace(corrected, images=AsStored(output, corrected.images, data.dtype))
+            datasets.fill(file, data, source.stack, stored)
+
+
+def _images(output: Output) -> hdf5.HdfImages:
+    return cast(hdf5.HdfImages, output.frames.images)
+
+
+@contextmanager
+def _copying(path: Path, images: hdf5.HdfImages) -> Iterator[tuple[SafeFile, Any, Any]]:
+    """Copy all but the frames. Yield the new file, their empty dataset, and the original."""
+    with hdf5.open_file(images.path) as source:
+        n_user_bytes = source.userblock_size  # MATLAB keeps its own header there
+        settings = {"userblock_size": n_user_bytes} if n_user_bytes else ALIGNMENT
+        with SafeFile(path, "w", **settings) as file:
+            frames = source[images.dataset]
+            data = datasets.create_like(file, images.dataset, frames, frames.shape)
+            copy = TreeCopy(source, file, lambda path, _: path == f"/{record.GROUP}")
+            for alias in hdf5.aliases(source, images.dataset):
+                copy.substitute(alias, data)
+            copy.run()
+            yield file, data, frames
+    with open(path, "r+b") as written:
+        written.write(first_bytes(images.path, n_user_bytes))

@@ -125,7 +125,7 @@ class BlockWriter(Writer):
     def takes_slabs(self, output: Output) -> bool:
         return _block(output).packing == "raw"
 
-    def create(self, path: Path, output: Output, description: dict[str, Any]) -> None:
+    def create(self, path: Path, output: Output, description: dict) -> None:
         block = _block(output)
         copy_around(block.path, _targets(path, output)[block.path], [(block.offset, block.n_bytes)])
         self._write_headers(path, output, output.n_bytes)
@@ -137,9 +137,7 @@ class BlockWriter(Writer):
             raise OSError(f"{data} is not a whole copy of {block.path}")
         return Target(block.plain_in(data), output.layout)
 
-    def write(
-        self, path: Path, output: Output, description: dict[str, Any], corrected: Corrected
-    ) -> None:
+    def write(self, path: Path, output: Output, description: dict, corrected: Corrected) -> None:
         block = _block(output)
         header = first_bytes(block.path, block.offset)
         with open(_targets(path, output)[block.path], "wb") as new:

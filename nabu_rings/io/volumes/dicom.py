@@ -58,11 +58,10 @@ def read(path: Path) -> Volume:
     y, x = _item(first, 0, "PixelSpacing") or (0, 0)
     uneven = f"the slices are {min(steps):g} to {max(steps):g} mm apart: are some missing?"
     spacing = spacing_in_metres([x, y, np.mean(steps) * is_even], "mm")
-    volume = Volume(path, "dicom", PlaneImages(planes, _decode), DicomWriter, spacing=spacing)
-    volume = replace(
-        volume, scale=(scale.scale, scale.zero), is_stated=first.get("Modality") == "CT"
-    )
-    return volume if is_even else replace(volume, warnings=(uneven,))
+    images, line = PlaneImages(planes, _decode), (scale.scale, scale.zero)
+    volume = Volume(path, "dicom", images, DicomWriter, spacing=spacing, scale=line)
+    warnings = () if is_even else (uneven,)
+    return replace(volume, is_stated=first.get("Modality") == "CT", warnings=warnings)
 
 
 def _files(path: Path) -> list[Path]:
@@ -103,9 +102,8 @@ def _item(header: Any, frame: int, key: str) -> Any:
 def _check_alike(first: Any, header: Any) -> None:
     for key in ALIKE:
         one, other = (_item(each, 0, key) for each in (first, header))
-        if one != other and not (
-            key in SEQUENCES and one and other and np.allclose(one, other, 1e-3, 1e-4)
-        ):
+        is_close = key in SEQUENCES and one and other and np.allclose(one, other, 1e-3, 1e-4)
+        if one != other and not is_close:
             raise InputError(
                 f"the series is mixed: {key} is {one} in {first.filename}, and {other} in"
                 f" {header.filename}. Choose one series with a pattern in quotes"
@@ -166,9 +164,7 @@ class DicomWriter(CopyWriter):
         targets = super().targets(path, output)
         return {old: new for old, new in targets.items() if old.name.upper() != "DICOMDIR"}
 
-    def write(
-        self, path: Path, output: Output, description: dict[str, Any], corrected: Corrected
-    ) -> None:
+    def write(self, path: Path, output: Output, description: dict, corrected: Corrected) -> None:
         self.series = require("pydicom", "dicom").uid.generate_uid()
         self.derivation = f"Rings removed with nabu_rings {description['version']}"
         super().write(path, output, description, corrected)

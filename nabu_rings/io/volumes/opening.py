@@ -68,11 +68,9 @@ def _open_stack(path: Path, dataset: str | None) -> Volume:
             f"{path} {reason}, so it holds projections and not slices: use `nabu-rings correct`"
         )
     images, spacing = stack.projections.images, (None, stack.pixel_size, stack.pixel_size)
-    volume = Volume(
-        path, stack.format, images, reader_of(stack).copy_writer, stack.dataset, spacing
-    )
-    headers, warnings = stack.storage.other_files, tuple(stack.warnings)
-    return replace(volume, path=stack.path, headers=headers, is_2d=stack.is_2d, warnings=warnings)
+    writer, headers = reader_of(stack).copy_writer, stack.storage.other_files
+    volume = Volume(stack.path, stack.format, images, writer, stack.dataset, spacing)
+    return replace(volume, headers=headers, is_2d=stack.is_2d, warnings=tuple(stack.warnings))
 
 
 def sign_of_a_scan(path: Path, dataset: str | None) -> str | None:

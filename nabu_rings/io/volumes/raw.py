@@ -34,9 +34,8 @@ def read(path: Path) -> Volume:
         return read_bare(path, None, None)
     headers.sort(key=lambda file: file != path)
     with naming_damage(headers[0], "the header of a raw volume"):
-        name, offset, sizes, dtype, spacing = PARSERS[headers[0].suffix.lower()](
-            read_ini(headers[0])
-        )
+        parse = PARSERS[headers[0].suffix.lower()]
+        name, offset, sizes, dtype, spacing = parse(read_ini(headers[0]))
         # Folders are moved, and files are renamed together with their headers.
         named = path.with_name(PureWindowsPath(name).name or f"{path.stem}.vol")
         found = [file for file in alike if file.suffix.lower() in DATA_SUFFIXES]

@@ -60,13 +60,11 @@ class Volume:
         The type is `dtype`. If the file has a `scale`, that is applied, and the type is float32.
         """
         slices, (slope, intercept) = range(self.shape[0])[start:stop], self.scale
-        dtype = self.dtype if self.scale == (1, 0) else np.float32
-        values = np.empty((len(slices), *self.shape[1:]), dtype)
+        is_scaled = self.scale != (1, 0)
+        values = np.empty((len(slices), *self.shape[1:]), np.float32 if is_scaled else self.dtype)
         if slices:
             self.images.read(slices, range(self.shape[1]), values)
-        return (
-            values if self.scale == (1, 0) else np.float32(slope) * values + np.float32(intercept)
-        )
+        return np.float32(slope) * values + np.float32(intercept) if is_scaled else values
 
 
 def spacing_in_metres(steps: Any, unit: str) -> Spacing:

@@ -21,7 +21,7 @@ from ...errors import InputError, RingsError, flag, output_error
 from ...io import record
 from ...io.formats import accepting_reader, reader_of
 from ...io.hdf5 import images as hdf5
-from ...io.hdf5.reader import reference_paths
+from ...io.paths import reference_paths
 from ...io.scan import Scan
 from ...io.stamps import Stamps, is_litter, stamps_of
 from ...io.volumes.opening import is_volume
@@ -172,7 +172,7 @@ def _check_is_ours(output: Output) -> None:
         if own is None:
             raise InputError(f"the folder {path} holds other files: choose a new or empty one")
         names = {Path(name).as_posix() for name in stamps_of([path], path)} - {record.FILE_NAME}
-        is_own = output.writer.is_own_file if own.files is None else set(own.files).__contains__
+        is_own = set(own.files or []).__contains__
         if other := next((name for name in sorted(names) if not is_own(name)), None):
             raise InputError(f"the folder {path} holds other files, such as {other}: move them out")
     # A shell pattern that matches two scans makes the second one the output.

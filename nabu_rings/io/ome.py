@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..stacks import cut
-from ..units import METRES, factor
+from .stacks import cut
+from .units import METRES, factor
 
 VERSION = "0.5"
 

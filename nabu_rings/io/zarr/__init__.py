@@ -1,1 +1,0 @@
-"""Reading and writing Zarr and OME-Zarr."""

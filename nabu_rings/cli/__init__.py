@@ -3,6 +3,8 @@
 A command imports what it needs only when it runs, so that ``--help`` is instant.
 """
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -54,6 +56,8 @@ class _Commands(click.Group):
             say(": ".join(["interrupted", *interrupt.args]))
             sys.exit(130)
         finally:
+            if ctx.invoked_subcommand not in ("nabu", "httomo"):  # our own files are closed by now
+                atexit.register(gc.freeze)  # collecting Numba's objects would take 0.2 s
             if is_main and signal.getsignal(signal.SIGINT) is _stop_cleanly:
                 signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -3,7 +3,7 @@
 import logging
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 from ..errors import without_python_names
@@ -40,22 +40,24 @@ def showing_log(quiet: bool = False) -> Iterator[None]:
 @contextmanager
 def progress_bar(quiet: bool = False) -> Iterator[Callable[[str, int, int], None]]:
     """Yield a progress callback. Into a log file, it prints a line for each tenth."""
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console, stages = Console(stderr=True, soft_wrap=True), dict[str, Any]()
-    bar = Progress(console=console, transient=True, redirect_stdout=False)
-    is_drawn = console.is_terminal and not quiet
-
-    def draw(stage: str, done: int, total: int) -> None:
-        if stage not in stages:
-            stages[stage] = bar.add_task(stage)
-        bar.update(stages[stage], completed=done, total=total)
+    stages: dict[str, Any] = {}
 
     def write(stage: str, done: int, total: int) -> None:
         if not quiet and stages.get(stage, 0) < 10 * done // total:
             stages[stage] = 10 * done // total
             say(f"  {stage}: {100 * done // total}%")
 
-    with bar if is_drawn else nullcontext():
-        yield draw if is_drawn else write
+    def draw(stage: str, done: int, total: int) -> None:
+        if stage not in stages:
+            stages[stage] = bar.add_task(stage)
+        bar.update(stages[stage], completed=done, total=total)
+
+    if quiet or not sys.stderr.isatty():
+        yield write
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True, soft_wrap=True)
+    with Progress(console=console, transient=True, redirect_stdout=False) as bar:
+        yield draw

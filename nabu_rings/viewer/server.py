@@ -3,8 +3,9 @@
 import asyncio
 import html
 import secrets
-import threading
 from concurrent.futures import Future
+from contextlib import ExitStack
+from threading import Thread
 from typing import Any
 
 from bokeh.application import Application
@@ -48,13 +49,14 @@ class _Site(BokehTornado):
         """Log nothing: a request's path holds the token."""
 
 
-class Viewer:
+class Viewer(ExitStack):
     """A running viewer. In a notebook it shows itself. Elsewhere, open its `url` in a browser.
 
     It runs until `close` is called, a ``with`` block ends, or Python exits.
     """
 
     def __init__(self, session: Session, port: int | None) -> None:
+        super().__init__()
         try:
             port = validation.whole("port", port or 0, 0, 65535)
             sockets = netutil.bind_sockets(port, LOOPBACK)
@@ -64,10 +66,11 @@ class Viewer:
         self.port, token = sockets[0].getsockname()[1], secrets.token_hex(20)
         self.url = f"http://{LOOPBACK}:{self.port}/?token={token}"
         self._session, self._closed = session, Future[None]()
-        work = self._serve(sockets, token)
-        self._thread = threading.Thread(target=asyncio.run, args=[work], daemon=True)
-        self._thread.start()
-        session.start()
+        thread = Thread(target=asyncio.run, args=[self._serve(sockets, token)], daemon=True)
+        thread.start()
+        self.callback(thread.join)
+        self.enter_context(session.running())
+        self.callback(self._closed.set_result, None)
 
     async def _serve(self, sockets: list[Any], token: str) -> None:
         saver = Saver(self._session)
@@ -88,19 +91,6 @@ class Viewer:
     def wait(self) -> None:
         """Wait for Ctrl-C, or until another thread closes it."""
         self._closed.result()
-
-    def close(self) -> None:
-        """Stop the server and its work."""
-        if not self._closed.done():
-            self._closed.set_result(None)
-        self._session.close()
-        self._thread.join()
-
-    def __enter__(self) -> "Viewer":
-        return self
-
-    def __exit__(self, *_: Any) -> None:
-        self.close()
 
     def __repr__(self) -> str:
         return f"The viewer is at {self.url}"

@@ -40,18 +40,20 @@ class Session:
         self._dragged: Settings | None = None
         self._is_closed, self._changing = False, RLock()
         self._asked = {job: Event() for job in (self._draw, self._prepare)}
-        self._threads = [Thread(target=self._work, args=[job], daemon=True) for job in self._asked]
 
-    def start(self) -> None:
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        threads = [Thread(target=self._work, args=[job], daemon=True) for job in self._asked]
         self.look_at()
-        for thread in self._threads:
+        for thread in threads:
             thread.start()
-
-    def close(self) -> None:
-        self._is_closed = True
-        for thread in self._threads:
-            thread.join()
-        self.subject.close()
+        try:
+            yield
+        finally:
+            self._is_closed = True
+            for thread in threads:
+                thread.join()
+            self.subject.close()
 
     @property
     def settings(self) -> Settings:

@@ -1,7 +1,8 @@
 """Flat-field with -log, exp, and the way back to counts, each in one compiled pass.
 
 With a fast method these two passes are most of the arithmetic. A call to the C library's `log`
-keeps a loop from being vectorised, so both functions are written out as short series.
+keeps a loop from being vectorised, so both functions are written out as short series. Each line
+goes through several short loops, which the processor runs faster than one long one.
 """
 
 import math
@@ -13,7 +14,8 @@ from numba import boolean, float32, int32, int64, types, uint16
 from numba.extending import intrinsic
 
 from ..preprocessing.attenuation import MAX_TRANSMISSION, MIN_TRANSMISSION, NO_PHOTON
-from .jit import compiled, helper
+from .fill import fill_line
+from .jit import compiled, dense, helper, writes
 
 F = np.float32
 LARGEST_EXPONENT = F(60.0)
@@ -70,9 +72,14 @@ def _has_log(transmission: np.float32) -> Any:
 
 
 @helper
-def _intensity(attenuation: np.float32, level: np.float32) -> np.float32:
-    exponent = -attenuation if attenuation < LARGEST_EXPONENT else -LARGEST_EXPONENT
-    return level * _exp(exponent if exponent < LARGEST_EXPONENT else LARGEST_EXPONENT)
+def _clip(value: np.float32, low: np.float32, high: np.float32) -> np.float32:
+    value = value if value > low else low
+    return value if value < high else high
+
+
+@helper
+def _transmission(attenuation: np.float32) -> np.float32:
+    return _exp(_clip(-attenuation, -LARGEST_EXPONENT, LARGEST_EXPONENT))
 
 
 @helper
@@ -82,12 +89,14 @@ def _between(series: np.ndarray, index: np.float32, z: int, x: int) -> np.float3
     return _multiply_add(index - F(int(index)), after - before, before)
 
 
-def _to_attenuation(slab: Any, eigen_flats: np.ndarray, start: int, stop: int) -> np.ndarray:
+def _to_attenuation(slab: Any, eigen_flats: Any, factors: Any, start: int, stop: int) -> np.ndarray:
     """Fill the lines ``start:stop`` of `out`, with NaN where there is no value.
 
-    Returns how many of those each row has in the first `n_used` frames of `order`.
+    Returns how many of those each row has in the first `n_used` frames of `order`. `is_raw` is
+    false for attenuation. Without `in_log` the values stay transmission, and get the `factors`
+    (z, 3, x): the stray light, its largest share, and the gain.
     """
-    raw, raw_steps, out, out_steps, order, n_used, beams, darks, per_frame, take_log = slab
+    raw, raw_steps, out, out_steps, order, n_used, beams, darks, per_frame, is_raw, in_log = slab
     _, n_rows, n_x = beams.shape
     n_invalid = np.zeros(n_rows, np.int64)
     for o in range(start, stop):
@@ -95,15 +104,25 @@ def _to_attenuation(slab: Any, eigen_flats: np.ndarray, start: int, stop: int) -
         frame, count = order[place], np.int32(0)
         i = frame * raw_steps[0] + z * raw_steps[1]
         of_beam, of_dark, dose = per_frame[frame, 0], per_frame[frame, 1], per_frame[frame, 2]
-        for x in range(n_x * take_log):
-            signal = F(raw[i, x]) - _between(darks, of_dark, z, x)
-            transmission = signal / (_between(beams, of_beam, z, x) * dose)
-            attenuation, is_valid = -_log(transmission), _has_log(transmission)
-            out[o, x] = attenuation if is_valid else F(np.nan)
-            count = np.int32(count + (not is_valid))
-        for x in range(n_x * (not take_log)):
-            out[o, x] = F(raw[i, x])
-            count = np.int32(count + (not abs(F(raw[i, x])) < F(np.inf)))
+        if is_raw:
+            for x in range(n_x):
+                signal = F(raw[i, x]) - _between(darks, of_dark, z, x)
+                transmission = signal / (_between(beams, of_beam, z, x) * dose)
+                out[o, x] = transmission if _has_log(transmission) else F(np.nan)
+                count = np.int32(count + (not _has_log(transmission)))
+        else:
+            for x in range(n_x):
+                out[o, x] = F(raw[i, x])
+                count = np.int32(count + (not abs(F(raw[i, x])) < F(np.inf)))
+        if is_raw and in_log:
+            for x in range(n_x):
+                out[o, x] = (out[o, x] - out[o, x]) - _log(out[o, x])  # a NaN stays
+        elif not in_log and place < n_used:
+            if count:
+                fill_line(out[o], True)
+            for x in range(n_x):
+                value, light, most = out[o, x], factors[z, 0, x], factors[z, 1, x]
+                out[o, x] = (value - _clip(light, F(-3) * value, most * value)) * factors[z, 2, x]
         for k in range(len(eigen_flats)):
             weight = per_frame[frame, 3 + k]
             for x in range(n_x):
@@ -120,7 +139,7 @@ def _to_intensity(
     Air is at `level`. If that is 0 they are the detector's counts, and a dead pixel, which has no
     flat to multiply by, keeps its raw value.
     """
-    raw, raw_steps, out, out_steps, order, n_used, beams, darks, per_frame, took_log = slab
+    raw, raw_steps, out, out_steps, order, n_used, beams, darks, per_frame, is_raw, in_log = slab
     _, n_rows, n_x = beams.shape
     n_kept = np.zeros(n_rows, np.int64)
     for o in range(start, stop):
@@ -129,13 +148,18 @@ def _to_intensity(
         i = frame * raw_steps[0] + z * raw_steps[1]
         if place >= n_used:  # a blank frame
             for x in range(n_x):
-                value = _intensity(out[o, x], level) if out[o, x] == out[o, x] else F(0)
-                given = F(raw[i, x])
+                value, given = _transmission(out[o, x]) if in_log else out[o, x], F(raw[i, x])
+                value = level * value if out[o, x] == out[o, x] else F(0)
                 out[o, x] = value if (level != 0) & (given == given) else given
             continue
-        if level and not (took_log and n_filled[z]):
+        if in_log:
             for x in range(n_x):
-                out[o, x] = _intensity(out[o, x], level)
+                out[o, x] = _clip(-out[o, x], -LARGEST_EXPONENT, LARGEST_EXPONENT)
+            for x in range(n_x):
+                out[o, x] = _exp(out[o, x])
+        if level and not (is_raw and n_filled[z]):
+            for x in range(n_x if level != 1 else 0):
+                out[o, x] *= level
             continue
         of_beam, of_dark, dose = per_frame[frame, 0], per_frame[frame, 1], per_frame[frame, 2]
         for x in range(n_x):
@@ -143,11 +167,10 @@ def _to_intensity(
         limit = faint if n_lit else F(np.inf)
         for x in range(n_x):
             beam, dark = _between(beams, of_beam, z, x), _between(darks, of_dark, z, x)
-            transmission, given = _intensity(out[o, x], F(1)), F(raw[i, x])
+            transmission, given = out[o, x], F(raw[i, x])
             is_kept = (given <= dark) & (transmission <= limit) & (beam > 0)
             counts = transmission * (beam * dose) + dark if (beam > 0) & ~is_kept else given
-            scaled = level * (NO_PHOTON if is_kept else transmission)
-            out[o, x] = scaled if level else counts
+            out[o, x] = level * (NO_PHOTON if is_kept else transmission) if level else counts
             count = np.int32(count + is_kept)
         n_kept[z] += count
     return n_kept
@@ -162,13 +185,24 @@ def _for_each_raw_type(function: Any, *settings: types.Type) -> dict[np.dtype, A
     steps, planes, kernels = types.UniTuple(int64, 2), _given(float32, 3), {}
     for name, raw in [("uint16", uint16), ("float32", float32)]:
         arrays = _given(raw, 2), steps, float32[:, ::1], steps, _given(int32, 1), int64
-        slab = types.Tuple([*arrays, planes, planes, _given(float32, 2), boolean])
+        slab = types.Tuple([*arrays, planes, planes, _given(float32, 2), boolean, boolean])
         kernels[np.dtype(name)] = compiled(slab, *settings, int64, int64)(function)
     return kernels
 
 
-TO_ATTENUATION = _for_each_raw_type(_to_attenuation, _given(float32, 3))
+TO_ATTENUATION = _for_each_raw_type(_to_attenuation, _given(float32, 3), _given(float32, 3))
 TO_INTENSITY = _for_each_raw_type(_to_intensity, _given(int64, 1), float32, float32)
+
+
+@compiled(writes(float32, 3), dense(int32, 2), dense(int32, 1), dense(int32, 2), dense(float32, 1))
+def repair(frames: Any, pixels: Any, starts: Any, sources: Any, weights: Any) -> None:
+    """Make the `Repairs` of `Defects` in frames of transmission."""
+    for frame in frames:
+        for i in range(len(pixels)):
+            total = F(0)
+            for k in range(starts[i], starts[i + 1]):
+                total -= weights[k] * _log(frame[sources[k, 0], sources[k, 1]])
+            frame[pixels[i, 0], pixels[i, 1]] = _transmission(total)
 
 
 @compiled(float32[:, :, ::1], boolean, float32, float32, int64, int64)
@@ -215,4 +249,4 @@ def take_log(values: np.ndarray, level: np.float32) -> None:
 def to_transmission(values: np.ndarray, level: np.float32) -> None:
     """Replace `values` by ``level * exp(-values)``, kept positive and finite."""
     for i in range(len(values)):
-        values[i] = _intensity(values[i], level)
+        values[i] = level * _transmission(values[i])

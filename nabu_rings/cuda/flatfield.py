@@ -23,9 +23,7 @@ class CudaConversion(Conversion):
 
     def finish(self, level: float | None) -> None:
         with self.backend.activate():
-            if level is not None:
-                settings = float(self.field.faint), float(level)
-                self.n_filled = self.n_filled - self._launch("to_intensity", *settings)
+            super().finish(level)
             if self._work is not self.out:
                 download(as_stored(self._work)[0], as_stored(self.out)[0])
 
@@ -46,6 +44,9 @@ class CudaConversion(Conversion):
             *(stack(work.swapaxes(0, 1)), raw.shape[2]),
         )
         return work, self._launch("to_attenuation", cp.asarray(field.eigen_flats))
+
+    def _to_intensity(self, level: float) -> np.ndarray:
+        return self._launch("to_intensity", float(self.field.faint), float(level))
 
     def _fill(self, rows: np.ndarray) -> None:
         if len(rows):

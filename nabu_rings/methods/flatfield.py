@@ -65,6 +65,11 @@ class FlatField:
         out, in_turn = np.empty(raw.shape, np.float32), np.arange(len(which))
         return Conversion(raw, self.part(which), in_turn, out).sinos.swapaxes(0, 1)
 
+    def sinogram(self, raw: np.ndarray, z: int, order: np.ndarray) -> np.ndarray:
+        """Return the attenuation of the frames in `order`, from all raw frames of the row `z`."""
+        row, field = as_raw(raw[:, None]), self.part(rows=slice(z, z + 1))
+        return Conversion(row, field, order, np.empty(row.shape, np.float32)).sinos[0]
+
 
 class Conversion:
     """One slab on its way from raw values to attenuation, and on to the output's units.
@@ -76,6 +81,7 @@ class Conversion:
     sinos: Array  # what the method works on, in place: finite, and in the `order` that is given
     order: np.ndarray  # the frame at each place of `out`. The blank ones are last, not in `sinos`
     n_filled: np.ndarray  # for each row, the values filled from their neighbours, dead pixels aside
+    factors = np.zeros((0, 3, 0), np.float32)  # only a `Multiplication` has some
 
     def __init__(self, raw: Array, field: FlatField, order: np.ndarray, out: Array) -> None:
         self.raw, self.field, self.out = raw, field, out
@@ -89,12 +95,20 @@ class Conversion:
 
     def finish(self, level: float | None) -> None:
         """Leave in `out` the intensities with air at `level`, or the attenuation if it is None."""
-        if level is not None:
-            settings = self.n_filled, self.field.faint, level
-            self.n_filled = self.n_filled - self._run(kernels.TO_INTENSITY, *settings)
+        if level is None:
+            return
+        n_kept = self._to_intensity(level)
+        self.n_filled = self.n_filled - n_kept
+        # A row with no signal in any frame is masked or padded, and has measured nothing.
+        is_masked = (n_kept > 0) & (n_kept == self.n_used * np.sum(~self.field.dead, axis=1))
+        for z in np.flatnonzero(is_masked).tolist() if level else []:
+            self.sinos[z] = 0
+
+    def _to_intensity(self, level: float) -> np.ndarray:
+        return self._run(kernels.TO_INTENSITY, self.n_filled, self.field.faint, level)
 
     def _to_attenuation(self) -> tuple[Array, np.ndarray]:
-        return self.out, self._run(kernels.TO_ATTENUATION, self.field.eigen_flats)
+        return self.out, self._run(kernels.TO_ATTENUATION, self.field.eigen_flats, self.factors)
 
     def _fill(self, rows: np.ndarray) -> None:
         parallel_map(fill_non_finite, [self.sinos[z] for z in rows])
@@ -102,9 +116,36 @@ class Conversion:
     def _run(self, by_type: dict[np.dtype, Any], *settings: Any) -> np.ndarray:
         field, kernel = self.field, by_type[self.raw.dtype]
         slab = *_as_lines(self.raw), *_as_lines(self.out), self.order, self.n_used
-        slab += field.beams, field.darks, field.per_frame, field.take_log
-        counts = parallel_for(partial(kernel, slab, *settings), self.out[..., 0].size)
-        return np.sum(counts, axis=0)
+        slab += field.beams, field.darks, field.per_frame, field.take_log, not self.factors.size
+        return np.sum(parallel_for(partial(kernel, slab, *settings), self.out[..., 0].size), axis=0)
+
+
+class Multiplication(Conversion):
+    """A `Conversion` that applies `auto`'s `defects` of its rows, and stays in transmission.
+
+    There an offset is a factor, and stray light a difference. So it takes one pass, with no
+    logarithm.
+    """
+
+    @staticmethod
+    def suits(backend: Any, field: FlatField, defects: Any, strength: float) -> bool:
+        """Slopes, drift, zingers, eigen flats and a part of the correction need the logarithm."""
+        changes = defects.scan and (defects.scan.drift.size or defects.scan.zinger_noise.size)
+        needs_log = changes or len(field.eigen_flats) or strength < 1 or defects.terms[:, 1].any()
+        return backend.name == "cpu" and field.take_log and not needs_log
+
+    def __init__(self, defects: Any, *slab: Any) -> None:
+        offsets, _, light = defects.terms.swapaxes(0, 1)
+        gains = np.exp(offsets, dtype=np.float64).astype(np.float32)
+        self.factors = np.stack([light, np.clip(0.75 + 2 * light, 0.75, 0.995), gains], axis=1)
+        super().__init__(*slab)
+        parallel_for(lambda a, b: kernels.repair(self.out[a:b], *defects.repairs), self.n_used)
+
+    def _fill(self, rows: np.ndarray) -> None:
+        """Fill the lines that have no value at all. The pass has done the others."""
+        for z in (z for z in rows if np.isnan(self.sinos[z, :, 0]).any()):
+            if fill_non_finite(self.sinos[z]) == self.sinos[z].size:
+                self.sinos[z] = (1 - self.factors[z, 0]) * self.factors[z, 2]  # air
 
 
 def read_frames(frames: Frames, which: np.ndarray, rows: range) -> np.ndarray:
@@ -115,6 +156,16 @@ def read_frames(frames: Frames, which: np.ndarray, rows: range) -> np.ndarray:
         stored, places = np.unique(which, return_inverse=True)
     values = frames[stored].read(rows)
     return np.ascontiguousarray(values if np.array_equal(stored, which) else values[places])
+
+
+def as_raw(slab: Array, xp: Any = np) -> Array:
+    """Return real values as a `Conversion` takes them, with no copy if they are so already."""
+    dtype = np.uint16 if slab.dtype.kind == "u" and slab.itemsize <= 2 else np.float32
+    return slab if slab.dtype == dtype and is_dense(slab) else xp.ascontiguousarray(slab, dtype)
+
+
+def is_dense(slab: Array) -> bool:
+    return bool(as_stored(slab)[0].flags.c_contiguous)
 
 
 def as_stored(slab: Array) -> tuple[Array, bool]:

@@ -179,3 +179,12 @@ def test_the_flats_follow_a_moving_beam(tmp_path, slab_height, moves, most):
 def test_a_still_beam_gets_the_median_flat(tmp_path):
     done, _ = corrected(tmp_path, DARKS, (1, exposed(1, count=30)), PROJECTIONS)
     assert not any("eigen flats" in note for note in done.notes)
+
+
+@pytest.mark.parametrize(("method", "dtype"), [("auto", "float32"), ("munch", "uint16")])
+def test_rows_that_are_zero_in_all_frames_stay_zero(tmp_path, method, dtype, backend):
+    raw = scans.raw_scan(n_z=8)
+    raw.projections[:, :2] = raw.projections[5, 5] = 0
+    source = scans.write_dxchange(tmp_path / "scan.h5", raw)
+    result = scans.correct(source, tmp_path / "out.h5", method, backend, dtype=dtype)
+    assert not result[:, :2].any() and result[:, 2:].all()

@@ -19,6 +19,8 @@ from nabu_rings import (
     open_scan,
     remove_rings,
 )
+from nabu_rings.methods.backend import CpuBackend
+from nabu_rings.methods.flatfield import Multiplication
 
 from . import scans
 from .test_commands import run
@@ -234,3 +236,33 @@ def test_a_dask_array_of_raw_frames_takes_the_model(model, written):
     raw = da.from_array(RAW.projections, (-1, 8, -1))
     lazy = remove_rings(raw, layout="projections", defects_from=model)
     np.testing.assert_array_equal(lazy.compute(), written)
+
+
+@pytest.mark.parametrize("like_input", [False, True])
+@pytest.mark.filterwarnings("ignore::nabu_rings.NonFiniteWarning")
+def test_steady_defects_give_the_same_without_the_logarithm(tmp_path, monkeypatch, like_input):
+    """With stray light in a dark part, a stuck and a dead pixel, zeros and a blank frame."""
+    rng, flats = np.random.default_rng(0), np.full((1, N_Z, N_X), 9000, "u2")
+    path = 2.5 * np.exp(
+        -((np.linspace(-2, 2, N_X) - np.cos(np.radians(ANGLES))[:, None, None]) ** 2)
+    )
+    counts = rng.poisson(9000 * np.exp(-path) * rng.normal(1, 0.02, (N_Z, N_X))).astype("u2")
+    counts[:, 7, 40], flats[0, 3, 20], flats[0, 13] = 5000, 0, 0
+    counts[5, 2, 3:6] = counts[9, 5] = counts[30] = 0
+    source = scans.write_dxchange(tmp_path / "scan.h5", scans.Raw(counts, flats, 0 * flats, ANGLES))
+    model = fit_detector(source, backend="cpu", zingers=False)
+    model.defects.terms[:, 1], model.defects.terms[:, 2] = 0, rng.normal(0, 0.03, (N_Z, N_X))
+    scan = model.defects.scan._replace(drift=np.zeros((0, 0, 0), "i2"))
+    model = replace(model, defects=replace(model.defects, scan=scan))
+    assert Multiplication.suits(CpuBackend(), model.flat_field, model.defects, 1)
+
+    def written(name):
+        given = {"defects_from": model, "like_input": like_input}
+        return scans.correct(source, tmp_path / name, "auto", **given)
+
+    quick = written("quick.h5")
+    if not like_input:
+        np.testing.assert_array_equal(open_corrected(source, model)[3:40, 6:9], quick[3:40, 6:9])
+    monkeypatch.setattr(Multiplication, "suits", lambda *_: False)
+    # The stray light's term has three digits in attenuation, and counts are rounded.
+    np.testing.assert_allclose(quick * 1.0, written("slow.h5"), 1e-3, 3 if like_input else 2e-4)

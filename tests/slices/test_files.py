@@ -186,12 +186,13 @@ def test_a_scan_with_flats_is_not_taken_for_slices(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "kind", ["counts", "attenuation", "inside the sample", "sinograms", "round"]
+    "kind", ["counts", "attenuation", "inside the sample", "sinograms", "round", "round log"]
 )
 def test_projections_with_no_flats_are_not_taken_for_slices(tmp_path, kind):
     counts = simulate((40, 96, 96)).striped
     views = {"attenuation": -np.log(counts.clip(1) / 1e4), "inside the sample": counts[..., 32:64]}
     views["round"] = counts * (np.hypot(*(np.indices((96, 96)) - 47.5)) < 48)
+    views["round log"] = views["attenuation"] * (views["round"] > 0)
     images = (views | {"sinograms": counts.swapaxes(0, 1)}).get(kind, counts)
     result = run("slices", write_folder(tmp_path / "in", images), tmp_path / "out")
     assert result.exit_code == 2 and not (tmp_path / "out").exists()

@@ -11,7 +11,8 @@ import numpy as np
 from ... import __version__
 from ...io import record
 from ...io.folders.parts import open_whole
-from ...io.output import absolute, output_for_scan
+from ...io.output import output_for_scan
+from ...io.paths import absolute
 from ...io.scan import Scan
 from ...io.volumes.volume import Volume
 from ...io.writer import Output

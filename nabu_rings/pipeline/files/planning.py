@@ -115,7 +115,10 @@ def plan_slabs(
     n_rows = n_rows if overlaps else most_rows(wanted, False)
     if n_rows < tallest:
         n_rows -= n_rows % next((n for n in (chunk_rows, n_threads) if 1 < n <= n_rows), 1)
-    slabs = [work.slab(deringer, rows) for rows in cut(todo, n_rows)]
+    pieces = cut(todo, n_rows)
+    if work.output and chunk_rows == 1 and len(first := pieces[0]) // 4 > max(low, margin):
+        pieces[:1] = first[: len(first) // 4], first[len(first) // 4 :]  # the disk starts sooner
+    slabs = [work.slab(deringer, rows) for rows in pieces]
     overlaps &= len(slabs) > 1
     return Plan(slabs, overlaps, _rows_to_unpack(step, slabs), n_bytes(n_rows, overlaps)[0])
 

@@ -13,7 +13,7 @@ from ...io.frames import ArrayImages, Frames
 from ...io.scan import Scan
 from ...io.writer import Output
 from ...methods.base import Deringer, Outcome
-from ...methods.flatfield import COUNTS, FlatField, restore_order, round_for_type
+from ...methods.flatfield import COUNTS, FlatField, Multiplication, restore_order, round_for_type
 from .. import table
 from ..flatfield.normalization import Normalization, choose_normalization
 from ..flatfield.survey import survey
@@ -107,17 +107,21 @@ class Processing(Step):
     def correct(
         self, deringer: Deringer, slab: Slab, loaded: Any, out: np.ndarray, output: Output
     ) -> SlabResult:
-        raw, field = loaded
-        conversion = deringer.backend.conversion(raw, field, self.order, out)
-        middle = output.rows[len(output.rows) // 2]
-
-        def middle_row() -> list[np.ndarray]:  # to read it again could unpack the whole scan
-            sinos = [conversion.sinos[middle - slab.loaded.start]] if middle in slab.rows else []
-            return [deringer.backend.to_host(sino)[self._by_angle] for sino in sinos]
-
-        before = middle_row()
-        outcome = self._apply(deringer, conversion.sinos, slab.loaded)
-        shown = before + middle_row()
+        (raw, field), backend, options = loaded, deringer.backend, self.options
+        z, ends = output.rows[len(output.rows) // 2], (slab.loaded.start, slab.loaded.stop)
+        middle = [z - ends[0]] if z in slab.rows else []  # to read it again could unpack the scan
+        is_fitted = self.defects is not None and options["protect"] is None
+        if is_fitted and Multiplication.suits(backend, field, self.defects, options["strength"]):
+            own = self.defects.for_rows(*ends)
+            conversion: Any = Multiplication(own, raw, field, self.order, out)
+            outcome = Outcome(0, deringer.for_rows(*ends).maps_of(own))
+            after = [-np.log(conversion.sinos[i]) for i in middle]
+        else:
+            conversion = backend.conversion(raw, field, self.order, out)
+            outcome = self._apply(deringer, conversion.sinos, slab.loaded)
+            after = [backend.to_host(conversion.sinos[i]) for i in middle]
+        before = [field.sinogram(raw[:, i], i, self.order) for i in middle]
+        shown = [sino[self._by_angle] for sino in before + after]
         is_raw = output.writer.is_copy and output.data_kind == "counts"
         conversion.finish(COUNTS if is_raw else output.air_level)
         n_clipped = round_for_type(out, slab.inner, output.dtype, output.air_level is not None)

@@ -25,6 +25,7 @@ SCAN_WORDS = (RAW | SINOGRAMS) - {"ct", "tomo", "raw"}  # volumes have those nam
 MIN_SIZE = 48  # smaller images say too little
 MAX_PIXELS = 2**26
 BORDER = 0.02  # of the size
+ROUND_RIM = 0.15  # of the size: around the largest square in a round mask
 AIR = 0.1  # of the contrast: how far the sides of an image may be above its darkest parts
 # In projections, the sums of the lines change by less than this share of those of the columns.
 STEADY_LINES = 0.3
@@ -69,9 +70,14 @@ def _refuse_projections(volume: Volume, has_centre: bool) -> None:
     words = _words(volume.dataset, volume.images)
     if volume.is_stated or words & SLICE_WORDS or record.find(volume.path):
         return
-    image, turns = _look(volume.images)
+    image, change = _look(volume.images)
+    turns = change < STEADY_LINES
     is_like_slices = has_centre or volume.spacing[0] or _is_surrounded_by_air(image)
-    # A centre is also found from a round field of view, which some detectors have.
+    # A detector's round field of view gives a centre too, and its edge looks like a ring.
+    if np.ptp(image[[0, -1]][:, [0, -1]]) == 0:
+        turns = change < 2 * STEADY_LINES  # the sample moves in and out of view
+        rows, columns = (int(ROUND_RIM * size) for size in image.shape)
+        image = image[rows : len(image) - rows, columns : image.shape[1] - columns].copy()
     if not is_like_slices or ((turns or words & SCAN_WORDS) and not has_rings(image)):
         raise InputError(
             f"no rings were found in {volume.path}, and it could hold projections: if so, use"
@@ -88,8 +94,8 @@ def _sign_of_slices(scan: Scan) -> str | None:
         return None
     if height == width and words & SLICE_WORDS and not words & (RAW | SINOGRAMS):
         return "it is named so"
-    image, turns = _look(images)
-    if turns:
+    image, change = _look(images)
+    if change < STEADY_LINES:
         return None
     if has_round_mask(image):
         return "its images have a round mask"
@@ -102,10 +108,10 @@ def _words(dataset: str | None, images: Images) -> set[str]:
     return set(tokens_of(f"{dataset or ''} {images.files[0].stem if images.files else ''}"))
 
 
-def _look(images: Images) -> tuple[np.ndarray, bool]:
-    """Return the middle image, and whether the images could be views of a turning sample.
+def _look(images: Images) -> tuple[np.ndarray, float]:
+    """Return the middle image, and the change of the lines' sums over that of the columns'.
 
-    Such a sample moves along the lines, and each line keeps its sum of attenuation.
+    A turning sample moves along the lines, and each line keeps its sum of attenuation.
     """
     n_images, height, width = images.shape
     image, by_line, by_column = np.empty((height, width), np.float32), [], []
@@ -118,8 +124,8 @@ def _look(images: Images) -> tuple[np.ndarray, bool]:
             by_line.append([view.mean(axis=1, dtype=float) for view in views])
             by_column.append([view.mean(axis=0, dtype=float) for view in views])
         # The mean of a long line is steadier than that of a short column, whatever it shows.
-        limit = STEADY_LINES * min(1, height / width) ** 0.5 * _change(by_column)
-        return image, bool(height > 1 and (_change(by_line) < limit).any())
+        shares = _change(by_line) / _change(by_column) / min(1, height / width) ** 0.5
+    return image, np.fmin.reduce(shares) if height > 1 else np.inf
 
 
 def _change(profiles: list[list[np.ndarray]]) -> np.ndarray:

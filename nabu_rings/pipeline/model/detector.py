@@ -12,7 +12,7 @@ from ... import validation
 from ...errors import InputError, flag
 from ...methods.auto import AutoDeringer, Defects
 from ...methods.backend import Array, is_on_device, to_host
-from ...methods.flatfield import Conversion, FlatField, restore_order
+from ...methods.flatfield import FlatField, Multiplication, as_raw, is_dense, restore_order
 from ...preprocessing.attenuation import bright_level
 from ..backends import backend_of
 from . import storing
@@ -145,10 +145,8 @@ class DetectorModel:
         if self.flat_field is None or len(raw) != len(self.flat_field.is_blank):
             return False
         z = rows[middle := len(rows) // 2]
-        row = np.ascontiguousarray(to_host(raw[:, middle : middle + 1]), np.float32)
-        field, in_turn = self.flat_field.part(rows=slice(z, z + 1)), np.arange(len(row))
-        sinos = Conversion(row, field, in_turn, np.empty_like(row)).sinos
-        return self.defects.is_of(sinos, range(z, z + 1))
+        sino = self.flat_field.sinogram(to_host(raw[:, middle]), z, np.arange(len(raw)))
+        return self.defects.is_of(sino[None], range(z, z + 1))
 
     def _may_be_own(self, raw: Array, field: FlatField, which: np.ndarray, rows: range) -> bool:
         """All frames show whose they are. Of fewer, refuse fractions far below any counts."""
@@ -163,17 +161,19 @@ class DetectorModel:
         self, backend: Any, raw: Array, target: Array, field: FlatField, which: Any, rows: range
     ) -> None:
         xp = backend.xp if is_on_device(raw) else np
-        dtype = np.uint16 if raw.dtype.kind == "u" and raw.itemsize <= 2 else np.float32
-        if raw.dtype != dtype or not _is_dense(raw):
-            raw = xp.ascontiguousarray(raw, dtype)
+        raw = as_raw(raw, xp)
         is_shared = is_on_device(raw) == is_on_device(target) and xp.may_share_memory(raw, target)
-        is_direct = target.dtype == np.float32 and _is_dense(target) and not is_shared
+        is_direct = target.dtype == np.float32 and is_dense(target) and not is_shared
         work = target if is_direct else backend.xp.empty(raw.shape, np.float32)
         part = field.part(which, slice(rows.start, rows.stop))
-        conversion = backend.conversion(raw, part, np.arange(len(which)), work)
-        if conversion.n_used and self.about["strength"]:
-            places = np.flatnonzero(~field.is_blank).searchsorted(which[~part.is_blank])
-            self._deringer(backend.name).subtract(self.defects, conversion.sinos, rows, places)
+        if Multiplication.suits(backend, part, self.defects, self.about["strength"]):
+            own = self.defects.for_rows(rows.start, rows.stop)
+            conversion: Any = Multiplication(own, raw, part, np.arange(len(which)), work)
+        else:
+            conversion = backend.conversion(raw, part, np.arange(len(which)), work)
+            if conversion.n_used and self.about["strength"]:
+                places = np.flatnonzero(~field.is_blank).searchsorted(which[~part.is_blank])
+                self._deringer(backend.name).subtract(self.defects, conversion.sinos, rows, places)
         conversion.finish(self.about["air_level"])
         restore_order(work, conversion.order)
         if not is_direct:
@@ -247,7 +247,3 @@ def _as_frames(array: Array, layout: str, frames: Any, rows: Any) -> Array:
     is_frame = isinstance(frames, int | np.integer)
     is_frame |= layout == "projections" and not isinstance(rows, int | np.integer)
     return array[None] if is_frame else array[:, None]
-
-
-def _is_dense(slab: Array) -> bool:
-    return bool(slab.flags.c_contiguous or slab.swapaxes(0, 1).flags.c_contiguous)

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...errors import InputError, flag, naming_failed_writes, one_line
 from ...io.hdf5.safe_file import SafeFile
-from ...io.output import absolute
+from ...io.paths import absolute
 from ...io.record import MODEL_FORMAT, is_model
 from ...methods.auto import Defects
 from ...methods.auto.defects import MODEL_VERSION, check_model_version

@@ -10,6 +10,7 @@ from scipy import ndimage
 from benchmarks.quality import hybrids
 from benchmarks.slices.volumes import reconstruct
 from nabu_rings import remove_rings, remove_rings_from_slices
+from nabu_rings.methods.slices import Axis, SliceDeringer
 
 from . import volumes
 
@@ -53,13 +54,21 @@ def test_concentric_layers_are_not_taken_for_soft_rings(blur):
 
 @pytest.mark.parametrize(
     "radii",
-    [range(30, 36), range(30, 48, 3), [50, 50, 50, -9, -9, -9]],
-    ids=["cone", "blunt", "top"],
+    [range(30, 36), range(30, 48, 3), range(20, 68, 8), [50, 50, 50, -9, -9, -9]],
+    ids=["cone", "blunt", "flat", "top"],
 )
 def test_a_wall_that_changes_along_z_stays(radii):
     truth = volumes.sample(6, np.array([volumes.disc(80.5, 80, radius) for radius in radii]))
     rings = volumes.rings() / 2
     assert volumes.gain(remove_rings_from_slices(truth + rings), truth, rings) > 1
+
+
+def test_wide_half_rings_at_one_radius_are_not_taken_for_a_wall():
+    y, x = np.indices((volumes.SIZE,) * 2) - 80
+    truth = volumes.sample(6, volumes.disc(84, 83, 70))
+    rings = 0.06 * np.tanh(y / 6) * np.exp(-(((np.hypot(y, x) - 30) / 3) ** 2))
+    deringer = SliceDeringer(truth.shape, Axis((80, 80), (80, 80), 6))
+    assert volumes.gain(deringer.remove_rings(truth + rings), truth, rings) > 1
 
 
 @pytest.mark.parametrize("off", [2, 7, 12])

@@ -14,6 +14,7 @@ ROUNDS = 3
 # A slope counts half if its squared deviation is this many times the usual one.
 STRICT = 2.0  # for wide rings, which the faintest edge would drown
 GENTLE = 8.0  # for fine rings, which may vary with the angle
+VARIATION = 2.0  # times a fine ring's power is added: a dead pixel's ring varies with the sample
 MIN_COVER, FEW_ANGLES = 0.02, 0.1  # shares of the angles
 
 
@@ -27,11 +28,12 @@ def measure(xp: Any, diameters: Array) -> tuple[tuple[Array, Array], tuple[Array
     known = weights = (wide != 0).astype(np.float32)
     smooth = blur(wide, 1)
     for _ in range(ROUNDS):
-        deviations = blur(xp.square(smooth - _mean(smooth, weights)), 1)
-        deviations /= STRICT * _mean(deviations, weights) + TINY
-        squares = xp.square(deviations)  # an overflow gives a weight of 0
+        deviations = blur(xp.square(smooth - (ring := _mean(smooth, weights))), 1)
+        usual = _mean(deviations, weights) + TINY
+        squares = xp.square(deviations / (STRICT * usual))  # an overflow gives a weight of 0
         weights = known / (xp.square(squares) + 1)
-    gentle, cover = known / (squares * (STRICT / GENTLE) ** 2 + 1), known.mean(axis=1)
+    deviations /= GENTLE * usual + VARIATION * blur(ring * ring, 1)
+    gentle, cover = known / (xp.square(deviations) + 1), known.mean(axis=1)
     for_fine = _without_edges(xp, fine, _twice(xp, gentle), _twice(xp, cover))
     return for_fine, _without_edges(xp, wide, weights, cover), cover
 

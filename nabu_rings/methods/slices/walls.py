@@ -20,10 +20,12 @@ SPARSE = 55.0  # their ratio. Rings give 11 to 27, and concentric layers over 85
 LEVEL, LEVEL_PER_OCTAVE = 10.0, 0.7  # times the usual power. Fine rings vary most in strength
 NEAR_LEVEL = 4.0  # the same, where the next wider band has a wall
 CARRIED = 0.5  # the share of that wall's power that is then expected
-FAINT = 0.03  # of the contrast: what is fine and this faint is no wall
+FAINT = 0.03  # of the contrast: this faint is no wall, unless it is wide and alike on both sides
+MOVING = 0.05  # of the contrast: what is wide, alike and stronger is a wall, even in one slice
+RING_OCTAVES = 6  # past these, even what is faint is more likely the shape of the sample
 N_ROUND = 7  # harmonics that hold a wall which is a few pixels off the centre
 SHIFTED_OCTAVES, SHIFTED_GAIN = 4, 3.0  # in these, such a wall is elsewhere on the other side
-ARC_SHARE = 0.2  # of the power in harmonics 1 and 2 of the next wider band
+ARC_SHARE = 0.4  # of the power in harmonics 1 and 2 of the next wider band
 EDGE_SHARE = 0.05  # of the power of the edges there
 WHOLE = 0.8  # a shorter share of a half circle cannot show that an edge is not round
 CROPPED_LEVEL = 0.5  # of the level, there
@@ -62,7 +64,7 @@ def find_walls(
 ) -> tuple[list[Array], list[Array]]:
     """Return the power of the walls in each band ``(n_z, harmonic, n)``, whose last row is edges.
 
-    Also return that of the walls near each place, which wider bands show too.
+    Also return that of the walls near each place, which may move from slice to slice.
     """
     cover = blur(cover, 2, 4, 8)  # so that the rim of the field of view counts as cropped
     is_short = (cover > 0) & (cover < WHOLE)
@@ -80,16 +82,20 @@ def find_walls(
         if octave < SHIFTED_OCTAVES:
             opposite = SHIFTED_GAIN * blur(opposite, 2, 4)
         is_cropped = blur(cropped[octave], 1, 2) > 0.02
+        # Two half rings may have one radius, but seldom one shape.
+        mean, is_wide = bands[octave][:, 0], octave >= FINE_OCTAVES
+        alike = is_wide * blur(mean * xp.where(is_cropped, mean, mean[:, ::-1]), 1, 2)
         level = LEVEL * LEVEL_PER_OCTAVE**octave * usual[octave]
-        if octave < FINE_OCTAVES:
-            level += (FAINT * contrast) ** 2
+        if octave < RING_OCTAVES:
+            level += (FAINT * contrast) ** 2 * (alike <= 0.5 * blur(mean * mean, 1, 2))
         power = xp.where(is_cropped, power, xp.minimum(power, opposite))
         found = xp.maximum(power - xp.where(is_cropped, CROPPED_LEVEL * level, level), 0)
         found = xp.maximum(found, xp.minimum(wider, power - NEAR_LEVEL * usual[octave]))
         # A wall far off the centre follows a circle for part of the way. It varies with the angle
         # as drifting rings do, but is as strong in the wider band.
         walls.insert(0, found + ARC_SHARE * xp.maximum(arcs - usual[octave], 0))
-        near.insert(0, xp.maximum(blur(found, 1, axis=0), reach))
+        moving = xp.maximum(alike - (MOVING * contrast) ** 2, found * is_cropped)
+        near.insert(0, xp.maximum(blur(moving, 1, axis=0), reach))
         if octave:
             wider = CARRIED * double(xp, found)
             reach = CARRIED * (octave <= FINE_OCTAVES) * double(xp, near[0])

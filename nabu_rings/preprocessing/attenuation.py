@@ -27,6 +27,8 @@ BLANK_SHARE = 0.02
 # A frame is torn if this share more of a line than usual has no signal.
 TORN_SHARE = 0.25
 BLANK_TEST_COLUMNS = 256
+# A wider run of constant pixels can be a mask, or air that saturates the detector.
+MAX_STUCK_COLUMNS = 5
 
 
 def needs_log(data_kind: str) -> bool:
@@ -90,6 +92,17 @@ def blank_frames(sinograms: Iterable[np.ndarray], is_intensity: bool) -> np.ndar
     is_stuck = is_stuck & (np.roll(is_stuck, 1) | np.roll(is_stuck, -1)) & (is_stuck.mean() < 0.5)
     is_blank = is_empty & ~is_empty.all() | is_stuck | is_torn
     return is_blank & ~is_blank.all()
+
+
+def stuck_pixels(raw: np.ndarray, frames: np.ndarray) -> np.ndarray:
+    """Flag the pixels that have one value in all the `frames`, between others that change."""
+    changes = np.zeros(raw.shape[1:], bool)
+    for frame in frames:
+        changes |= raw[frame] != raw[frames[0]]
+    x = np.arange(raw.shape[2])
+    left = np.maximum.accumulate(np.where(changes, x, -np.inf), axis=1)
+    right = np.minimum.accumulate(np.where(changes, x, np.inf)[:, ::-1], axis=1)[:, ::-1]
+    return ~changes & (right - left <= MAX_STUCK_COLUMNS + 1)
 
 
 def _empty_lines(lines: np.ndarray, is_intensity: bool) -> np.ndarray:

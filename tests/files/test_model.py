@@ -148,6 +148,19 @@ def test_another_scan_brings_its_own_flats_and_gets_no_drift(model, tmp_path):
     assert np.median(np.ptp(taken, axis=0)) < 1e-3
 
 
+@pytest.mark.filterwarnings("ignore::nabu_rings.NonFiniteWarning")
+def test_pixels_that_stick_after_the_fit_are_repaired(model, tmp_path):
+    other = raw_scan(seed=1)
+    sound = scans.write_dxchange(tmp_path / "sound.h5", other)
+    other.projections[:30, 4, 90] = other.projections[32:, 4, 90] = 6000
+    other.projections[:, 9:11, 60:63] = 0
+    stuck = scans.write_dxchange(tmp_path / "stuck.h5", other)
+    done = correct_file(stuck, tmp_path / "out.h5", backend="cpu", defects_from=model)
+    assert done.maps["repaired"].sum() == model.maps["repaired"].sum() + 7
+    errors = abs(scans.read(done.output) - open_corrected(sound, model)[...])
+    assert np.median(errors, axis=0).max() < 0.04
+
+
 def test_several_scans_give_one_model(source, tmp_path):
     other = scans.write_dxchange(tmp_path / "other.h5", raw_scan(seed=1))
     result = run("fit", source, other, tmp_path / "both.h5", "--json", "--quiet")

@@ -23,11 +23,12 @@ BLOCK_BYTES_PER_THREAD = 2**24
 
 
 class Measured(NamedTuple):
-    """A scan after one pass, with the flat-field of its whole detector."""
+    """A scan after one pass, with the flat-field and the stuck pixels of its whole detector."""
 
     step: Processing
     summary: Any
     field: FlatField
+    stuck: np.ndarray
 
 
 def made_ready(step: Step, runner: Runner, rows: range, folder: Path, progress: Progress) -> Step:
@@ -109,24 +110,26 @@ def measure(
     n_bytes = n_scans * deringer.summary_bytes(n_z)
     is_held = 4 * n_bytes + fit_bytes(step, deringer, n_scans) < runner.limit
     work, fields = Pass(step, n_scans=n_scans, held_bytes=n_bytes * is_held), {}
+    stuck = np.zeros(step.frames.shape[1:], bool)
 
     def parts() -> Iterator[Any]:
         n_done = 0
         for result in runner.results(work, [range(n_z)], folder):
-            part, fields[result.rows.start] = result.measured
+            part, fields[result.rows.start], stuck[result.rows] = result.measured
             yield part
             progress("measuring", n_done := n_done + len(result.rows), n_z)
 
     summary = summed(deringer, parts(), None if is_held else folder)
-    return Measured(step, summary, FlatField.joined([fields[z] for z in sorted(fields)]))
+    return Measured(step, summary, FlatField.joined([fields[z] for z in sorted(fields)]), stuck)
 
 
 def fit(scans: Sequence[Measured], runner: Runner, progress: Progress) -> Any:
     """Fit the defects that some scans share, on this machine, with the options of the first."""
     deringer = scans[0].step.make_deringer("cpu" if runner.is_remote else None)
-    flats = [flat for step, _, field in scans if (flat := step.flat_of(field)) is not None]
+    flats = [flat for step, _, field, _ in scans if (flat := step.flat_of(field)) is not None]
     summaries, flat = [scan.summary for scan in scans], np.mean(flats, axis=0) if flats else None
     memory.give_back()
     defects = deringer.fit(summaries, flat, 2 * runner.limit // 3, partial(progress, "fitting"))
     memory.give_back()
-    return defects
+    stuck = np.any([scan.stuck for scan in scans], axis=0) & ~defects.repairs.mask(defects.shape)
+    return defects.with_masks(np.zeros_like(stuck), stuck)

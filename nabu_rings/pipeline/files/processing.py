@@ -14,6 +14,7 @@ from ...io.scan import Scan
 from ...io.writer import Output
 from ...methods.base import Deringer, Outcome
 from ...methods.flatfield import COUNTS, FlatField, Multiplication, restore_order, round_for_type
+from ...preprocessing.attenuation import stuck_pixels
 from .. import table
 from ..flatfield.normalization import Normalization, choose_normalization
 from ..flatfield.survey import survey
@@ -99,10 +100,12 @@ class Processing(Step):
         return self.frames.read(rows, buffer), self.flat_field(rows)
 
     def measure(self, deringer: Any, rows: range, loaded: Any, out: np.ndarray) -> SlabResult:
-        """Sum up some rows for the fit, and give their flat-field. `out` is room to work in."""
+        """Give some rows' sums, flat-field and newly stuck pixels. `out` is room to work in."""
         raw, field = loaded
         sinos = deringer.backend.conversion(raw, field, self.order, out).sinos
-        return SlabResult(rows, measured=(deringer.measure(sinos, rows, rows), field))
+        is_fitted = self.options["defects_from"] is None  # a fit finds them by itself
+        stuck = np.zeros(raw.shape[1:], bool) if is_fitted else stuck_pixels(raw, self.order)
+        return SlabResult(rows, measured=(deringer.measure(sinos, rows, rows), field, stuck))
 
     def correct(
         self, deringer: Deringer, slab: Slab, loaded: Any, out: np.ndarray, output: Output

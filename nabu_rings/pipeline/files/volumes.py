@@ -15,8 +15,6 @@ from ...io.frames import Images
 from ...io.guesses import RAW, SINOGRAMS, SLICE_WORDS, tokens_of
 from ...io.scan import Scan
 from ...io.volumes.volume import Volume
-from ...methods.slices import find_axis
-from ...methods.slices.centre import has_rings, has_round_mask
 from ...preprocessing.masks import read_mask_file
 from ..table import NO_RINGS, SLICES
 from .step import Step
@@ -37,6 +35,8 @@ def read_slice(volume: Volume, z: int) -> np.ndarray:
 
 def make_volume_step(volume: Volume, options: dict[str, Any], backend: str) -> Step:
     """Turn a user's options into those of the deringer. The axis is found once, for all slabs."""
+    from ...methods.slices import find_axis  # it is slow to import, and scans seldom need it
+
     options = dict(options)
     centre = options.pop("centre", None)
     if isinstance(options.get("protect"), str | os.PathLike):
@@ -67,6 +67,8 @@ def refuse_slices(scan: Scan) -> None:
 
 def _refuse_projections(volume: Volume, has_centre: bool) -> None:
     """Raise an `InputError` unless something shows that a volume holds slices."""
+    from ...methods.slices.centre import has_rings
+
     words = _words(volume.dataset, volume.images)
     if volume.is_stated or words & SLICE_WORDS or record.find(volume.path):
         return
@@ -86,6 +88,8 @@ def _refuse_projections(volume: Volume, has_centre: bool) -> None:
 
 
 def _sign_of_slices(scan: Scan) -> str | None:
+    from ...methods.slices.centre import has_rings, has_round_mask
+
     if (own := record.read(scan.path)) and own.method == "slices":
         return "its record says so"
     images, words = scan.projections.images, _words(scan.dataset, scan.projections.images)

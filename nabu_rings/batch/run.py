@@ -65,8 +65,8 @@ class Batch:
         self.work = Work(self.ledger, choices, overwrite, overwrite and not resume, bool(report))
         sources = [choices.reading.get(name) for name in ("flats", "darks", "angles")]
         shared = _paths_in([*sources, *choices.options.values()])
-        dataset, is_copy = choices.reading.get("dataset"), "like_input" in choices.planning
-        known = self.ledger.recall(SEARCH_NAME)
+        dataset, known = choices.reading.get("dataset"), self.ledger.recall(SEARCH_NAME)
+        is_copy = bool(choices.planning.get("like_input"))
         self.search = Search(paths, dataset, shared, choices.slices, is_copy, known)
         self.shard, self._open_runner = _shard(shard), partial(open_runner, max_memory, scheduler)
         self.progress, self.on_result = progress or (lambda *_: None), on_result or (lambda _: None)

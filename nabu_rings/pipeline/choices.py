@@ -51,7 +51,7 @@ class Choices:
     def open(self, input: Any) -> Scan | Volume:
         if self.slices:
             return open_volume(input, **self.reading)
-        return as_scan(input, "like_input" in self.planning, **self.reading)
+        return as_scan(input, bool(self.planning.get("like_input")), **self.reading)
 
     def job(
         self, source: Scan | Volume, output: str | os.PathLike[str], runner: Runner | None = None

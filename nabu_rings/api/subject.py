@@ -38,7 +38,7 @@ class Subject:
     """
 
     def __init__(self, input: Any, slices: bool = False, **keywords: Any) -> None:
-        self.input = input if isinstance(input, str | os.PathLike | Scan) else to_host(input)
+        self.input: Any = input if isinstance(input, str | os.PathLike | Scan) else to_host(input)
         self.plain: Processing | None = None  # a scan's step, whose flat-field all methods share
         if not (slices or keywords.get("shape") or keywords.get("dtype")):
             with suppress(IsVolumeError):
@@ -46,7 +46,7 @@ class Subject:
         self.is_volume = self.plain is None
         choices = Choices.of(self.is_volume, **keywords)
         self.source: Any = self.plain.source if self.plain else _volume(self.input, choices)
-        self.shape = (self.source.frames if self.is_volume else self.source).shape  # or y, z, x
+        self.shape = (self.plain or self.source).frames.shape  # of a volume: y, z and x
         self.name, self.size = self.source.path.name, describe_shape(self.shape, self.is_volume)
         self.backend, self.reading = choices.backend, choices.reading
         self.options = choices.options | choices.planning  # a method refuses those of an output
@@ -160,7 +160,7 @@ def _typed(key: str, value: Any) -> str:
 
 def _plain_step(input: Any, choices: Choices) -> Processing:
     is_bare = isinstance(input, np.ndarray) and "layout" not in choices.reading
-    scan = as_scan(input, **choices.reading | ({"layout": "sinograms"} if is_bare else {}))
+    scan = as_scan(input, False, **choices.reading | ({"layout": "sinograms"} if is_bare else {}))
     if is_bare:  # that is the layout of `remove_rings`, but the user has not said that it is a scan
         refuse_slices(replace(scan, storage=Storage()))
     if min(scan.shape[::2]) < SMALLEST_SIDE:
@@ -169,7 +169,7 @@ def _plain_step(input: Any, choices: Choices) -> Processing:
     return make_processing(scan, "mean-subtraction", {}, "cpu", choices.planning.get("data_kind"))
 
 
-def _volume(input: Any, choices: Choices) -> Scan | Volume:
+def _volume(input: Any, choices: Choices) -> Any:
     if not isinstance(input, np.ndarray):
         return choices.open(input)
     stack = as_scan(input, layout="sinograms")

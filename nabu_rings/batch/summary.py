@@ -23,7 +23,7 @@ from .ledger import Entry, Ledger, ScanResult
 from .naming import Item
 from .one_scan import report_path
 
-FILE_NAMES = PAGE_NAME, TABLE_NAME, PIXELS_NAME = "index.html", "summary.csv", "bad_pixels.csv"
+FILE_NAMES = PAGE_NAME, TABLE_NAME, _ = "index.html", "summary.csv", "bad_pixels.csv"
 # Spreadsheets take a cell that starts with one of these for a formula.
 FORMULA_STARTS = ("=", "+", "-", "@")
 STATES = ("failed", "unfinished", "doubtful", "corrected", "waiting")  # in the order of the page

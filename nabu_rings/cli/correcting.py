@@ -89,7 +89,7 @@ def _correct(output: str, quiet: bool, as_json: bool, **given: Any) -> None:
     *(flags.INPUTS, "model", flags.OPTION, *flags.SCAN, *flags.MACHINE, flags.SCHEDULER),
     *(flag("--overwrite", "Replace an earlier model."), flags.QUIET, flags.JSON),
 )
-def fit(model: str, overwrite: bool, quiet: bool, as_json: bool, **given: Any) -> None:
+def fit(inputs: Any, model: str, overwrite: bool, quiet: bool, as_json: bool, **given: Any) -> None:
     """Read scans once, and write only the model of their detector.
 
     Each INPUT is a scan, as for correct. Several scans of one detector give what they share. MODEL
@@ -101,7 +101,7 @@ def fit(model: str, overwrite: bool, quiet: bool, as_json: bool, **given: Any) -
     path = checked_path(model, overwrite)
     with showing_log(quiet), progress_bar(quiet) as progress:
         given |= given.pop("options") | {"scratch": path.parent, "progress": progress}
-        found = fit_detector(given.pop("inputs"), **given)
+        found = fit_detector(inputs, **given)
     found.save(path, overwrite)
     if as_json:
         click.echo(json.dumps({"model": str(path)} | found.as_json(), indent=2))
@@ -178,7 +178,7 @@ def _print_result(result: Any) -> None:
 
 @command(
     *("config", THEIR_FLAGS, flags.OPTION, flags.THREADS),
-    flags.method("Use this method, with its gentle defaults, in place of the one in CONFIG."),
+    flag(flags.METHOD, "Use this method, with its gentle defaults, in place of the one in CONFIG."),
     flag("--defects-from MODEL", "Use auto with this model from `fit`, and fit nothing."),
     context_settings={"ignore_unknown_options": True},
 )

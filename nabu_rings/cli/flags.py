@@ -39,12 +39,6 @@ def choice(name: str, choices: Any, help: str) -> click.Option:
     return click.Option([name], help=help, type=click.Choice([*choices], case_sensitive=False))
 
 
-def method(help: str, keyword: str = "method", **more: Any) -> click.Option:
-    """Make ``--method``. Plug-ins are looked up only when a command runs."""
-    usage = f"--method [{'|'.join(table.BUILT_IN_NAMES)}|PLUG-IN]"
-    return flag(usage, help, keyword, type=lambda name: table.find_method(name).name, **more)
-
-
 def repeated(usage: str, help: str, gather: Callable[[Any], Any], *keyword: str) -> click.Option:
     """Make a flag that may be repeated. `gather` makes one value of its texts."""
     return flag(usage, help, *keyword, multiple=True, callback=lambda _, __, texts: gather(texts))
@@ -52,9 +46,10 @@ def repeated(usage: str, help: str, gather: Callable[[Any], Any], *keyword: str)
 
 def options_of(texts: tuple[str, ...]) -> dict[str, Any]:
     options = {}
-    for name, equals, value in (map(str.strip, text.partition("=")) for text in texts):
+    for text in texts:
+        name, equals, value = map(str.strip, text.partition("="))
         if not name or not equals:
-            raise OptionError(f"an option is written KEY=VALUE, as in sigma=2, not {name or value}")
+            raise OptionError(f"an option is written KEY=VALUE, as in sigma=2, not {text!r}")
         options[name.replace("-", "_")] = literal(value)
     return options
 
@@ -70,6 +65,7 @@ def _sources(texts: tuple[str, ...]) -> list[float | str] | None:
     return sources or None
 
 
+METHOD = f"--method [{'|'.join(table.BUILT_IN_NAMES)}|PLUG-IN]"
 INPUTS = click.Argument(["inputs"], metavar="INPUT...", nargs=-1, required=True)
 OPTION = repeated(
     "--option KEY=VALUE", "An option of the method. May be repeated.", options_of, "options"
@@ -81,7 +77,7 @@ THREADS = flag(
     "CPU threads. By default, every core.",
     type=click.IntRange(1),
     expose_value=False,
-    callback=lambda _, __, count: count and set_num_threads(count),
+    callback=lambda _, __, count: set_num_threads(count) if count else None,
 )
 MAX_MEMORY = flag(
     "--max-memory SIZE", "The memory limit, such as 2GB. By default half of what is free."
@@ -123,7 +119,7 @@ SCAN = (
 )
 # How a scan is corrected and stored.
 JOB = (
-    method(f"How the stripes are removed. By default {table.DEFAULT_METHOD}."),
+    flag(METHOD, f"How the stripes are removed. By default {table.DEFAULT_METHOD}."),
     OPTION,
     flag("--defects-from FILE", "Apply a model from `fit`, or an earlier output's, and fit none."),
     flag("--rows A:B", "Only detector rows A to B. B is not included."),

@@ -78,7 +78,7 @@ def _value_lists(texts: tuple[str, ...]) -> dict[str, list]:
     "input",
     "figure",
     flag("--row N", "The detector row. By default the middle one.", type=int),
-    flags.method("A method to show. May be repeated. By default all.", "methods", multiple=True),
+    flag(flags.METHOD, "One to show. May be repeated. By default, all.", "methods", multiple=True),
     flags.repeated(
         "--option KEY=VALUE",
         "For the methods that have it. Repeat a key to try values.",
@@ -111,7 +111,7 @@ def compare(**given: Any) -> None:
     "input",
     flag("--port N", "The port to listen on. By default a free one.", type=int),
     flag("--no-browser", "Only print the address."),
-    flags.method("The method to start with."),
+    flag(flags.METHOD, "The method to start with."),
     flags.OPTION,
     *(flags.IS_VOLUME, *flags.RAW_VOLUME, *flags.SCAN, *flags.MACHINE),
 )

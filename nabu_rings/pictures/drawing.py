@@ -25,7 +25,7 @@ class Sheet:
 
     def text(self, x: float, y: float, text: str, size: int, font: str = PLAIN, **how: Any) -> None:
         """Write a text. `how` is as in Pillow, such as ``fill`` and ``anchor``."""
-        self.pen.text((x, y), text, font=_font(font, size), **{"fill": INK} | how)
+        self.pen.text((x, y), text, how.pop("fill", INK), _font(font, size), **how)
 
     def text_upward(self, x: int, middle: float, text: str, size: int, font: str = PLAIN) -> None:
         line = Sheet(size * len(text), size * 5 // 4)

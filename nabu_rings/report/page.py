@@ -80,7 +80,7 @@ def written_rows(job: Job, places: Sequence[float], middle_row: Sequence[np.ndar
         ]
         return Row.of(step, z, pair)
 
-    shown = parallel_map(read, indices)
+    shown: list[Any] = parallel_map(read, indices)
     # A row of air has no axis of its own.
     found = [row.geometry for row in shown if not row.geometry.warnings]
     return [replace(r, geometry=found[0]) if found and r.geometry.warnings else r for r in shown]

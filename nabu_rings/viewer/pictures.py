@@ -132,8 +132,9 @@ def _line(sinogram: np.ndarray, geometry: Geometry, size: int) -> np.ndarray:
     return scale * reconstruct(resized(sinogram, n_angles, n_x), binned, width, size)[size // 2]
 
 
-def _response(n_z: int, n_x: int, length: float, pixel: float = 1) -> np.ndarray:
+def _response(shape: tuple[int, ...], length: float, pixel: float = 1) -> np.ndarray:
     """Return Paganin's filter, 1 / (1 + length² k²), for the cosine transform of an image."""
+    n_z, n_x = shape
     down, across = np.pi * np.arange(n_z)[:, None] / n_z, np.pi * np.arange(n_x) / n_x / pixel
     return (1 / (1 + length**2 * (down**2 + across**2))).astype(np.float32)
 
@@ -142,7 +143,7 @@ def _filtered(image: np.ndarray, place: Place, pixel: float) -> np.ndarray:
     """Apply Paganin's filter: to the transmission of a projection, and to a slice as it is."""
     known, is_projection = np.isfinite(image), place.kind == "Projection"
     spectrum = fft.dctn(np.where(known, np.exp(-image) if is_projection else image, 0))
-    image = fft.idctn(spectrum * _response(*image.shape, place.paganin, pixel))
+    image = fft.idctn(spectrum * _response(image.shape, place.paganin, pixel))
     return np.where(known, -np.log(image.clip(DARKEST)) if is_projection else image, np.nan)
 
 
@@ -154,7 +155,7 @@ def _add_paganin_row(rows: Rows, place: Place, sums: np.ndarray) -> Iterator[flo
     (_, n_z, n_x), reach = rows.shape, math.ceil(PAGANIN_REACH * place.paganin)
     band = range(max(place.row - reach, 0), min(place.row + reach + 1, n_z))
     impulse = fft.dct(np.equal(band, place.row).astype(np.float32))[:, None]
-    shares = fft.idct(impulse * _response(len(band), n_x, place.paganin), axis=0)
+    shares = fft.idct(impulse * _response((len(band), n_x), place.paganin), axis=0)
     for block, done, slabs in rows.sweep(band, place.row):
         for total, slab in zip(sums, slabs, strict=True):
             for i, z in enumerate(block):

@@ -114,10 +114,11 @@ class Conversion:
         parallel_map(fill_non_finite, [self.sinos[z] for z in rows])
 
     def _run(self, by_type: dict[np.dtype, Any], *settings: Any) -> np.ndarray:
-        field, kernel = self.field, by_type[self.raw.dtype]
-        slab = *_as_lines(self.raw), *_as_lines(self.out), self.order, self.n_used
-        slab += field.beams, field.darks, field.per_frame, field.take_log, not self.factors.size
-        return np.sum(parallel_for(partial(kernel, slab, *settings), self.out[..., 0].size), axis=0)
+        field = self.field
+        lines = *_as_lines(self.raw), *_as_lines(self.out), self.order, self.n_used
+        flats = field.beams, field.darks, field.per_frame, field.take_log, not self.factors.size
+        work = partial(by_type[self.raw.dtype], lines + flats, *settings)
+        return np.sum(parallel_for(work, self.out[..., 0].size), axis=0)
 
 
 class Multiplication(Conversion):

@@ -133,8 +133,10 @@ class ClusterRunner(Runner):
         workers, (n_frames, _, n_x) = self.workers().values(), work.step.frames.shape
         one_each = -(-sum(map(len, todo)) // len(workers))
         most_bytes = min(MAX_TASK_BYTES, *(worker.limit for worker in workers))
-        even = min(one_each // TASKS_PER_WORKER, most_bytes // (4 * n_frames * n_x))
-        efficient = ROWS_PER_MARGIN_ROW * work.margin(work.step.make_deringer("cpu"))
+        deringer = work.step.make_deringer("cpu")
+        results = 4 * deringer.summary_bytes(1) if work.step.needs_fit else 0  # which it holds
+        even = min(one_each // TASKS_PER_WORKER, most_bytes // max(4 * n_frames * n_x, results))
+        efficient = ROWS_PER_MARGIN_ROW * work.margin(deringer)
         n_rows = min(max(even, efficient, *(worker.n_threads for worker in workers)), one_each)
         chunk_rows = (work.step.frames.compressed_chunk_shape or (1, 1))[1]
         return max(1, n_rows - n_rows % chunk_rows * (n_rows > chunk_rows))

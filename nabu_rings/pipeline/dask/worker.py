@@ -103,7 +103,9 @@ def run_rows(work: Pass, folder: Path, worker: Worker, rows: range) -> list[Slab
     """Do some rows of a pass, as a run on this machine alone would. The client does any fit."""
     step = replace(work.step, backend=worker.backend)
     target = work.target and _TargetOfRun(work.target.shared(), folder)
-    return list(Runner(worker.limit).results(Pass(step, work.output, target, 0), [rows], folder))
+    held_bytes = 0 if work.output else step.make_deringer("cpu").summary_bytes(len(rows))
+    work = Pass(step, work.output, target, 0, held_bytes)
+    return list(Runner(worker.limit).results(work, [rows], folder))
 
 
 class _TargetOfRun(NamedTuple):

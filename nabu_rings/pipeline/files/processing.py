@@ -108,23 +108,23 @@ class Processing(Step):
         return SlabResult(rows, measured=(deringer.measure(sinos, rows, rows), field, stuck))
 
     def correct(
-        self, deringer: Deringer, slab: Slab, loaded: Any, out: np.ndarray, output: Output
+        self, deringer: Any, slab: Slab, loaded: Any, out: np.ndarray, output: Output
     ) -> SlabResult:
-        (raw, field), backend, options = loaded, deringer.backend, self.options
-        z, ends = output.rows[len(output.rows) // 2], (slab.loaded.start, slab.loaded.stop)
-        middle = [z - ends[0]] if z in slab.rows else []  # to read it again could unpack the scan
+        (raw, field), backend, options, rows = loaded, deringer.backend, self.options, slab.loaded
         is_fitted = self.defects is not None and options["protect"] is None
         if is_fitted and Multiplication.suits(backend, field, self.defects, options["strength"]):
-            own = self.defects.for_rows(*ends)
+            own = self.defects.for_rows(rows.start, rows.stop)
             conversion: Any = Multiplication(own, raw, field, self.order, out)
-            outcome = Outcome(0, deringer.for_rows(*ends).maps_of(own))
-            after = [-np.log(conversion.sinos[i]) for i in middle]
+            outcome = Outcome(0, deringer.for_rows(rows.start, rows.stop).maps_of(own))
         else:
             conversion = backend.conversion(raw, field, self.order, out)
-            outcome = self._apply(deringer, conversion.sinos, slab.loaded)
-            after = [backend.to_host(conversion.sinos[i]) for i in middle]
-        before = [field.sinogram(raw[:, i], i, self.order) for i in middle]
-        shown = [sino[self._by_angle] for sino in before + after]
+            outcome = self._apply(deringer, conversion.sinos, rows)
+        shown = []  # for a report: to read that row again could unpack the whole scan
+        if (middle := output.rows[len(output.rows) // 2]) in slab.rows:
+            after = backend.to_host(conversion.sinos[z := middle - rows.start])
+            after = -np.log(after) if isinstance(conversion, Multiplication) else after
+            before = field.sinogram(raw[:, z], z, self.order)
+            shown = [sino[self._by_angle] for sino in (before, after)]
         is_raw = output.writer.is_copy and output.data_kind == "counts"
         conversion.finish(COUNTS if is_raw else output.air_level)
         n_clipped = round_for_type(out, slab.inner, output.dtype, output.air_level is not None)
@@ -143,9 +143,8 @@ class Processing(Step):
 
     def attenuation(self, rows: range, frames: Any = slice(None)) -> np.ndarray:
         """Read ``(n_frames, n_rows, n_x)`` in angle order. `frames` picks among that order."""
-        return self.flat_field(rows).attenuation(
-            self.frames, self.normalization.order[frames], rows
-        )
+        which = self.normalization.order[frames]
+        return self.flat_field(rows).attenuation(self.frames, which, rows)
 
     def correct_rows(self, rows: range, frames: Any = slice(None)) -> tuple[np.ndarray, np.ndarray]:
         """If it `needs_fit`, this is a preview: only the rows around these are fitted."""

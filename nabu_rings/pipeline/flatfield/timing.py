@@ -75,9 +75,9 @@ def find_timing(
     dark_positions = np.array([position_of(series, scan) for series in darks])
     dark_order, dark_index = _match_darks(darks, dark_positions, times, found.get("exposure"))
     flat_index = _place_among(flat_positions, scan.positions).astype(np.float32)
-    of_frames, of_flat_series = np.split(np.array([dark_index, doses], np.float32), [n_angles], 1)
-    darks = [darks[i] for i in dark_order]
-    return Timing(flats, darks, flat_index, *of_frames, *of_flat_series, tuple(normalised_by))
+    both, darks = np.array([dark_index, doses], np.float32), [darks[i] for i in dark_order]
+    of_frames, of_series = ((part[0], part[1]) for part in np.split(both, [n_angles], axis=1))
+    return Timing(flats, darks, flat_index, *of_frames, *of_series, tuple(normalised_by))
 
 
 def _match_darks(

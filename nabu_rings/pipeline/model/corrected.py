@@ -56,10 +56,9 @@ class CorrectedScan:
         return np.asarray(self[...], dtype)
 
     def __getitem__(self, key: Any) -> Any:
-        # The key is tried on an array that takes no memory, so that NumPy raises any error.
         key = key if isinstance(key, tuple) else (key,)
+        np.broadcast_to(False, self.shape)[key]  # so that NumPy raises any error
         key = tuple(index for part in key for index in _without_masks(part))
-        np.broadcast_to(False, self.shape)[tuple(map(_as_small, key))]
         n_given = sum(part is not None and part is not Ellipsis for part in key)
         if not any(part is Ellipsis for part in key):
             key += (Ellipsis,)
@@ -101,10 +100,6 @@ class CorrectedScan:
 def _without_masks(index: Any) -> tuple[Any, ...]:
     is_mask = np.ndim(index) > 1 and np.asarray(index).dtype == bool
     return np.nonzero(index) if is_mask else (index,)
-
-
-def _as_small(index: Any) -> Any:
-    return slice(0, 0, index.step) if isinstance(index, slice) else index
 
 
 def open_corrected(input: Any, model: Any = None, **options: Any) -> CorrectedScan:

@@ -31,18 +31,17 @@ _nabu_init_flatfield = ChunkedPipeline._init_flatfield
 
 def install(defects_from: Any = None) -> ExitStack:
     """Change nabu, and return a stack whose closing undoes the change."""
-    reconstruct = partialmethod(_fit_and_reconstruct, defects_from)
     names = {name: name for name in table.method_names()} | params.rings_methods
     changes = ExitStack()
-    for change in [
+    for owner, name, value in [
         # The CUDA pipeline inherits these, and is not imported: nabu forks before it starts CUDA.
-        patch.object(ChunkedPipeline, "_init_sino_rings_correction", _init_deringer),
-        patch.object(ChunkedPipeline, "_init_flatfield", _init_flatfield),
-        patch.object(FullFieldReconstructor, "reconstruct", reconstruct),
-        patch.object(reconstruction, "NannyPipeline", NannyPipeline),
-        patch.dict(params.rings_methods, names),
+        (ChunkedPipeline, "_init_sino_rings_correction", _init_deringer),
+        (ChunkedPipeline, "_init_flatfield", _init_flatfield),
+        (FullFieldReconstructor, "reconstruct", partialmethod(_fit_and_reconstruct, defects_from)),
+        (reconstruction, "NannyPipeline", NannyPipeline),
     ]:
-        changes.enter_context(change)
+        changes.enter_context(patch.object(owner, name, value))
+    changes.enter_context(patch.dict(params.rings_methods, names))
     return changes
 
 

@@ -149,6 +149,7 @@ class Session:
             if self._is_closed or not (is_wanted or rows is self.rows):
                 raise _Stopped
 
+        time.sleep(NAP)  # while a slider is dragged, the next request comes at once
         try:
             progress("surveying", 0, 1)
             self.subject.survey()

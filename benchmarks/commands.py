@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 import timeit
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -67,9 +68,12 @@ def time_apply(scan, model):
     out, other = np.ones((2, *raw.shape), np.float32)
     attenuation = -np.log(raw / np.float32(raw.max()))
     own = nabu_rings.fit_detector(attenuation, layout="projections", data_kind="attenuation")
+    terms = model.defects.terms + np.float32([[0], [1e-3], [0]])  # most real scans have slopes
+    sloped = replace(model, defects=replace(model.defects, terms=terms))
     calls = {
         "copy": partial(np.copyto, out, other),
         "raw counts": partial(model.apply, raw, rows=slice(0, 64), out=out),
+        "raw counts, with slopes": partial(sloped.apply, raw, rows=slice(0, 64), out=out),
         "attenuation": partial(own.apply, attenuation, out=out),
     }
     best = {name: min(timeit.repeat(call, number=1, repeat=5)) for name, call in calls.items()}

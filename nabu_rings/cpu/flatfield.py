@@ -89,6 +89,12 @@ def _between(series: np.ndarray, index: np.float32, z: int, x: int) -> np.float3
     return _multiply_add(index - F(int(index)), after - before, before)
 
 
+@helper
+def _corrected(transmission: np.float32, factors: np.ndarray, z: int, x: int) -> np.float32:
+    light = _clip(factors[z, 0, x], F(-3) * transmission, factors[z, 1, x] * transmission)
+    return (transmission - light) * factors[z, 2, x]
+
+
 def _to_attenuation(slab: Any, eigen_flats: Any, factors: Any, start: int, stop: int) -> np.ndarray:
     """Fill the lines ``start:stop`` of `out`, with NaN where there is no value.
 
@@ -104,6 +110,15 @@ def _to_attenuation(slab: Any, eigen_flats: Any, factors: Any, start: int, stop:
         frame, count = order[place], np.int32(0)
         i = frame * raw_steps[0] + z * raw_steps[1]
         of_beam, of_dark, dose = per_frame[frame, 0], per_frame[frame, 1], per_frame[frame, 2]
+        if not in_log and place < n_used:  # most lines have no gap, and need only this loop
+            for x in range(n_x):
+                signal = F(raw[i, x]) - _between(darks, of_dark, z, x)
+                transmission = signal / (_between(beams, of_beam, z, x) * dose)
+                out[o, x] = _corrected(transmission, factors, z, x)
+                count = np.int32(count + (not _has_log(transmission)))
+            if not count:
+                continue
+            count = np.int32(0)
         if is_raw:
             for x in range(n_x):
                 signal = F(raw[i, x]) - _between(darks, of_dark, z, x)
@@ -118,11 +133,9 @@ def _to_attenuation(slab: Any, eigen_flats: Any, factors: Any, start: int, stop:
             for x in range(n_x):
                 out[o, x] = (out[o, x] - out[o, x]) - _log(out[o, x])  # a NaN stays
         elif not in_log and place < n_used:
-            if count:
-                fill_line(out[o], True)
+            fill_line(out[o], True)
             for x in range(n_x):
-                value, light, most = out[o, x], factors[z, 0, x], factors[z, 1, x]
-                out[o, x] = (value - _clip(light, F(-3) * value, most * value)) * factors[z, 2, x]
+                out[o, x] = _corrected(out[o, x], factors, z, x)
         for k in range(len(eigen_flats)):
             weight = per_frame[frame, 3 + k]
             for x in range(n_x):

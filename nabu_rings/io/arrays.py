@@ -147,8 +147,9 @@ def with_neighbours(scan: Scan, arrays: Mapping, open_images: Opener, wanted: Wa
     arrays = {n: a for n, a in arrays.items() if getattr(a, "size", 0) and a.dtype.kind in "fiu"}
     said = {name: guesses.tokens_of(name.rpartition("/")[2]) for name in sorted(arrays)}
     fitting = [name for name in said if arrays[name].shape[1:][-1:] == stack.array_shape[-1:]]
-    is_bare = scan.is_2d or guesses.role_of_array(scan.dataset or "")
-    for role in [] if is_bare else wanted.roles:
+    # Beside one sinogram, whole frames are those of another scan.
+    fitting = [n for n in fitting if not scan.is_2d or arrays[n].shape[1:-1] in [(), (1,)]]
+    for role in [] if guesses.role_of_array(scan.dataset or "") else wanted.roles:
         names = [name for name in fitting if guesses.role_of_array(name) == role]
         singles, found = [name for name in names if guesses.AVERAGES.isdisjoint(said[name])], []
         for name in singles or names:

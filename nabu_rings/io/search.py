@@ -180,7 +180,8 @@ class _Walk:
                 if is_meant and not listed.isdisjoint([*series.files, *settings]):
                     self._add_images(series)
         except InputError:  # a settings file is at fault, and opening the folder says how
-            self._take(Found(folder, folder, files=(folder,)))
+            if files[0] not in self.named or any(map(self._is_image, files)):
+                self._take(Found(folder, folder, files=(folder,)))
         if self.search.slices and is_volume(folder):
             # A few pictures are photographs or previews.
             is_long = sum(file.suffix.lower() in PICTURES for file in files) >= MIN_SCAN_FILES

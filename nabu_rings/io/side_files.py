@@ -219,12 +219,25 @@ def is_settings(path: Path) -> bool:
     return path.is_file() and any(Description.all_of(path.parent, [path.name]))
 
 
-@dataclass(frozen=True)
 class Description:
     """What the settings file of a scanner says of its scan."""
 
-    scanner: Scanner
-    settings: Settings
+    def __init__(self, scanner: Scanner, path: Path) -> None:
+        self.scanner, self.path, self.settings = scanner, path, scanner.read(path)
+        self.is_raw = scanner.is_raw(self.settings)
+        # The paths that its projections may have before their number, the likeliest first.
+        self.prefixes = [PurePath(name) for name in scanner.prefixes(self.settings)]
+        # A reconstruction may leave a copy, which is not named like the frames.
+        own = [prefix.name.rstrip("_").lower() for prefix in self.prefixes[:1]]
+        self.is_copy = own != [path.stem.rstrip("_").lower()]
+        # The name that Bruker's connected scans share, before "~00" and so on.
+        self.name_of_whole = m[1] if (m := re.fullmatch(r"(.+)~\d\d_?", path.stem)) else ""
+        # Those of its lists of angles that are there, each with its column.
+        names = self.settings.text("XTekCT/Name") or path.stem, path.stem
+        lists = itertools.product(scanner.angle_lists.items(), names)
+        paths = {path.parent / pattern.replace("*", name): i for (pattern, i), name in lists}
+        self.angle_lists = {file: column for file, column in paths.items() if file.is_file()}
+        self.files = [path, *self.angle_lists]
 
     @classmethod
     def all_of(cls, folder: Path, names: list[str]) -> Iterator["Description"]:
@@ -232,22 +245,8 @@ class Description:
         names = sorted(filter(ANY_SCANNER.fullmatch, names), key=lambda name: (len(name), name))
         for scanner, name in itertools.product(SCANNERS, names):
             if re.fullmatch(scanner.file_name, name, re.I) and not _is_foreign(folder / name):
-                own = cls(scanner, scanner.read(folder / name))
+                own = cls(scanner, folder / name)
                 yield from [own] if own.prefixes else []
-
-    @property
-    def path(self) -> Path:
-        return self.settings.path
-
-    @property
-    def prefixes(self) -> list[PurePath]:
-        """The paths that its projections may have before their number, the likeliest first."""
-        return [PurePath(name) for name in self.scanner.prefixes(self.settings)]
-
-    @property
-    def is_copy(self) -> bool:
-        """Whether it is not named like the frames, as a copy that a reconstruction left."""
-        return self.prefixes[0].name.rstrip("_").lower() != self.path.stem.rstrip("_").lower()
 
     def numbered(self, prefix: str, files: list[Path]) -> dict[int, Path]:
         """Pick the files that are named `prefix` and a number, in the order of that.
@@ -260,19 +259,6 @@ class Description:
         digits = digits or min((len(n) for n in found if re.match(r"0\d", n)), default=0)
         kept = [n for n in found if digits in (0, len(n)) or (n[0] != "0" and int(n) <= count + 1)]
         return {int(number): found[number] for number in sorted(kept, key=int)}
-
-    @property
-    def name_of_whole(self) -> str:
-        """The name that Bruker's connected scans share, before "~00" and so on. Else empty."""
-        return match[1] if (match := re.fullmatch(r"(.+)~\d\d_?", self.path.stem)) else ""
-
-    @property
-    def files(self) -> list[Path]:
-        return [self.path, *self.angle_lists()]
-
-    @property
-    def is_raw(self) -> bool:
-        return self.scanner.is_raw(self.settings)
 
     def size(self, quantity: str, unit: float = 1.0) -> float | None:
         return self.settings.size(self.scanner.keys.get(quantity, "?"), unit)
@@ -292,13 +278,6 @@ class Description:
         found = {"pixel_size": pixel, "source_distance": source, "distance": distance}
         return found | {"air_level": None if self.is_raw else self.size("air")}
 
-    def angle_lists(self) -> dict[Path, int]:
-        """Return those of its lists of angles that are there, each with its column."""
-        names = self.settings.text("XTekCT/Name") or self.path.stem, self.path.stem
-        lists = itertools.product(self.scanner.angle_lists.items(), names)
-        paths = {self.path.parent / own.replace("*", name): i for (own, i), name in lists}
-        return {path: column for path, column in paths.items() if path.is_file()}
-
     def angles(self, steps: np.ndarray) -> np.ndarray | None:
         """Return the angles of the projections that are `steps` after the first, if stated."""
         start, step = self._number("start") or 0.0, self._number("step")
@@ -306,7 +285,7 @@ class Description:
             stop = self._number("stop")
             step = (stop - start if stop is not None else self._number("span") or 360) / per_span
         first = self.scanner.first_number
-        for path, column in self.angle_lists().items():
+        for path, column in self.angle_lists.items():
             numbers, listed = _listed_angles(path, column)
             turned = np.unwrap(listed, period=360)
             slopes = np.diff(turned) / np.diff(numbers)
@@ -315,19 +294,17 @@ class Description:
                 listed, slopes = turned[0] - turned, -slopes
             is_steady = len(slopes) and 2 * np.std(slopes) < abs(np.mean(slopes)) < MAX_EVEN_STEP
             agrees = step and is_steady and np.isclose(np.mean(slopes), step, 0.1)
-            if absent := np.setdiff1d(steps + first, numbers).tolist():
-                if len(slopes) and not agrees:
-                    raise InputError(
-                        f"{path} has no angle for frame {absent[0]}: give {flag('angles')}"
-                    )
-            elif step and is_steady and not agrees:
+            absent = np.setdiff1d(steps + first, numbers).tolist()
+            if not absent and (agrees or not (step and is_steady)):
+                note(f"each angle is as {path.name} lists it")
+                return start + listed[np.searchsorted(numbers, steps + first)]
+            if absent and len(slopes) and not agrees:
+                raise InputError(f"{path} has no angle for frame {absent[0]}: see {flag('angles')}")
+            if not absent:
                 raise InputError(
                     f"{path} has steps of {np.mean(slopes):.4g} degrees, but {self.path.name}"
                     f" states {step:.4g}: give the right angles with {flag('angles')}"
                 )
-            else:
-                note(f"each angle is as {path.name} lists it")
-                return start + listed[np.searchsorted(numbers, steps + first)]
         return start + step * steps if step else None
 
 

@@ -1,22 +1,23 @@
 """Zeiss (Xradia) ``.txrm`` scans and ``.xrm`` images, which are OLE compound files."""
 
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from ..errors import InputError, OptionError, flag
+from .copies import CopyWriter, NewPixels
 from .frames import ArrayImages, Frames, Images, check_size
 from .messages import naming_damage, note, require
+from .planes import Plane, PlaneImages, planes_of
 from .raw import read_into
 from .reader import Reader, Wanted, first_bytes, pooled
 from .scan import Scan, Series, Timeline
-from .writer import Corrected, Output, Writer
+from .writer import Output
 
 SIGNATURE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
 PIXEL_TYPES = {3: "u1", 5: "<u2", 10: "<f4"}
@@ -25,28 +26,17 @@ CONE_BEAM = 1  # of XrayGeometry
 MAX_IGNORED_SHIFT = 0.5  # pixels
 
 
-class ZeissCopyWriter(Writer):
+class ZeissCopyWriter(CopyWriter):
     suffixes = (".txrm",)
-    is_copy = True
 
     def check(self, output: Output) -> list[str]:
-        if not isinstance(output.frames.images, StreamImages):
+        if not planes_of(output.frames):
             raise OptionError(f"{flag('like_input', True)} needs Zeiss images of 4 kB or more")
         return []
 
-    def extra_bytes(self, output: Output) -> int:
-        return max(0, output.source.path.stat().st_size - output.n_bytes)
-
-    def write(self, path: Path, output: Output, description: dict, corrected: Corrected) -> None:
-        images = cast(StreamImages, output.frames.images)
-        shutil.copyfile(output.source.path, path)
-        with open(path, "r+b") as file:
-            for i, image in enumerate(output.replaced_images):
-                pixels = corrected.image(i).astype(images.dtype)
-                for offset, piece in images.pieces(image, 0, pixels):
-                    file.seek(offset)
-                    file.write(piece.data)
-                corrected.progress(i + 1, output.shape[0])
+    def rewrite(self, source: Path, target: Path, pixels: NewPixels) -> None:
+        pieces = (piece for plane, values in pixels for piece in _pieces(plane, 0, values))
+        super().rewrite(source, target, pieces)
 
 
 class ZeissReader(Reader):
@@ -119,7 +109,11 @@ class CompoundFile:
         if size < self.ole.minisectorcutoff:  # small streams are packed together
             pixels = [self.values(name, dtype.str)[: shape[0] * shape[1]] for name in names]
             return ArrayImages(np.reshape(pixels, (-1, *shape)), (self.path,))
-        return StreamImages(self.path, [self._runs(name, size) for name in names], shape, dtype)
+        first = Plane(self.path, 0, shape, dtype, None, {})
+        planes = [first._replace(address=self._runs(name, size)) for name in names]
+        images = PlaneImages(planes, _decode)
+        images.compressed_chunk_shape = None  # its pixels are only scattered
+        return images
 
     def _runs(self, name: str, size: int) -> np.ndarray:
         """Follow a stream's chain. Return the offset and the length of each run of sectors."""
@@ -211,25 +205,19 @@ def _with_geometry(file: CompoundFile, scan: Scan) -> Scan:
     return scan.changed(lost_in_other_formats=lost)
 
 
-class StreamImages(Images):
-    """Images that are one stream each. `runs` has the offsets and lengths of each one's pieces."""
+def _pieces(plane: Plane, start: int, data: np.ndarray) -> NewPixels:
+    """Cut `data`, an image from byte `start` on, at the runs of sectors in `Plane.address`."""
+    content, (offsets, lengths) = data.reshape(-1).view(np.uint8), plane.address.T
+    ends = np.cumsum(lengths) - start
+    for i in np.flatnonzero((ends > 0) & (ends - lengths < len(content))):
+        first = ends[i] - lengths[i]
+        yield plane._replace(offset=offsets[i] - min(first, 0)), content[max(first, 0) : ends[i]]
 
-    def __init__(self, path: Path, runs: list, shape: tuple[int, int], dtype: np.dtype) -> None:
-        self.files, self.runs, self.shape, self.dtype = (path,), runs, (len(runs), *shape), dtype
 
-    def pieces(self, image: int, start: int, data: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-        """Cut `data`, an image from byte `start` on, into pieces with their offsets."""
-        content, (offsets, lengths) = data.reshape(-1).view(np.uint8), self.runs[image].T
-        ends = np.cumsum(lengths) - start
-        for i in np.flatnonzero((ends > 0) & (ends - lengths < len(content))):
-            first = ends[i] - lengths[i]
-            yield int(offsets[i] - min(first, 0)), content[max(first, 0) : ends[i]]
-
-    def read(self, images: range, lines: range, out: np.ndarray) -> None:
-        pixels = np.empty(out.shape[1:], self.dtype)
-        with open(self.files[0], "rb", buffering=0) as file:
-            for image, target in zip(images, out, strict=True):
-                for offset, piece in self.pieces(image, lines.start * pixels[0].nbytes, pixels):
-                    file.seek(offset)
-                    read_into(file, piece, piece.dtype)
-                target[...] = pixels
+def _decode(plane: Plane, lines: slice) -> np.ndarray:
+    pixels = np.empty((lines.stop - lines.start, plane.shape[1]), plane.stored)
+    with open(plane.path, "rb", buffering=0) as file:
+        for place, piece in _pieces(plane, lines.start * pixels[0].nbytes, pixels):
+            file.seek(place.offset or 0)
+            read_into(file, piece, piece.dtype)
+    return pixels

@@ -237,3 +237,10 @@ def test_the_flats_and_darks_that_nabu_keeps_beside_a_scan(tmp_path):
     )
     scan.save_reduced_darks({0: frames_of([0])[0]})
     assert_air(source, tmp_path)
+
+
+def test_another_scan_lends_the_flats_that_lie_beside_it(tmp_path):
+    other = nxtomo(tmp_path / "other.nx", 5000, np.zeros(N, int))
+    scans.write_hdf5(tmp_path / "other_flats.hdf5", entry0000__flats__0=frames_of([20000])[0])
+    source = scans.write_hdf5(tmp_path / "scan.h5", exchange__data=frames_of([20000] * N))
+    assert_air(source, tmp_path, flats=other)

@@ -295,3 +295,9 @@ def test_a_large_chunk_that_is_absent_or_damaged_is_left_to_hdf5(tmp_path):
         file["exchange/data"].id.write_direct_chunk((1, 0, 0), b"not a stream")
     with pytest.raises(InputError, match=r"scan\.h5 is damaged"):
         open_scan(path).read()
+
+
+def test_one_sinogram_takes_the_flats_of_its_row(tmp_path, raw):
+    path = scans.write_hdf5(tmp_path / "a.h5", row=raw.projections[:, 0], flats=raw.flats[:, 0])
+    (flats,) = open_scan(scans.write_hdf5(path, darks=raw.darks)).flats
+    np.testing.assert_array_equal(flats.frames.read(range(1)), raw.flats[:, :1])

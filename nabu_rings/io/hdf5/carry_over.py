@@ -90,9 +90,8 @@ class TreeCopy:
             elif identity(node) in self.copies:
                 copy[name] = self.target[self.copies[identity(node)]]
             elif not self.leaves_out(child, node):
-                (self._copy_group if isinstance(node, h5py.Group) else self._copy_dataset)(
-                    node, child
-                )
+                copy_node = self._copy_group if isinstance(node, h5py.Group) else self._copy_dataset
+                copy_node(node, child)
             self.target.check()
 
     def _is_copied_elsewhere(self, group: h5py.Group, link: h5py.SoftLink) -> bool:
@@ -119,11 +118,8 @@ class TreeCopy:
     def _copy_values(self, dataset: h5py.Dataset, path: str, selection: Selection) -> None:
         indices, second = selection or (np.arange(len(dataset)), slice(None))
         rest = (second,)[: dataset.ndim - 1]
-        shape = (
-            len(indices),
-            *(len(range(n)[second]) for n in dataset.shape[1:2]),
-            *dataset.shape[2:],
-        )
+        widths = [len(range(n)[second]) for n in dataset.shape[1:2]]
+        shape = len(indices), *widths, *dataset.shape[2:]
         copy = datasets.create_like(self.target, path, dataset, shape)
         depth = copy.chunks[0] if copy.chunks else 1
         item_bytes = max(1, math.prod(shape[1:]) * dataset.dtype.itemsize)

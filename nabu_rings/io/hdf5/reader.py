@@ -55,25 +55,24 @@ class HdfReader(Reader):
     def references(self, path: Path, dataset: str | None, role: str, scan: Scan) -> list[Series]:
         if dataset is None and (cached := nxtomo.read_cache(path, None, role)):
             return cached
+        found = None  # in a file that holds only flats or darks
         with hdf5.reading(path) as file:
             detectors, exchanges = nxtomo.find_detectors(file), dxchange.find_exchanges(file)
             has_projections = any(getattr(hdf5.get(file, p), "size", 1) for p in exchanges)
             if detectors and (chosen := _choose(file, dataset, [*detectors])) in detectors:
-                other = detectors[chosen].read_frames()
-                if not (found := pooled(getattr(other, role))) and (other.flats or other.darks):
-                    raise InputError(f"{path} has no {role}")
-                return found or [other.as_one_series()]
-            if dataset is None and not has_projections and "exchange" in file:
-                stacks = [*dxchange.Exchange(file, "/exchange/data").stacks(scan, role[:-1])]
-                if any(stacks):
-                    return [Series(frames) for frames in stacks if frames]
+                if not (other := detectors[chosen].read_frames()).shape[0]:
+                    found = pooled(getattr(other, role))
+            elif dataset is None and not has_projections and "exchange" in file:
+                stacks = dxchange.Exchange(file, "/exchange/data").stacks(scan, role[:-1])
                 if any(name.startswith("data_") for name in hdf5.members(file["exchange"])):
-                    raise InputError(f"{path} has no {role}")
+                    found = [Series(frames) for frames in stacks if frames]
             elif dataset is None and not exchanges:
                 images = [own for own, node in hdf5.walk(file) if arrays.is_images(node)]
                 named = [own for own in images if guesses.role_of_array(own) == role]
                 dataset = named[0] if len(named) == 1 else None
-        return super().references(path, dataset, role, scan)
+        if found == []:
+            raise InputError(f"{path} has no {role}")
+        return found or super().references(path, dataset, role, scan)
 
     def read_angles(self, path: Path, dataset: str | None) -> np.ndarray | None:
         with hdf5.reading(path) as file:
@@ -176,10 +175,8 @@ def _choose(file: h5py.File, dataset: str | None, scans: list[str]) -> str:
     wanted = f"/{(dataset or '').strip('/')}".rstrip("/")
     if not (paths := [path for path in scans if f"{path}/".startswith(f"{wanted}/")]):
         if wanted and not hdf5.has_link(file, wanted):
-            present = {path: hdf5.get(file, path) for path in scans or _plain_scans(file, "")}
-            raise InputError(
-                f"{file.filename} has nothing at {wanted}; it has {arrays.listed(present)}"
-            )
+            present = arrays.listed({p: hdf5.get(file, p) for p in scans or _plain_scans(file, "")})
+            raise InputError(f"{file.filename} has nothing at {wanted}; it has {present}")
         node = hdf5.follow(file, wanted or "/")
         paths = _plain_scans(file, wanted) if isinstance(node, h5py.Group) else [wanted]
         # The frames may be what is missing.

@@ -179,13 +179,12 @@ class HdfCopyWriter(HdfWriter):
         images = _images(output)
         with hdf5.open_file(images.path) as source:
             _, chunks, _ = hdf5.Sources(source[images.dataset]).largest
-        return not chunks and images.stack.axes in [(0, 1), (0, 1, 2)] and not images.packing
+        return not chunks and images.stack.axes == (0, 1, 2) and not images.packing
 
     def create(self, path: Path, output: Output, description: dict) -> None:
         others = np.setdiff1d(range(_images(output).shape[0]), output.replaced_images).tolist()
         with _copying(path, _images(output)) as (file, data, original):
-            if others:
-                datasets.fill_frames(file, data, others, original)
+            datasets.fill_frames(file, data, others, original)
 
     def write(self, path: Path, output: Output, description: dict, corrected: Corrected) -> None:
         source = _images(output)

@@ -1,11 +1,13 @@
 """The formats that hold only volumes, and how each is recognised."""
 
+import os
 import re
 from pathlib import Path
 
 from ..folders.series import grouped, name_pattern
 from ..guesses import MIN_SERIES_FILES, is_named_as_slices
 from ..paths import files_at
+from ..reader import first_bytes
 
 # The endings of a volume's file, and the module of this package whose `read` opens it.
 MODULES = {".nrrd": "nrrd", ".nhdr": "nrrd", ".mha": "metaimage", ".mhd": "metaimage"}
@@ -38,8 +40,8 @@ def module_for(path: Path) -> str | None:
 
 def is_dicom(path: Path) -> bool:
     """Judge by the content, since these files often have no suffix."""
-    with open(path, "rb") as file:
-        return path.name.upper() != "DICOMDIR" and file.read(132)[128:] == b"DICM"
+    start = first_bytes(path, 132) if os.access(path, os.R_OK) else b""
+    return path.name.upper() != "DICOMDIR" and start[128:] == b"DICM"
 
 
 def picture_series(files: list[Path]) -> list[list[Path]]:

@@ -112,7 +112,7 @@ def compare(
 
 def plan_trials(subject: Subject, methods: Sequence[str] | None) -> list[tuple[str, dict]]:
     """List each method with every combination of the values of the options that it has."""
-    values = {name: v if isinstance(v, list) else [v] for name, v in subject.options.items()}
+    values = {k: v if isinstance(v, list) and v else [v] for k, v in subject.options.items()}
     accepted = {name: subject.defaults(name) for name in methods or subject.methods()}
     everything = dict.fromkeys(name for names in accepted.values() for name in names)
     validation.known_names(f"a comparison of {', '.join(accepted)}", values, everything)

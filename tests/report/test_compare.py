@@ -107,6 +107,7 @@ def test_values_are_combined_for_the_methods_that_have_them(scan_file):
         ("vo", 2),
         ("auto",),
     ]
+    assert plan_trials(Subject(scan_file, protect=[]), ["auto"]) == [("auto", {"protect": []})]
     with pytest.raises(OptionError, match="24 results at most"):
         compare(scan_file, None, "munch", sigma=[*range(1, 1000)], levels=[*range(1, 1000)])
 

@@ -45,8 +45,9 @@ class Subject:
                 self.plain = _plain_step(self.input, Choices.of(**keywords))
         self.is_volume = self.plain is None
         choices = Choices.of(self.is_volume, **keywords)
-        self.source: Any = self.plain.source if self.plain else _volume(self.input, choices)
-        self.shape = (self.plain or self.source).frames.shape  # of a volume: y, z and x
+        opened = self.plain or _volume(self.input, choices)
+        self.source: Any = self.plain.source if self.plain else opened
+        self.shape = opened.frames.shape  # of a volume: y, z and x
         self.name, self.size = self.source.path.name, describe_shape(self.shape, self.is_volume)
         self.backend, self.reading = choices.backend, choices.reading
         self.options = choices.options | choices.planning  # a method refuses those of an output

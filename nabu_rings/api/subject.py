@@ -7,7 +7,7 @@ import tempfile
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -46,7 +46,7 @@ class Subject:
         self.is_volume = self.plain is None
         choices = Choices.of(self.is_volume, **keywords)
         opened = self.plain or _volume(self.input, choices)
-        self.source: Any = self.plain.source if self.plain else opened
+        self.source = cast(Any, self.plain.source if self.plain else opened)
         self.shape = opened.frames.shape  # of a volume: y, z and x
         self.name, self.size = self.source.path.name, describe_shape(self.shape, self.is_volume)
         self.backend, self.reading = choices.backend, choices.reading

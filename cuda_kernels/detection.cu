@@ -1,4 +1,4 @@
-// Finding and repairing stripes as nabu_rings/methods/detection.py and vo.py do.
+// Finding and repairing stripes as nabu_rings/methods/vo.py does.
 // Profiles are (z, x), and sorted data is ranked[z][x][rank].
 #include "common.cuh"
 

@@ -1,4 +1,4 @@
-// One value for each column, as in nabu_rings/cpu/profiles.py.
+// One value for each column, as in nabu_rings/cpu/operations.py.
 // The grid is (columns, runs of RUN angles, sinograms), unless a kernel says otherwise.
 #include "common.cuh"
 

@@ -1,4 +1,4 @@
-// Weighted sums of rows, as in nabu_rings/cpu/rows.py. The grid is (columns, segments, sinograms).
+// Weighted sums of rows, as in nabu_rings/cpu/operations.py. The grid is (columns, segments, sinograms).
 #include "common.cuh"
 
 constexpr int RANK = 8;

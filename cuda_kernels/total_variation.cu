@@ -1,4 +1,4 @@
-// The step of VSNR that works on every pixel, as in nabu_rings/cpu/total_variation.py.
+// The step of VSNR that works on every pixel, as in nabu_rings/methods/vsnr.py.
 // One block a row. The edges are periodic.
 #include "common.cuh"
 

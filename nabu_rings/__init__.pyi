@@ -16,13 +16,13 @@ from .io.opening import open_scan as open_scan
 from .io.scan import Scan as Scan
 from .methods.auto import AutoDeringer as AutoDeringer
 from .methods.base import Deringer as Deringer
-from .methods.mean import SinoMeanDeringer as SinoMeanDeringer
+from .methods.profiles import SinoMeanDeringer as SinoMeanDeringer
 from .methods.munch import MunchDeringer as MunchDeringer
 from .methods.raven import RavenDeringer as RavenDeringer
-from .methods.titarenko import TitarenkoDeringer as TitarenkoDeringer
+from .methods.profiles import TitarenkoDeringer as TitarenkoDeringer
 from .methods.vo import VoDeringer as VoDeringer
 from .methods.vsnr import VSNRDeringer as VSNRDeringer
-from .methods.wavelets_median import WaveletsMedianDeringer as WaveletsMedianDeringer
+from .methods.wavelets import WaveletsMedianDeringer as WaveletsMedianDeringer
 from .pipeline.arrays import remove_rings as remove_rings
 from .pipeline.arrays import remove_rings_from_slices as remove_rings_from_slices
 from .pipeline.files.run import Correction as Correction

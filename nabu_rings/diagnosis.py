@@ -167,8 +167,7 @@ def _cuda() -> Finding:
 
 def _gpus(methods: list[table.Method]) -> Iterator[tuple[str, Finding]]:
     """Describe each GPU, and repeat every self-check on it, which replaces the stored result."""
-    from .cuda.classic import VKFFT_CHECK_OPTIONS
-    from .cuda.fft import checked_library
+    from .cuda.classic import VKFFT_CHECK_OPTIONS, checked_library
     from .cuda.runtime import cp, refuse_cuda, why_no_cuda
     from .cuda.self_check import DOCTOR_HINT, verdict
     from .pipeline.flatfield.self_check import FLAT_FIELD_CHECK

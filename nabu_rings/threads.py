@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from numbers import Integral
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -23,11 +23,8 @@ _this_thread = threading.local()
 # the locks of Python's importer and of Numba, but not the thread that releases them.
 first_use_lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=first_use_lock.acquire,
-        after_in_parent=first_use_lock.release,
-        after_in_child=first_use_lock.release,
-    )
+    _take, _give = first_use_lock.acquire, first_use_lock.release
+    os.register_at_fork(before=_take, after_in_parent=_give, after_in_child=_give)
 
 
 def set_num_threads(count: int | None) -> None:
@@ -84,7 +81,7 @@ def parallel_for(work: Callable[[int, int], T], count: int) -> list[T]:
         workers.append(worker)
     futures: list[Future[T]] = [Future() for _ in range(n_shares)]
     for i, future in enumerate(futures):
-        tasks.put((future, work, count * i // n_shares, count * (i + 1) // n_shares))
+        tasks.put((future, partial(work, count * i // n_shares, count * (i + 1) // n_shares)))
     wait(futures)  # even after an error, nothing may still be writing once we return
     return [future.result() for future in futures]
 
@@ -107,11 +104,9 @@ def _pool(process_id: int) -> tuple[SimpleQueue[Any], list[threading.Thread]]:
 def _serve(tasks: SimpleQueue[Any]) -> None:
     _this_thread.is_worker = True
     while True:
-        _run_task(*tasks.get())
-
-
-def _run_task(future: Future[T], work: Callable[[int, int], T], start: int, stop: int) -> None:
-    try:
-        future.set_result(work(start, stop))
-    except BaseException as error:
-        future.set_exception(error)
+        future, task = tasks.get()
+        try:
+            future.set_result(task())
+        except BaseException as error:
+            future.set_exception(error)
+        del future, task  # which may hold large arrays

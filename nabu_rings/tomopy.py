@@ -26,7 +26,7 @@ import os
 from typing import Any
 
 from . import validation
-from .cuda.tomopy import cuda_class
+from .cuda.vo import cuda_class
 from .methods.backend import Array
 from .methods.tomopy import detection3d, fw, profiles, ring, vo_variants
 from .methods.vo import Steps, VoDeringer
@@ -35,37 +35,7 @@ from .pipeline.plans import as_array, plan_for_array
 from .threads import using_threads
 from .validation import MAX_COLUMNS, stack_shape
 
-__all__ = [
-    "remove_all_stripe",
-    "remove_dead_stripe",
-    "remove_large_stripe",
-    "remove_ring",
-    "remove_stripe_based_filtering",
-    "remove_stripe_based_fitting",
-    "remove_stripe_based_interpolation",
-    "remove_stripe_based_sorting",
-    "remove_stripe_fw",
-    "remove_stripe_sf",
-    "remove_stripe_ti",
-    "stripes_detect3d",
-    "stripes_mask3d",
-]
-
-
-def _method(cpu: Any, memory_bound: bool = False) -> table.Method:
-    return table.Method(cpu, cuda_class(cpu), name=cpu.__name__, memory_bound=memory_bound)
-
-
-_VO = table.METHODS["vo"]
-_FW = _method(fw.TomopyFwDeringer, memory_bound=True)
-_SF = _method(profiles.TomopySfDeringer, memory_bound=True)
-_TI = _method(profiles.TomopyTiDeringer, memory_bound=True)
-_FILTERING = _method(vo_variants.TomopyFilteringDeringer)
-_FITTING = _method(vo_variants.TomopyFittingDeringer)
-_INTERPOLATION = _method(vo_variants.TomopyInterpolationDeringer)
-_RING = _method(ring.TomopyRingDeringer)
-_WEIGHTS = _method(detection3d.TomopyStripeWeights)
-_MASK = _method(detection3d.TomopyStripeMask)
+MEMORY_BOUND = fw.Fw, profiles.Sf, profiles.Ti  # see `nabu_rings.Method`
 
 
 def remove_all_stripe(
@@ -83,7 +53,7 @@ def remove_all_stripe(
 
     `snr`, `la_size`, `sm_size` and `dim` are those of `nabu_rings.VoDeringer`.
     """
-    return _run(_VO, tomo, ncore, backend, snr=snr, la_size=la_size, sm_size=sm_size, dim=dim)
+    return _run(VoDeringer, **locals())
 
 
 def remove_stripe_based_sorting(
@@ -100,9 +70,8 @@ def remove_stripe_based_sorting(
     The window `size` is by default 1% of the width, at least 5, and 21 past 2000 columns. It is
     square if `dim` is 2.
     """
-    tomo = as_array(tomo)
-    steps = Steps(dead=False, large=False)
-    return _run(_VO, tomo, ncore, backend, steps, sm_size=_sorting_window(tomo, size), dim=dim)
+    steps, size = Steps(dead=False, large=False), _sorting_window(tomo := as_array(tomo), size)
+    return _run(VoDeringer, tomo, ncore, backend, steps=steps, sm_size=size, dim=dim)
 
 
 def remove_large_stripe(
@@ -120,11 +89,9 @@ def remove_large_stripe(
 
     `size` is the `la_size` of `nabu_rings.VoDeringer`; `snr` and `drop_ratio` are as there.
     """
-    drop_ratio = _clipped(drop_ratio)
     steps = Steps(dead=False, normalise=bool(norm), small=False)
-    return _run(
-        _VO, tomo, ncore, backend, steps, snr=snr, la_size=_window(size), drop_ratio=drop_ratio
-    )
+    options = {"snr": snr, "la_size": _window(size), "drop_ratio": _clipped(drop_ratio)}
+    return _run(VoDeringer, tomo, ncore, backend, steps=steps, **options)
 
 
 def remove_dead_stripe(
@@ -142,7 +109,7 @@ def remove_dead_stripe(
     With `norm`, `remove_large_stripe` follows, with the same `snr` and `size`.
     """
     steps = Steps(large=bool(norm), small=False)
-    return _run(_VO, tomo, ncore, backend, steps, snr=snr, la_size=_window(size))
+    return _run(VoDeringer, tomo, ncore, backend, steps=steps, snr=snr, la_size=_window(size))
 
 
 def remove_stripe_fw(
@@ -164,7 +131,7 @@ def remove_stripe_fw(
     tomo = as_array(tomo)
     if level is None:
         level = math.ceil(math.log2(max(*tomo.shape, 2)))
-    return _run(_FW, tomo, ncore, backend, level=level, wname=wname, sigma=sigma, pad=pad)
+    return _run(fw.Fw, **locals())
 
 
 def remove_stripe_sf(
@@ -176,7 +143,7 @@ def remove_stripe_sf(
     backend: str = "auto",
 ) -> Array:
     """Subtract the mean over the angles minus its moving average of `size` columns."""
-    return _run(_SF, tomo, ncore, backend, size=size)
+    return _run(profiles.Sf, **locals())
 
 
 def remove_stripe_ti(
@@ -194,7 +161,7 @@ def remove_stripe_ti(
     ``sqrt(p + alpha * abs(p.min()))``, where ``p`` is the product of two corrected sinograms. So it
     is not in the units of the input: `nabu_rings.TitarenkoDeringer` keeps those.
     """
-    return _run(_TI, tomo, ncore, backend, nblock=nblock, alpha=alpha)
+    return _run(profiles.Ti, **locals())
 
 
 def remove_stripe_based_filtering(
@@ -211,9 +178,8 @@ def remove_stripe_based_filtering(
 
     `sigma` is the width of the Gaussian that selects them, in cycles a scan.
     """
-    tomo = as_array(tomo)
-    size = _sorting_window(tomo, size)
-    return _run(_FILTERING, tomo, ncore, backend, sigma=sigma, size=size, dim=dim)
+    size = _sorting_window(tomo := as_array(tomo), size)
+    return _run(vo_variants.Filtering, **locals())
 
 
 def remove_stripe_based_fitting(
@@ -230,7 +196,7 @@ def remove_stripe_based_fitting(
     `sigma` gives the widths of the smoothing Gaussian in Fourier space, along x and along the
     angles. The data should be positive.
     """
-    return _run(_FITTING, tomo, ncore, backend, order=order, sigma=sigma)
+    return _run(vo_variants.Fitting, **locals())
 
 
 def remove_stripe_based_interpolation(
@@ -245,8 +211,8 @@ def remove_stripe_based_interpolation(
     backend: str = "auto",
 ) -> Array:
     """Find stripes as `remove_large_stripe` does, and interpolate across them along x."""
-    options: dict[str, Any] = {"snr": snr, "size": _window(size), "norm": norm}
-    return _run(_INTERPOLATION, tomo, ncore, backend, drop_ratio=_clipped(drop_ratio), **options)
+    size, drop_ratio = _window(size), _clipped(drop_ratio)
+    return _run(vo_variants.Interpolation, **locals())
 
 
 def stripes_detect3d(
@@ -257,7 +223,7 @@ def stripes_detect3d(
     The slope along x is compared with that beside it over `radius` pixels, and the ratio is
     filtered over `size` angles on each side.
     """
-    return _run(_WEIGHTS, tomo, ncore, backend, size=size, radius=radius)
+    return _run(detection3d.StripeWeights, **locals())
 
 
 def stripes_mask3d(
@@ -278,7 +244,7 @@ def stripes_mask3d(
     are joined.
     """
     options = dict(locals())
-    return _run(_MASK, options.pop("weights"), **options) > 0
+    return _run(detection3d.StripeMask, options.pop("weights"), **options) > 0
 
 
 def remove_ring(
@@ -320,21 +286,14 @@ def remove_ring(
         Where to write the result. It may be `rec`.
     """
     options = dict(locals())
-    return _run(_RING, options.pop("rec"), layout="sinograms", **options)
+    return _run(ring.Ring, options.pop("rec"), **options)
 
 
-def _run(
-    method: table.Method,
-    tomo: Array,
-    ncore: int | None,
-    backend: str,
-    steps: Steps | None = None,
-    layout: str = "projections",
-    out: Array | None = None,
-    nchunk: int | None = None,
-    **options: Any,
-) -> Array:
-    """Apply `method`, into `out` or a new array. `steps` chooses among those of Vo's method."""
+def _run(cpu: Any, tomo: Array, ncore: int | None, backend: str, **options: Any) -> Array:
+    """Apply a class, with the rest of a function's arguments. `steps` chooses among Vo's."""
+    steps, out, _ = (options.pop(name, None) for name in ("steps", "out", "nchunk"))
+    layout = "sinograms" if cpu is ring.Ring else "projections"
+    method = table.Method(cpu, cuda_class(cpu), memory_bound=cpu in MEMORY_BOUND)
     if ncore is not None:
         ncore = min(validation.whole("ncore", ncore, 1, 2**16), os.cpu_count() or 1)
     with using_threads(ncore):
@@ -359,3 +318,6 @@ def _clipped(drop_ratio: Any) -> Any:
 
 def _window(size: Any) -> int:
     return validation.whole("size", size, 1, MAX_COLUMNS)
+
+
+__all__ = [name for name in dir() if name.startswith(("remove_", "stripes_"))]

@@ -46,6 +46,12 @@ def whole(name: str, value: Any, low: int, high: int) -> int:
     return int(value)
 
 
+def pair(name: str, value: Any, accepted: str) -> tuple[Any, Any]:
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        refuse(name, accepted, value)
+    return value[0], value[1]
+
+
 def one_of(name: str, value: Any, choices: Collection[str]) -> str:
     """Return `value` in lower case if it is one of `choices`."""
     if not isinstance(value, str) or value.lower() not in choices:

@@ -7,7 +7,7 @@ import pytest
 
 from nabu_rings import InputError, NonFiniteWarning, OptionError, remove_rings
 from nabu_rings.cpu.fill import fill_non_finite
-from nabu_rings.cuda import CudaWaveletsMedianDeringer, fft, transfer
+from nabu_rings.cuda import CudaWaveletsMedianDeringer, classic, transfer
 from nabu_rings.cuda import backend as cuda_backend
 from nabu_rings.cuda.sort import sort_lines, unsort_lines
 from nabu_rings.pipeline.table import METHODS, make_deringer
@@ -203,8 +203,8 @@ def test_cuda_options_are_checked(cupy, options, named):
 
 
 def test_fft_plans_are_kept_for_calls_from_other_threads(cupy, monkeypatch):
-    made, make = [], fft.make_plans
-    monkeypatch.setattr(fft, "make_plans", lambda *key: made.append(key) or make(*key))
+    made, make = [], classic.make_plans
+    monkeypatch.setattr(classic, "make_plans", lambda *key: made.append(key) or make(*key))
     sinos = striped_sinograms((2, 40, 64))
     deringer = make_deringer("munch", sinos.shape, {"algorithm": "direct"}, "cuda")
     deringer.remove_rings(sinos)

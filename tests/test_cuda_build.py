@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from nabu_rings.cuda import auto, runtime, slices
-from nabu_rings.cuda.median import network_source
+from nabu_rings.cuda.sort import network_source
 
 # These are compiled for the oldest GPU. Whatever a test launches is compiled for the newest too.
 MACROS = {

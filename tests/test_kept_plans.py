@@ -53,7 +53,7 @@ def test_tomopys_steps_do_not_stay_in_the_plan():
     tomo = SINOS.swapaxes(0, 1)
     expected = tomopy.remove_all_stripe(tomo, 3, 51, 21, backend="cpu")
     options = {"snr": 3, "la_size": 51, "sm_size": 21, "dim": 1}
-    tomopy._run(tomopy._VO, tomo, None, "cpu", tomopy.Steps(small=False), **options)
+    tomopy._run(tomopy.VoDeringer, tomo, None, "cpu", steps=tomopy.Steps(small=False), **options)
     np.testing.assert_array_equal(
         tomopy.remove_all_stripe(tomo, 3, 51, 21, backend="cpu"), expected
     )

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from nabu_rings import Deringer, cuda, remove_rings, tomopy
-from nabu_rings.cuda import check_cases, self_check
+from nabu_rings.cuda import self_check
 from nabu_rings.pipeline import backends
 
 from .synthetic import distance, striped_sinograms
@@ -30,11 +30,16 @@ def cuda_classes(base=Deringer):
 
 for module in pkgutil.walk_packages(cuda.__path__, "nabu_rings.cuda."):
     import_module(module.name)
+for module in (tomopy.detection3d, tomopy.fw, tomopy.profiles, tomopy.ring, tomopy.vo_variants):
+    for name, cls in vars(module).items():
+        is_own = isinstance(cls, type) and cls.__module__ == module.__name__
+        if is_own and issubclass(cls, Deringer) and not name.startswith("_"):
+            tomopy.cuda_class(cls)
 CLASSES = {cls.__name__: cls for cls in cuda_classes()}
 
 
 def test_the_public_classes_are_among_those_found():
-    assert tomopy._RING.cuda in CLASSES.values()
+    assert {"CudaTomopyRing", "CudaTomopyFw", "CudaTomopyStripeMask"} < CLASSES.keys()
     assert {name for name in cuda.__all__ if name.startswith("Cuda")} < CLASSES.keys()
 
 
@@ -42,7 +47,7 @@ def test_the_public_classes_are_among_those_found():
 def test_a_class_gives_the_values_of_the_cpu(self_checked, name):
     cpu = next(cls for cls in CLASSES[name].__mro__ if not is_ours(cls))
     difference, failure = self_check.verdict(self_check.method_check(cpu, CLASSES[name]), 0)
-    assert failure is None and difference < check_cases.TOLERANCE
+    assert failure is None and difference < self_check.TOLERANCE
 
 
 def test_the_flat_field_gives_the_values_of_the_cpu(self_checked):

@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 from nabu_rings import caches, remove_rings
-from nabu_rings.cpu import code_cache, jit
+from nabu_rings.cpu import jit
 from nabu_rings.cuda import runtime
 
 
@@ -33,8 +33,7 @@ def cache(tmp_path, monkeypatch):
     """The folder of an installation's compiled code. The user's is `user`, beside it."""
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "installed"))
     monkeypatch.setenv(caches.ENVIRONMENT_VARIABLE, str(tmp_path / "user"))
-    code_cache._announce_compiling.cache_clear()
-    code_cache._warn_of_no_cache.cache_clear()
+    jit._log_once.cache_clear()
     return tmp_path / "installed"
 
 
@@ -67,17 +66,17 @@ def test_a_warm_cache_is_only_read_and_says_nothing(cache, monkeypatch, caplog):
     caplog.set_level(logging.INFO, "nabu_rings")
     compile_increment()
     assert "compiling" in caplog.text
-    caplog.clear(), code_cache._announce_compiling.cache_clear()
+    caplog.clear(), jit._log_once.cache_clear()
     monkeypatch.setattr(caches, "try_to_write", None)
     assert compile_increment().stats.cache_hits and not caplog.text
 
 
 def test_an_edit_to_an_imported_helper_is_noticed(tmp_path, monkeypatch):
     def digest():
-        code_cache._source_digest.cache_clear()
-        return code_cache._source_digest(tmp_path / "a.py")
+        jit._source_digest.cache_clear()
+        return jit._source_digest(tmp_path / "a.py")
 
-    monkeypatch.setattr(code_cache, "__file__", str(tmp_path / "code_cache.py"))
+    monkeypatch.setattr(jit, "__file__", str(tmp_path / "jit.py"))
     for name, text in {"a": "from .b import B", "b": "from .c import C", "c": "", "d": ""}.items():
         (tmp_path / f"{name}.py").write_text(text)
     before = digest()
@@ -90,7 +89,7 @@ def test_an_edit_to_an_imported_helper_is_noticed(tmp_path, monkeypatch):
 def test_an_edit_to_a_constant_from_elsewhere_is_noticed(monkeypatch):
     def name_with(value):
         monkeypatch.setitem(globals(), "LIMIT", value)
-        return code_cache.CodeCache(increment, ()).file_name
+        return jit.CodeCache(increment, ()).file_name
 
     assert name_with(1.0) == name_with(1.0) != name_with(2.0)
 

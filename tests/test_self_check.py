@@ -11,7 +11,6 @@ import nabu_rings
 from nabu_rings import BackendError, BackendWarning, Method, caches, remove_rings, tomopy
 from nabu_rings.cuda import (
     CudaSinoMeanDeringer,
-    check_cases,
     flatfield,
     operations,
     runtime,
@@ -28,7 +27,7 @@ METHOD = "mean-subtraction"
 SINOS = striped_sinograms((3, 24, 48))
 SINOS.flags.writeable = False
 BUILT_IN = dict(table.METHODS)
-FULL_SHAPES = check_cases.SHAPES
+FULL_SHAPES = self_check.SHAPES
 REFUSED = "CudaSinoMeanDeringer failed its self-check on GPU 0 .*differs from the CPU"
 
 
@@ -108,12 +107,14 @@ def test_every_way_to_insist_on_the_gpu_is_refused_before_writing(cupy_with_a_fa
 
 
 def test_tomopy_s_functions_are_checked(self_checked, monkeypatch):
-    monkeypatch.setattr(tomopy._FW.cuda, "_filter_along_x", lambda self, rows: 0 * rows)
-    monkeypatch.setattr(tomopy, "_FW", replace(tomopy._FW, memory_bound=False))
-    with pytest.warns(BackendWarning, match="CudaTomopyFwDeringer failed"):
+    monkeypatch.setattr(
+        tomopy.cuda_class(tomopy.fw.Fw), "_filter_along_x", lambda self, rows: 0 * rows
+    )
+    monkeypatch.setattr(tomopy, "MEMORY_BOUND", ())
+    with pytest.warns(BackendWarning, match="CudaTomopyFw failed"):
         result = tomopy.remove_stripe_fw(SINOS)
     np.testing.assert_array_equal(result, tomopy.remove_stripe_fw(SINOS, backend="cpu"))
-    with pytest.raises(BackendError, match="CudaTomopyFwDeringer failed"):
+    with pytest.raises(BackendError, match="CudaTomopyFw failed"):
         tomopy.remove_stripe_fw(self_checked.asarray(SINOS))
 
 
@@ -177,7 +178,7 @@ def test_a_missing_wait_between_streams_fails_the_check(self_checked, emulated, 
 
 
 def test_the_full_case_has_chunks_and_a_sort_above_48_kb(self_checked, emulated, monkeypatch):
-    monkeypatch.setattr(check_cases, "SHAPES", [(FULL_SHAPES[0][0], 24, 41), FULL_SHAPES[1]])
+    monkeypatch.setattr(self_check, "SHAPES", [(FULL_SHAPES[0][0], 24, 41), FULL_SHAPES[1]])
     sizes, launch = [], kernels.RawKernel.__call__
 
     def watched(kernel, *arguments, shared_mem):
@@ -186,7 +187,7 @@ def test_the_full_case_has_chunks_and_a_sort_above_48_kb(self_checked, emulated,
 
     monkeypatch.setattr(kernels.RawKernel, "__call__", watched)
     with counting() as counts:
-        assert verdict("vo").value < check_cases.TOLERANCE / 10
+        assert verdict("vo").value < self_check.TOLERANCE / 10
     assert max(sizes) > runtime.DEFAULT_SHARED_BYTES
     assert counts.downloads > 2 * transfer.CHUNKS_IN_FLIGHT
 
@@ -194,7 +195,7 @@ def test_the_full_case_has_chunks_and_a_sort_above_48_kb(self_checked, emulated,
 @pytest.mark.gpu
 @pytest.mark.parametrize("method", table.METHODS)
 def test_every_method_passes_in_full(self_checked, monkeypatch, method):
-    monkeypatch.setattr(check_cases, "SHAPES", FULL_SHAPES)
+    monkeypatch.setattr(self_check, "SHAPES", FULL_SHAPES)
     assert verdict(method).failure is None
 
 

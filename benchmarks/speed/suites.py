@@ -202,10 +202,12 @@ def _count(run, data):
 
 def cuda_calls(methods):
     """Count what each method asks of a GPU for one stack, on the tests' emulation."""
+    from unittest.mock import patch
+
     from nabu_rings.cuda import transfer
 
     stack = striped_stack(*COUNTED_SHAPE)
-    with _emulated_gpu() as cupy, transfer.chunks_of(stack.nbytes // 4):
+    with _emulated_gpu() as cupy, patch.object(transfer, "CHUNK_BYTES", stack.nbytes // 4):
         for method in methods:
             run = ours(method, "cuda").plan(stack.shape)
             run(cupy.asarray(stack))  # so that nothing cached is counted

@@ -11,10 +11,10 @@ from ..threads import parallel_map
 from .jit import compiled
 from .networks import has_network, median_network, run_network
 from .simd import INT32, INTEGERS, REGISTER, Code, Vector, instruction, load, prefetch, splat, store
-from .sort import ORDER, RANKED, STRIP, as_ranked, empty_columns
+from .sort import ORDER, RANKED, STRIP, aligned, as_ranked, empty_columns
 
 WIDTH = 2 * STRIP  # columns that are filtered together, so that they stay in the cache
-CHUNK = 256  # columns that are bisected together
+LANES = 4 * REGISTER  # columns that are bisected together
 
 
 def reflected(length: int, window: int, extra: int = 0) -> np.ndarray:
@@ -34,7 +34,7 @@ class SlidingMedian:
     def apply(
         self, ranked: Any, left: int, out: Any, sources: Any = None, scales: Any = None
     ) -> None:
-        """Fill `out` with the medians from column `left` on. Its width is a multiple of 16.
+        """Fill `out` with the medians from column `left` on, for a whole number of strips.
 
         Column ``x`` is read at ``sources[x]`` and multiplied by ``scales[x]``, if they are given.
         """
@@ -42,20 +42,18 @@ class SlidingMedian:
         factors = self.ones if scales is None else scales[columns]
         columns = columns if sources is None else sources[columns]
         if has_network(self.window):
-            network_median(self.window[1])(ranked, columns, factors, out)
+            line = aligned(len(columns), REGISTER, dtype=np.int32)
+            network_median(self.window[1])(ranked, columns, factors, line, out)
             return
         by_rank = ranked[:, columns].swapaxes(1, 2).reshape(-1, len(columns))
         found = np.empty((len(by_rank), out.shape[1]), np.int32)
         by_rank = by_rank[self.rows] if self.window[0] > 1 else by_rank
-        bits = np.multiply(by_rank, factors[: len(columns)], order="C").view(np.int32)
+        with np.errstate(all="ignore"):  # the padding holds any values
+            bits = np.multiply(by_rank, factors[: len(columns)], order="C").view(np.int32)
         bits ^= (bits >> 31) & 0x7FFFFFFF  # as in `_flip_negatives`
         _bisect_median(bits, *self.window, found)
         found ^= (found >> 31) & 0x7FFFFFFF
         out[: len(ranked)] = found.view("f4").reshape(len(ranked), REGISTER, -1).swapaxes(1, 2)
-
-
-def strips(n_x: int) -> list[slice]:
-    return [slice(left, left + WIDTH) for left in range(0, n_x, WIDTH)]
 
 
 def median_across_lines(planes: np.ndarray, width: int) -> np.ndarray:
@@ -66,7 +64,8 @@ def median_across_lines(planes: np.ndarray, width: int) -> np.ndarray:
     def filtered(plane: np.ndarray) -> np.ndarray:
         ranked = as_ranked(np.pad(plane, [(0, 0), (0, -length % REGISTER)]))
         result = empty_columns(length, n_lines)
-        parallel_map(lambda x: median.apply(ranked, x.start, as_ranked(result[x])), strips(n_lines))
+        out, lefts = as_ranked(result), range(0, n_lines, WIDTH)
+        parallel_map(lambda x: median.apply(ranked, x, out[:, x : x + WIDTH]), lefts)
         return result[:n_lines, :length]
 
     return np.stack(list(map(filtered, planes)))
@@ -99,9 +98,8 @@ def network_median(window: int) -> Callable[..., None]:
     """Return the compiled filter for one window. ``columns[x : x + window]`` is the window at x."""
     tile = len(median_network(window).outputs)
 
-    @compiled(RANKED, int32[::1], float32[::1], RANKED)
-    def median_along_x(ranked: Any, columns: Any, scales: Any, out: Any) -> None:
-        line = np.empty((len(columns), REGISTER), np.int32)
+    @compiled(RANKED, int32[::1], float32[::1], ORDER, RANKED)
+    def median_along_x(ranked: Any, columns: Any, scales: Any, line: Any, out: Any) -> None:
         for block in range(len(ranked)):
             for i in range(len(columns)):
                 values = load(ranked, (block, uint32(columns[i]), 0), REGISTER, REGISTER)
@@ -115,35 +113,28 @@ def network_median(window: int) -> Callable[..., None]:
     return median_along_x
 
 
+@instruction(lambda counts, values, limits: counts)
+def _count_below(code: Code, counts: Any, values: Any, limits: Any) -> Any:
+    return code.sub(counts, code.sext(code.icmp_signed("<", values, limits), counts.type))
+
+
+@instruction(lambda found, *_: found)
+def _flip_where(code: Code, found: Any, counts: Any, limits: Any, bits: Any) -> Any:
+    return code.select(code.icmp_signed("<=", counts, limits), code.xor(found, bits), found)
+
+
 @compiled(ORDER, int64, int64, ORDER)
 def _bisect_median(padded: np.ndarray, height: int, width: int, result: np.ndarray) -> None:
-    """Find the median of each window of integers, by halving the range in which it can be."""
-    low, high = np.empty(CHUNK, np.int32), np.empty(CHUNK, np.int32)
-    middle, count = np.empty(CHUNK, np.int32), np.empty(CHUNK, np.int32)
-    for row in range(len(result)):
-        for left in range(0, result.shape[1], CHUNK):
-            n = min(CHUNK, result.shape[1] - left)
-            low[:], high[:] = np.iinfo(np.int32).max, np.iinfo(np.int32).min
-            for dy in range(height):
-                for dx in range(width):
-                    values = padded[row + dy, left + dx :]
-                    for i in range(n):
-                        low[i], high[i] = min(low[i], values[i]), max(high[i], values[i])
-            n_open = n
-            while n_open:
-                for i in range(n):
-                    middle[i], count[i] = (int64(low[i]) + high[i]) >> 1, 0
-                for dy in range(height):
-                    for dx in range(width):
-                        values = padded[row + dy, left + dx :]
-                        for i in range(n):
-                            count[i] += values[i] <= middle[i]
-                n_open = 0
-                for i in range(n):
-                    if count[i] > height * width // 2:
-                        high[i] = middle[i]
-                    else:
-                        low[i] = middle[i] + 1
-                    n_open += low[i] < high[i]
-            for i in range(n):
-                result[row, left + i] = high[i]
+    """Find the median of each window of integers, a bit at a time from the highest."""
+    zero, half = splat(np.int32(0), LANES), splat(np.int32(height * width // 2), LANES)
+    for y in range(len(result)):
+        for x in range(0, result.shape[1], LANES):
+            found = splat(np.int32(-(2**31)), LANES)
+            for bit in range(31, -1, -1):
+                bits = splat(np.int32(1 << bit), LANES)
+                trial, below = _flip_where(found, zero, zero, bits), zero
+                for row in range(y, y + height):
+                    for left in range(x, x + width):
+                        below = _count_below(below, load(padded, (row, left), LANES, LANES), trial)
+                found = _flip_where(found, below, half, bits)
+            store(result, (y, x), found, LANES)

@@ -51,13 +51,12 @@ class _Builder:
         middle = (start + stop) // 2
         return self.merge(self.sort(start, middle), self.sort(middle, stop))
 
-    def clean(self, values: list[int]) -> list[int]:
-        """Sort a bitonic list, whose length is a power of two."""
-        if len(values) == 1:
+    def clean(self, values: list[int], way: int = 1) -> list[int]:
+        """Sort a bitonic list, whose length is a power of two. A `way` of -1 mirrors its halves."""
+        if not (half := len(values) // 2):
             return values
-        half = len(values) // 2
-        lows, highs = zip(*map(self.exchange, values[:half], values[half:]), strict=True)
-        return self.clean(list(lows)) + self.clean(list(highs))
+        lows, highs = zip(*map(self.exchange, values[:half], values[half:][::way]), strict=True)
+        return self.clean(list(lows)) + self.clean(list(highs[::way]))
 
     def finish(self, outputs: list[int]) -> Network:
         """Drop the operations that no output needs."""
@@ -77,10 +76,7 @@ def sorting_network(n: int) -> Network:
 def bitonic_network(n: int, mirrored: bool = True) -> Network:
     """Return ``log2(n)`` stages of a bitonic merge. The first stages of a merge are `mirrored`."""
     builder = _Builder(n)
-    if not mirrored:
-        return builder.finish(builder.clean(list(range(n))))
-    lows, highs = zip(*(builder.exchange(i, n - 1 - i) for i in range(n // 2)), strict=True)
-    return builder.finish(builder.clean(list(lows)) + builder.clean(list(highs[::-1])))
+    return builder.finish(builder.clean(list(range(n)), way=-1 if mirrored else 1))
 
 
 def has_network(window: tuple[int, int]) -> bool:

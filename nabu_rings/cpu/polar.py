@@ -6,6 +6,7 @@ the y axis. Its samples are `STEP` pixels apart, and the middle one is on the ce
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from numba import float32, float64, int32, int64, types
@@ -112,25 +113,18 @@ def sample_diameters(
         start = stop
 
 
-@compiled(IMAGE, LIMITS, float64, float64, float64, IMAGE, LINE, LINE, float32[:, ::1])
+@compiled(IMAGE, LIMITS, types.UniTuple(float64, 3), IMAGE, LINE, LINE, float32[:, ::1])
 def subtract_diameters(
-    image: np.ndarray,
-    limits: np.ndarray,
-    y: float,
-    x: float,
-    seam: float,
-    rings: np.ndarray,
-    bounds: np.ndarray,
-    dither: np.ndarray,
-    out: np.ndarray,
+    image: Any, limits: Any, place: Any, rings: Any, bounds: Any, dither: Any, out: Any
 ) -> None:
     """Write `image` less the nearest of the diameters `rings` into `out`, which may be `image`.
 
+    `place` is their centre (y, x) and their seam.
     Pixels outside the `limits` or at the `bounds` stay as they are, and no other passes those.
     The result is rounded if `dither` is not empty, but has a share for each line and each column.
     """
     (n_y, n_x), (n_angles, n_samples), values = image.shape, rings.shape, rings.ravel()
-    low, high, half, one = bounds[0], bounds[1], np.float32(0.5), np.uint64(1)
+    (y, x, seam), (low, high), half, one = place, bounds, np.float32(0.5), np.uint64(1)
     cos, sin = np.float32(math.cos(seam)), np.float32(math.sin(seam))
     middle, scale = np.float32(n_samples // 2), np.float32(2 * n_angles)
     a, b, c = scale * np.float32(ATAN_A), scale * np.float32(ATAN_B), scale * np.float32(ATAN_C)

@@ -17,7 +17,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from .code_cache import processor
+from .jit import processor
 
 INT32 = ir.IntType(32)
 HAS_AVX512 = "+avx512f" in processor()[2]

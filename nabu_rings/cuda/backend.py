@@ -1,8 +1,10 @@
-"""The CUDA back end: passes a user's host or device array to a method's kernels, and back."""
+"""The CUDA back end, for host or device arrays, and the mixin that gives it to a method."""
 
+import inspect
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,6 +13,7 @@ import numpy as np
 from .. import validation
 from ..errors import BackendError, InputError
 from ..methods.backend import Array, CpuBackend, Work, fit_to, is_on_device, refuse_overflow
+from ..methods.base import Deringer
 from ..methods.flatfield import Conversion, FlatField
 from . import flatfield, operations, runtime
 from .fill import fill_non_finite
@@ -21,7 +24,6 @@ from .transfer import download, empty_pinned, round_trip, upload
 # A stack is processed in batches whose scratch memory stays within this.
 SCRATCH_BYTES = 2**30
 MAX_SINOGRAMS = 4096  # per launch; grids limit their outer axes
-
 # nabu passes the last two, and no longer uses them itself.
 CUDA_OPTIONS = ("device_id", "stream", "ctx", "cleanup_at_exit")
 
@@ -33,6 +35,7 @@ class CudaBackend(CpuBackend):
     xp = cp
     fft = property(lambda _: cp.fft)
     ops = operations
+    take_log, take_exp = staticmethod(flatfield.take_log), staticmethod(flatfield.take_exp)
 
     def __init__(self, cuda_options: dict[str, Any] | None = None) -> None:
         runtime.refuse_cuda(runtime.why_no_gpu() or runtime.why_no_context())
@@ -100,12 +103,6 @@ class CudaBackend(CpuBackend):
         fill_non_finite(work, n_filled)
         return int(n_filled.get()[0])
 
-    def take_log(self, work: Array, level: float) -> None:
-        flatfield.take_log(work, level)
-
-    def take_exp(self, work: Array, level: float) -> None:
-        flatfield.take_exp(work, level)
-
     def conversion(self, raw: Array, field: FlatField, order: np.ndarray, out: Array) -> Conversion:
         return flatfield.CudaConversion(self, raw, field, order, out)
 
@@ -151,6 +148,42 @@ class CudaBackend(CpuBackend):
         round_trip(process, source, target)
         refuse_overflow(cp.concatenate(flags))
         return int(n_filled.get()[0])
+
+
+class OnCuda(Deringer):
+    """Placed before a CPU class, it adds `cuda_options` and uploads the `tables`."""
+
+    def __init__(
+        self, sinos_shape: Any, *arguments: Any, cuda_options: Any = None, **options: Any
+    ) -> None:
+        if len(arguments) == len(self.cpu_class().option_defaults()) + 1:  # it is the last of these
+            arguments, cuda_options = arguments[:-1], arguments[-1]
+        backend, self.cuda_options = CudaBackend(cuda_options), cuda_options
+        super().__init__(sinos_shape, *arguments, **options)
+        self.backend = backend
+        with backend.activate():
+            for name in self.tables:
+                setattr(self, name, _uploaded(getattr(self, name)))
+
+    @classmethod
+    def cpu_class(cls) -> Any:
+        return next(base for base in cls.__mro__ if not issubclass(base, OnCuda))
+
+    @classmethod
+    @cache
+    def option_defaults(cls) -> dict[str, Any]:
+        if "arguments" not in inspect.signature(cls.__init__).parameters:
+            return super().option_defaults()
+        return cls.cpu_class().option_defaults() | {"cuda_options": None}
+
+
+def _uploaded(value: Any) -> Any:
+    """Return `value` with each array in it, also inside lists and named tuples, on the device."""
+    if isinstance(value, np.ndarray):
+        return cp.asarray(value)
+    if isinstance(value, list):
+        return list(map(_uploaded, value))
+    return type(value)(*map(_uploaded, value)) if hasattr(value, "_fields") else value
 
 
 def chosen_device(cuda_options: Any) -> int:

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from ..cpu.rows import Segments
+from ..cpu.operations import Segments
 from ..methods.backend import Array
 from .fill import flag_non_finite
-from .median import SlidingMedian
 from .runtime import NULL, blocks, cp, empty, launch, stack
+from .sort import SlidingMedian
 
 THREADS, SEGMENT_THREADS = 128, 64
 RUN = 32  # angles that one thread covers

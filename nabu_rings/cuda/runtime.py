@@ -14,12 +14,9 @@ from ..errors import BackendError, one_line
 from ..threads import first_use_lock
 from . import driver
 
-_PACKAGE = Path(__file__).parent.parent
 # Inside the package when installed, beside it in a checkout.
-KERNEL_FOLDER = next(
-    (path for path in [_PACKAGE / "cuda_kernels"] if path.is_dir()),
-    _PACKAGE.parent / "cuda_kernels",
-)
+_INSTALLED, _IN_CHECKOUT = (Path(__file__).parents[up] / "cuda_kernels" for up in (1, 2))
+KERNEL_FOLDER = _INSTALLED if _INSTALLED.is_dir() else _IN_CHECKOUT
 COMPILER_OPTIONS = ("-std=c++17",)
 
 # Before it, CuPy's sort gave wrong results, and no error, when memory ran out.
@@ -33,6 +30,7 @@ INSTALL_HINT = (
 DEFAULT_SHARED_BYTES = 48 * 1024
 
 _STACK = np.dtype([("data", np.uint64), ("z_step", np.int64), ("row_step", np.int64)])
+_NARROW = {bool: np.int32, int: np.int32, float: np.float32}
 NULL = np.uint64(0)
 
 
@@ -70,30 +68,23 @@ cp: Any = _LateCupy()
 def why_no_gpu() -> str | None:
     """Return why no GPU is offered at all, or None. That is normal, and needs no warning."""
     try:
-        n_devices = import_cupy().cuda.runtime.getDeviceCount()
+        if import_cupy().cuda.runtime.getDeviceCount():
+            return None
     except Exception as error:
         if isinstance(error, ImportError) and error.name == "cupy":
             return f"CuPy is not installed: {INSTALL_HINT}"
         if isinstance(error, RuntimeError):
             return f"no CUDA device can be used ({gist(error)}): check the driver with nvidia-smi"
-        return None if driver.cuda_version() else _why_no_import()
-    if n_devices == 0:
-        return "no CUDA device is visible: check nvidia-smi and CUDA_VISIBLE_DEVICES"
-    return None
-
-
-def _why_no_import() -> str | None:
-    try:
-        import_cupy()
-    except Exception as error:
-        return f"CuPy fails to import ({gist(error)}): {INSTALL_HINT}"
-    return None
+        return None if driver.cuda_version() else why_no_context()
+    return "no CUDA device is visible: check nvidia-smi and CUDA_VISIBLE_DEVICES"
 
 
 def why_no_context() -> str | None:
     """Return why CuPy must not be called in this thread, or None."""
-    if reason := _why_no_import():
-        return reason
+    try:
+        import_cupy()
+    except Exception as error:
+        return f"CuPy fails to import ({gist(error)}): {INSTALL_HINT}"
     # CuPy would make the primary context current, and PyCUDA's arrays would become invalid.
     if "pycuda.driver" in sys.modules and driver.has_other_context():
         return (
@@ -110,8 +101,7 @@ def why_no_cuda(device_id: int | None = None) -> str | None:
         return reason
     version = import_cupy().__version__
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_CUPY:
-        needed = ".".join(map(str, OLDEST_CUPY))
-        return f"CuPy {version} is too old, and {needed} is needed: {INSTALL_HINT}"
+        return "CuPy {} is too old (before {}.{}): {}".format(version, *OLDEST_CUPY, INSTALL_HINT)
     if reason := _why_no_toolkit():
         return reason
     architecture = int(cp.cuda.Device(device_id).compute_capability)
@@ -157,13 +147,9 @@ def gist(error: BaseException) -> str:
 
 
 def kernel_source(file: str, defines: tuple[tuple[str, Any], ...] = ()) -> str:
-    """Return the text to compile, with headers pasted in: CuPy's cache would miss their edits."""
-    source = re.sub(
-        r'^#include "(.+)"$',
-        lambda include: (KERNEL_FOLDER / include[1]).read_text("utf-8"),
-        (KERNEL_FOLDER / file).read_text("utf-8"),
-        flags=re.MULTILINE,
-    )
+    """Return the text to compile, with the header pasted in: CuPy's cache would miss its edits."""
+    source, header = ((KERNEL_FOLDER / name).read_text("utf-8") for name in (file, "common.cuh"))
+    source = source.replace('#include "common.cuh"', header)
     return "".join(f"#define {name} {value}\n" for name, value in defines) + source
 
 
@@ -178,12 +164,7 @@ def _kernel(file: str, name: str, defines: tuple[tuple[str, Any], ...], device_i
 
 
 def launch(
-    kernel: str,
-    grid: tuple[int, ...],
-    block: tuple[int, ...],
-    *arguments: Any,
-    shared_bytes: int = 0,
-    **defines: Any,
+    kernel: str, grid: Any, block: Any, *arguments: Any, shared_bytes: int = 0, **defines: Any
 ) -> None:
     """Run ``"file.cu:name"`` on the current stream, compiled with the given macros.
 
@@ -195,9 +176,6 @@ def launch(
         function.max_dynamic_shared_size_bytes = largest_shared_bytes()
     values = tuple(_NARROW[type(a)](a) if type(a) in _NARROW else a for a in arguments)
     function(grid, block, values, shared_mem=shared_bytes)
-
-
-_NARROW = {bool: np.int32, int: np.int32, float: np.float32}
 
 
 def stack(array: Any) -> np.ndarray:

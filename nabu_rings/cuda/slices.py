@@ -5,7 +5,7 @@ import numpy as np
 from ..cpu import polar
 from ..methods.backend import Array
 from ..methods.slices import Axis, SliceDeringer
-from .on_cuda import OnCuda
+from .backend import OnCuda
 from .runtime import NULL, blocks, cp, launch
 
 THREADS = 128

@@ -2,8 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any
@@ -16,18 +15,7 @@ from .runtime import cp
 # Large enough that the fixed cost of a call is small, and small enough to overlap early.
 CHUNK_BYTES = 2**26
 CHUNKS_IN_FLIGHT = 3
-
-_chunk_bytes: ContextVar[int] = ContextVar("chunk_bytes")
-
-
-@contextmanager
-def chunks_of(n_bytes: int) -> Iterator[None]:
-    """Use smaller chunks in this thread, so that the self-check's small stacks have several."""
-    token = _chunk_bytes.set(n_bytes)
-    try:
-        yield
-    finally:
-        _chunk_bytes.reset(token)
+chunk_bytes: ContextVar[int] = ContextVar("chunk_bytes")  # replaces `CHUNK_BYTES` in a self-check
 
 
 def empty_pinned(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
@@ -112,7 +100,7 @@ def round_trip(process: Callable[[Array], object], source: np.ndarray, target: n
 def _device_buffers(shape: tuple[int, ...]) -> list[Array]:
     """Allocate a buffer for each chunk in flight, or one for one plane if they do not fit."""
     n_planes, *plane = shape
-    chunk = max(1, min(n_planes, _chunk_bytes.get(CHUNK_BYTES) // (4 * math.prod(plane))))
+    chunk = max(1, min(n_planes, chunk_bytes.get(CHUNK_BYTES) // (4 * math.prod(plane))))
     count = max(1, min(CHUNKS_IN_FLIGHT, -(-n_planes // chunk)))
     try:
         return [cp.empty((chunk, *plane), np.float32) for _ in range(count)]

@@ -1,21 +1,19 @@
-"""Vo's method on CUDA."""
+"""Vo's method on CUDA, and tomopy's methods, some of which have it as a step."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from ..methods.backend import Array
 from ..methods.batched import BatchedDeringer
-from ..methods.detection import EDGE, MIN_SPREAD
-from ..methods.vo import VoDeringer
-from .median import SlidingMedian
-from .on_cuda import OnCuda
+from ..methods.vo import EDGE, MIN_SPREAD, VoDeringer
+from .backend import OnCuda
 from .operations import sum_over_angles, transpose
 from .runtime import NULL, cp, empty, launch
-from .sort import index_macro, sort_lines, unsort_lines
+from .sort import SlidingMedian, index_macro, sort_lines, unsort_lines
 
 THREADS = 256
-
 # The columns, their sorted values and their order; the last two twice while long columns merge.
 BYTES_PER_PIXEL = 20
 
@@ -43,7 +41,7 @@ class CudaVoDeringer(OnCuda, VoDeringer):
         ranked, order = sort_lines(spare, sources)
         scales: Array = NULL
         if self.steps.large:
-            scales = self._replace_large_in_batch(ranked, order, spare, noise_free)
+            scales = self._replace_large(ranked, order, spare, noise_free)
         if self.steps.small:
             self._small_median.apply(ranked, spare, scales)
             ranked, spare = spare, ranked
@@ -63,9 +61,7 @@ class CudaVoDeringer(OnCuda, VoDeringer):
         _launch("nearest_good_columns", n_z, dead, self.n_x, EDGE, sources)
         return sources
 
-    def _replace_large_in_batch(
-        self, ranked: Array, order: Array, smooth: Array, noise_free: Array
-    ) -> Array:
+    def _replace_large(self, ranked: Array, order: Array, smooth: Array, noise_free: Array) -> Any:
         """Replace large stripes by the median, and return the scale that each column needs."""
         gains = self._gains(ranked, smooth)
         findings = (gains, self._outliers(gains, noise_free), self.steps.normalise)
@@ -93,3 +89,16 @@ class CudaVoDeringer(OnCuda, VoDeringer):
 
 def _launch(name: str, n_blocks: int, *arguments: Any, index: str = "unsigned short") -> None:
     launch(f"detection.cu:{name}", (n_blocks,), (THREADS,), *arguments, INDEX=index)
+
+
+@cache
+def cuda_class(cpu: type) -> Any:
+    """Return the CUDA class of one of tomopy's methods. It runs the code of its CPU class."""
+    if cpu is VoDeringer:
+        return CudaVoDeringer
+
+    def plan_vo(self: OnCuda, **options: Any) -> CudaVoDeringer:
+        return CudaVoDeringer(self.sinos_shape, **options, cuda_options=self.cuda_options)
+
+    members = {"__module__": __name__, "_plan_vo": plan_vo}
+    return type(f"CudaTomopy{cpu.__name__}", (OnCuda, cpu), members)

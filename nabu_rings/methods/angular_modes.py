@@ -4,11 +4,13 @@ Over a short run of angles, `RANK` curves span all of them. So a pass over the d
 multiplications a pixel, however many modes there are.
 """
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..cpu.rows import RANK, Segments, dense, segments_of
+from ..cpu.operations import RANK, Segments, dense, segments_of, widened
 
 # The error of the factors, relative to the data. It is a few roundings of float32.
 TOLERANCE = 5e-7
@@ -34,27 +36,50 @@ class Modes(NamedTuple):
         return 4 * n_x * (self.read.n_sums + self.write.n_sums + 2 * self.rank)
 
 
-def plan_modes(analysis: np.ndarray, synthesis: np.ndarray) -> Modes:
-    """Factor two matrices of shape ``(n_angles, n_modes)``."""
+@lru_cache(maxsize=32)
+def fourier_modes(
+    n_angles: int,
+    frequencies: Sequence[float],
+    added: int = 0,
+    mode: str = "mean",
+    gains: Any = 1.0,
+) -> Modes:
+    """Plan a cosine and a sine for each frequency, of the angles padded as in `padded_analysis`.
+
+    Projecting on them and subtracting removes exactly those frequencies, times their `gains`.
+    """
+    length = n_angles + 2 * added
+    phase = 2 * np.pi / length * np.outer(np.arange(length), frequencies)
+    is_alone = 2 * np.array(frequencies) % length == 0  # there is no separate negative frequency
+    scale = np.sqrt(np.where(is_alone, 1, 2) / length)
+    waves = np.stack([np.cos(phase) * scale, np.sin(phase) * scale * ~is_alone], axis=2)
 
     def factors(matrix: np.ndarray) -> tuple[Segments, np.ndarray]:
-        matrix = np.pad(matrix, ((0, 0), (0, -matrix.shape[1] % RANK)))
+        matrix = widened(matrix, matrix.shape[1] + -matrix.shape[1] % RANK)
         return in_runs(matrix, 1 / np.maximum(np.linalg.norm(matrix, axis=0), TOLERANCE))
 
-    (read, gather), (write, scatter) = factors(analysis), factors(synthesis)
+    read, gather = factors(padded_analysis(waves.reshape(length, -1), added, mode))
+    kept = waves[added : added + n_angles] * np.reshape(gains, (-1, 1))
+    write, scatter = factors(kept.reshape(n_angles, -1))
     return Modes(read, dense(gather.T), dense(scatter), write)
 
 
-def fourier_modes(length: int, frequencies: np.ndarray) -> np.ndarray:
-    """Return a cosine and a sine for each frequency (from 0 to ``length / 2``), as columns.
+def gaussian(offsets: np.ndarray, sigma: float) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return np.exp(-0.5 * (offsets / sigma) ** 2)
 
-    ``modes @ modes.T`` keeps exactly those frequencies of a signal of this length.
-    """
-    phase = 2 * np.pi / length * np.outer(np.arange(length), frequencies)
-    is_alone = 2 * frequencies % length == 0  # there is no separate negative frequency
-    scale = np.sqrt(np.where(is_alone, 1, 2) / length)
-    modes = np.stack([np.cos(phase) * scale, np.sin(phase) * scale * ~is_alone], axis=2)
-    return modes.reshape(length, -1)
+
+def real_waves(length: int, numbers: np.ndarray) -> np.ndarray:
+    """Return unit columns: number 0 is constant, then a cosine and a sine of each frequency."""
+    phase = 2 * np.pi / length * np.outer(np.arange(length), (numbers + 1) // 2)
+    waves = np.where((numbers % 2 == 1) | (numbers == 0), np.cos(phase), np.sin(phase))
+    return waves / np.linalg.norm(waves, axis=0)
+
+
+def common_basis(curves: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return orthonormal columns that span those of `curves`, and their weights."""
+    basis, strength, _ = np.linalg.svd(curves, full_matrices=False)
+    return basis[:, strength > tolerance], strength[strength > tolerance]
 
 
 def padded_analysis(modes: np.ndarray, width: int, mode: str) -> np.ndarray:
@@ -84,8 +109,7 @@ def in_runs(basis: np.ndarray, strength: np.ndarray) -> tuple[Segments, np.ndarr
         while too_far - stop > 1:
             middle = (stop + too_far) // 2
             stop, too_far = (middle, too_far) if fits(start, middle) else (stop, middle)
-        local = np.linalg.svd(weighted[start:stop], full_matrices=False)[0][:, :RANK]
-        local = np.pad(local, ((0, 0), (0, RANK - local.shape[1])))
+        local = widened(np.linalg.svd(weighted[start:stop], full_matrices=False)[0][:, :RANK], RANK)
         blocks.append((start, local))
         factors.append(local.T @ basis[start:stop])
         start = stop

@@ -78,14 +78,14 @@ class CpuBackend:
         """Fill the non-finite values of the float32 stack `work` in place, and count them."""
         return sum(parallel_for(lambda a, b: sum(map(fill_non_finite, work[a:b])), len(work)))
 
-    def take_log(self, work: Array, level: float) -> None:
-        """Replace a contiguous float32 stack by ``-log(work / level)``, or NaN where undefined."""
-        values = work.reshape(-1)
+    def take_log(self, sinos: Array, level: float) -> None:
+        """Replace a contiguous float32 stack by ``-log(sinos / level)``, or NaN where undefined."""
+        values = sinos.reshape(-1)
         parallel_for(lambda a, b: flatfield.take_log(values[a:b], level), len(values))
 
-    def take_exp(self, work: Array, level: float) -> None:
-        """Replace a contiguous float32 stack by ``level * exp(-work)``, positive and finite."""
-        values = work.reshape(-1)
+    def take_exp(self, sinos: Array, level: float) -> None:
+        """Replace a contiguous float32 stack by ``level * exp(-sinos)``, positive and finite."""
+        values = sinos.reshape(-1)
         parallel_for(lambda a, b: flatfield.to_transmission(values[a:b], level), len(values))
 
     def conversion(self, raw: Array, field: FlatField, order: np.ndarray, out: Array) -> Conversion:

@@ -21,18 +21,10 @@ _MARGIN_PERIOD = 256
 
 @dataclass
 class Outcome:
-    """The report of one call.
+    """The report of one call."""
 
-    Attributes
-    ----------
-    n_filled
-        How many NaN or infinite values were filled before filtering.
-    maps
-        What the method found, by name: host arrays whose first axis is the detector row.
-    """
-
-    n_filled: int = 0
-    maps: dict[str, np.ndarray] = field(default_factory=dict)
+    n_filled: int = 0  # NaN or infinite values that were filled before filtering
+    maps: dict[str, np.ndarray] = field(default_factory=dict)  # what was found, by row, on the host
 
     def warn(self, stacklevel: int) -> None:
         if self.n_filled:
@@ -54,6 +46,15 @@ class Deringer:
     ----------
     sinos_shape
         ``(n_angles, n_x)`` or ``(n_z, n_angles, n_x)``.
+
+    Examples
+    --------
+    >>> from nabu_rings import MunchDeringer
+    >>> sinos = np.ones((4, 180, 256), np.float32)
+    >>> sinos[..., 100] += 0.1
+    >>> _ = MunchDeringer(sinos.shape, sigma=1.0, levels=4, padding=True).remove_rings(sinos)
+    >>> bool(abs(sinos - 1).max() < 0.01)
+    True
     """
 
     # For a CUDA class: sets of options that together run all of its kernels. It is compared with
@@ -86,21 +87,19 @@ class Deringer:
         parameters = list(inspect.signature(cls.__init__).parameters.values())[2:]
         return {parameter.name: parameter.default for parameter in parameters}
 
-    def remove_rings(
-        self, sinos: Array, output: Array | None = None, *, out: Array | None = None
-    ) -> Array:
+    def remove_rings(self, sinos: Array, output: Array = None, *, out: Array = None) -> Array:
         """Correct a stack ``(n_z, n_angles, n_x)`` or one sinogram ``(n_angles, n_x)``."""
         return self._remove(sinos, output, out, "sinograms")
 
     remove_rings_sinogram = remove_rings_sinograms = remove_rings  # nabu's names for it
 
     def remove_rings_radios(
-        self, radios: Array, output: Array | None = None, *, out: Array | None = None
+        self, radios: Array, output: Array = None, *, out: Array = None
     ) -> Array:
         """Correct a stack of projections ``(n_angles, n_z, n_x)``."""
         return self._remove(radios, output, out, "projections")
 
-    def apply(self, data: Array, output: Array | None = None, layout: str = "sinograms") -> Outcome:
+    def apply(self, data: Array, output: Array = None, layout: str = "sinograms") -> Outcome:
         """Correct `data` as `remove_rings` does, but return an `Outcome` and give no warning."""
         layout = options.one_of("layout", layout, LAYOUTS)
         self.require_self_check()
@@ -110,17 +109,12 @@ class Deringer:
             if target.shape != source.shape:
                 raise InputError(f"the output has shape {target.shape}, the input {source.shape}")
             if not self.backend.is_writable(data if output is None else output):
-                raise InputError(
-                    "the input is read-only: pass a writable array as output="
-                    if output is None
-                    else "the output is read-only"
-                )
+                hint = "input is read-only: pass a writable array as output="
+                raise InputError(f"the {hint if output is None else 'output is read-only'}")
             source, target = self.as_sinograms(source, layout), self.as_sinograms(target, layout)
             if len(source) == 0:
                 return Outcome()
-            if overlap(source, target):
-                source = source.copy()
-            return self._process(source, target)
+            return self._process(source.copy() if overlap(source, target) else source, target)
 
     def require_self_check(self) -> None:
         """Raise `BackendError` if this is a CUDA class that fails its self-check on its device."""
@@ -179,7 +173,7 @@ class Deringer:
         """
         raise NotImplementedError
 
-    def _remove(self, data: Array, output: Array | None, out: Array | None, layout: str) -> Array:
+    def _remove(self, data: Array, output: Array, out: Array, layout: str) -> Array:
         if output is not None and out is not None:
             raise OptionError("give output or out, not both")
         output = out if output is None else output
@@ -210,7 +204,5 @@ def _checked_shape(shape: Any) -> tuple[int, int, int]:
     n_angles = options.whole("the number of angles", n_angles, 1, MAX_ANGLES)
     n_x = options.whole("the number of columns", n_x, 1, MAX_COLUMNS)
     if n_angles * n_x > MAX_SINOGRAM_PIXELS:
-        raise InputError(
-            f"a sinogram of {n_angles} x {n_x} is past the limit of {MAX_SINOGRAM_PIXELS} pixels"
-        )
+        raise InputError(f"{n_angles} x {n_x} is past the limit of {MAX_SINOGRAM_PIXELS} pixels")
     return n_z, n_angles, n_x

@@ -1,11 +1,10 @@
-"""The bases of the methods that are written once, as array operations, for both back ends."""
+"""The base of the methods that are written once, as array operations, for both back ends."""
 
 import numpy as np
 
 from .angular_modes import Modes
 from .backend import Array
 from .base import Deringer
-from .padding import LineFilter
 
 # Small sinograms can share a batch, up to what a cache holds.
 BATCH_PIXELS = 2**21
@@ -57,25 +56,3 @@ class BatchedDeringer(Deringer):
         sums = ops.sum_rows(modes.scatter, xp.ascontiguousarray(coefficients, np.float32))
         ops.flag_non_finite(sums, skipped)
         ops.subtract_rows(source, target, modes.write, sums, skipped)
-
-
-class ProfileDeringer(BatchedDeringer):
-    """A method that subtracts what the filter `band` passes of the mean over the angles."""
-
-    tables = ("band",)
-    band: LineFilter | None = None  # None passes the whole mean
-    divides = False
-    joins_small_sinograms = True
-
-    def _bytes_per_sinogram(self) -> int:
-        partial_sums = (self.n_angles // 8 + 4) * self.n_x  # that a GPU makes
-        return 64 * (2 * self.n_x if self.band is None else len(self.band.columns)) + partial_sums
-
-    def _correct_batch(self, source: Array, target: Array, skipped: Array) -> None:
-        ops = self.backend.ops
-        profiles = self._profiles(ops.column_means(source, skipped)).astype(np.float32, order="C")
-        ops.remove_stripes(source, target, profiles[:, None], skipped, self.divides)
-
-    def _profiles(self, means: Array) -> Array:
-        """Return what to subtract from each column, or divide it by. Both are ``(n_z, n_x)``."""
-        return means if self.band is None else self.band.apply(means, self.backend.fft)

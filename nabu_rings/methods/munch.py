@@ -1,14 +1,20 @@
-"""The wavelet-Fourier filter of Münch et al. (2009)."""
+"""The wavelet-Fourier filter of Münch et al. (2009), directly or as a low-rank update.
 
+The damping changes only the lowest angular frequencies of each level, so the stripes are
+``U f(Vt X)``, where ``U`` and ``V`` have a few dozen smooth columns (see `angular_modes`) and ``f``
+is a wavelet filter along x.
+"""
+
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import pywt
 
-from ..cpu.rows import RANK
+from ..cpu.operations import RANK, Segments, dense, widened
 from . import options
-from .angular_modes import Modes
+from .angular_modes import TOLERANCE, Modes, common_basis, gaussian, in_runs, real_waves
 from .backend import Array
-from .low_rank import count_modes, low_rank_plan, removed_shares
 from .wavelets import WaveletsDeringer
 
 ALGORITHMS = ("auto", "low-rank", "direct")
@@ -44,17 +50,9 @@ class MunchDeringer(WaveletsDeringer):
     ----------
     B. Münch, P. Trtik, F. Marone and M. Stampanoni, "Stripe and ring artifact removal with
     combined wavelet-Fourier filtering", Optics Express 17(10), 8567-8591 (2009).
-
-    Examples
-    --------
-    >>> sinos = np.ones((4, 180, 256), np.float32)
-    >>> sinos[..., 100] += 0.1
-    >>> _ = MunchDeringer(sinos.shape, sigma=1.0, levels=4, padding=True).remove_rings(sinos)
-    >>> bool(abs(sinos - 1).max() < 0.01)
-    True
     """
 
-    tables = ("modes", "removed_shares")
+    tables = ("modes", "shares")
 
     def __init__(
         self,
@@ -76,11 +74,12 @@ class MunchDeringer(WaveletsDeringer):
         is_auto = self.algorithm == "auto"
         n_modes = sum(count_modes(length, self.sigma) for length in lengths)
         if self.algorithm == "low-rank" or (is_auto and n_modes <= MAX_MODES):
-            modes, self.mixes = low_rank_plan(self.n_angles, self.sigma, self.levels, self.wname)
+            modes, self.mixes = _low_rank(self.n_angles, self.sigma, self.levels, self.wname)
             self.modes = modes if not is_auto or self._is_cheaper(modes) else None
         self.algorithm = "direct" if self.modes is None else "low-rank"
         self.joins_small_sinograms = self.splits_a_sinogram = self.modes is not None
-        self.removed_shares = [removed_shares(n, self.sigma).astype(np.float32) for n in lengths]
+        # For each level, the share of each frequency of a real FFT that is removed.
+        self.shares = [gaussian(np.arange(n // 2 + 1), self.sigma).astype("f4") for n in lengths]
 
     def _is_cheaper(self, modes: Modes) -> bool:
         """Compare the two paths' multiplications. FFTs and copies count as 200 a pixel."""
@@ -96,7 +95,7 @@ class MunchDeringer(WaveletsDeringer):
 
     def _stripes_in(self, details: Array, level: int) -> Array:
         spectrum = self.backend.fft.rfft(details, axis=1)
-        spectrum *= self.removed_shares[level][:, None]
+        spectrum *= self.shares[level][:, None]
         return np.ascontiguousarray(self.backend.fft.irfft(spectrum, details.shape[1], axis=1))
 
     def _correct_batch(self, source: Array, target: Array, skipped: Array) -> None:
@@ -116,3 +115,38 @@ class MunchDeringer(WaveletsDeringer):
         for level in reversed(range(self.levels)):
             rows = self._synthesise_x(rows, mixed.pop(), level)
         return rows
+
+
+def count_modes(length: int, sigma: float) -> int:
+    """Count the sines and cosines that the damping changes."""
+    return min(
+        length, 2 * int(np.sum(gaussian(np.arange(length // 2 + 1), sigma) >= TOLERANCE)) - 1
+    )
+
+
+@lru_cache(maxsize=16)
+def _low_rank(n_angles: int, sigma: float, levels: int, wname: str) -> tuple[Modes, list[Segments]]:
+    """Return ``U`` and ``V`` as modes, and for each level the matrix that mixes their details."""
+    found = [_level_modes(n_angles, sigma, level + 1, wname) for level in range(levels)]
+    reads, writes = (np.hstack([level[side] * level[2] for level in found]) for side in (0, 1))
+    reading, writing = common_basis(reads, TOLERANCE), common_basis(writes, TOLERANCE)
+    rank = RANK * -(-max(len(reading[1]), len(writing[1])) // RANK)
+    u, v = widened(writing[0], rank), widened(reading[0], rank)
+    mixes = [dense((u.T @ (write * shares)) @ (read.T @ v)) for read, write, shares in found]
+    (read, gather), (write, scatter) = in_runs(*reading), in_runs(*writing)
+    return Modes(read, dense(widened(gather, rank).T), dense(widened(scatter, rank)), write), mixes
+
+
+def _level_modes(n_angles: int, sigma: float, level: int, wname: str) -> tuple[np.ndarray, ...]:
+    """Return a level's damped modes at all angles, to read and to write, and their damping."""
+    *sizes, length = (-(-n_angles // 2**k) for k in range(level + 1))
+    numbers, wavelet = np.arange(count_modes(length, sigma)), pywt.Wavelet(wname)
+    read = write = real_waves(length, numbers)
+    adjoint = pywt.Wavelet(filter_bank=wavelet.inverse_filter_bank)
+    for size in reversed(sizes):
+        write = pywt.idwt(write, None, wavelet, "periodization", axis=0)[:size]
+        read = pywt.idwt(read, None, adjoint, "periodization", axis=0)
+        if len(read) > size:  # analysis repeats the last sample of an odd length
+            read[-2] += read[-1]
+            read = read[:-1]
+    return read, write, gaussian((numbers + 1) // 2, sigma)

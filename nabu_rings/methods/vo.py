@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..cpu import median, sort
+from ..cpu.median import WIDTH
 from ..cpu.networks import has_network
 from ..cpu.operations import SMOOTHING, column_roughness
 from ..threads import get_num_threads, parallel_for
@@ -12,11 +13,14 @@ from ..validation import MAX_COLUMNS
 from . import options
 from .backend import Array
 from .batched import BatchedDeringer
-from .detection import Detector, nearest_good_columns
 
 LARGEST_DROP_RATIO = 0.8
 LARGEST_SQUARE_WINDOW = 1001
 
+# A profile that varies less than this comes from noise-free data, in which nothing is flagged.
+MIN_SPREAD = 1e-5
+# Dead columns are not interpolated this near the edge, where one side has no neighbour.
+EDGE = 2
 # Threads share a sinogram larger than this, so that scratch memory does not grow with their count.
 SHARED_PIXELS = 2**24
 
@@ -57,13 +61,6 @@ class VoDeringer(BatchedDeringer):
     ----------
     N. T. Vo, R. C. Atwood and M. Drakopoulos, "Superior techniques for eliminating ring
     artifacts in X-ray micro-tomography", Optics Express 26(22), 28396-28412 (2018).
-
-    Examples
-    --------
-    >>> sinos = np.random.default_rng(0).normal(1, 0.01, (4, 180, 256))
-    >>> sinos[..., 100] = 0
-    >>> bool(VoDeringer(sinos.shape).remove_rings(sinos).min() > 0.9)
-    True
     """
 
     steps = Steps()
@@ -151,13 +148,13 @@ class VoDeringer(BatchedDeringer):
         small = self.small if self.steps.small else self.no_median  # which only rescales
 
         def finish(first: int, last: int) -> None:
-            room = sort.empty_columns(self.n_angles, median.WIDTH)
-            for x in median.strips(self.n_x)[first:last]:
-                out = room[: len(order[x])]
-                small.apply(ranked, x.start, sort.as_ranked(out), columns, scales)
-                sort.unsort_columns(out, order[x], target[:, x])
+            room = sort.empty_columns(self.n_angles, WIDTH)
+            for x in range(first * WIDTH, last * WIDTH, WIDTH):
+                out = room[: len(order) - x]
+                small.apply(ranked, x, sort.as_ranked(out), columns, scales)
+                sort.unsort_columns(out, order[x:], target[:, x : x + WIDTH])
 
-        parallel_for(finish, len(median.strips(self.n_x)))
+        parallel_for(finish, -(-self.n_x // WIDTH))
         return True
 
     def column_gains(self, sinos: Array) -> np.ndarray:
@@ -179,3 +176,57 @@ class VoDeringer(BatchedDeringer):
         parallel_for(lambda a, b: self.large.apply(ranked[a:b], 0, smooth[a:b]), len(ranked))
         parallel_for(sum_columns, self.n_x)
         return np.where(usual == 0, 1, own / usual).astype(np.float32)
+
+
+class Detector:
+    """The tests for outliers in one sinogram. After one finds it free of noise, they flag nothing.
+
+    cuda_kernels/detection.cu has them for CUDA.
+    """
+
+    def __init__(self, snr: float) -> None:
+        self.snr, self.noise_free = snr, False
+
+    def outliers(self, profile: np.ndarray) -> np.ndarray:
+        """Flag the outliers and their neighbours.
+
+        A line through the middle half of the sorted values gives the range of the ordinary ones.
+        """
+        n = len(profile)
+        ordered = np.sort(profile).astype(np.float64)
+        ranks = np.arange(n // 4, n - n // 4 - 1)
+        found = np.zeros(n + 2, bool)
+        if n < 4 or len(ranks) < 2 or not np.isfinite(ordered).all():
+            return found[1:-1]
+        offsets = ranks - ranks.mean()
+        slope = np.sum(offsets * ordered[ranks]) / np.sum(offsets**2)
+        lowest = ordered[ranks].mean() - slope * ranks.mean()
+        spread = slope * (n - 1)
+        highest, margin = lowest + spread, self.snr * spread
+        self.noise_free |= spread < MIN_SPREAD
+        if not self.noise_free:
+            if abs(ordered[-1] - highest) >= margin:
+                found[1:-1] |= profile > highest + margin / 2
+            if abs(ordered[0] - lowest) >= margin:
+                found[1:-1] |= profile <= lowest - margin / 2
+        return found[:-2] | found[1:-1] | found[2:]
+
+    def dead_columns(self, roughness: np.ndarray, window: int) -> np.ndarray:
+        """Flag the columns that are far smoother or rougher, over the angles, than those around."""
+        n_x = len(roughness)
+        usual = median.median_across_lines(roughness[None, :, None], window).ravel()
+        usual[usual == 0] = usual.mean(dtype=np.float64)
+        dead = self.outliers(roughness / usual)  # a profile that is not finite flags nothing
+        dead[:EDGE] = dead[-EDGE:] = False
+        return dead & (dead.sum() < n_x // 3)  # more than a third must be the sample
+
+
+def nearest_good_columns(dead: np.ndarray) -> np.ndarray:
+    """Return the nearest good column on the left and on the right, as ``(2, n_x)``.
+
+    For a good column, both are that column itself.
+    """
+    x = np.arange(len(dead), dtype=np.int32)
+    left = np.maximum.accumulate(np.where(dead, x[0], x))
+    right = np.minimum.accumulate(np.where(dead, x[-1], x)[::-1])[::-1]
+    return np.stack([left, right])

@@ -18,10 +18,11 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numba import float32
 
-from ..cpu.total_variation import update_dual
+from ..cpu.jit import compiled, helper
 from . import options
-from .angular_modes import Modes, fourier_modes, plan_modes
+from .angular_modes import fourier_modes
 from .backend import Array
 from .batched import BatchedDeringer
 from .padding import checked_padding, source_columns
@@ -58,16 +59,9 @@ class VSNRDeringer(BatchedDeringer):
     J. Fehrenbach, P. Weiss and C. Lorenzo, "Variational algorithms to remove stationary noise:
     applications to microscopy imaging", IEEE Transactions on Image Processing 21(10), 4420-4430
     (2012).
-
-    Examples
-    --------
-    >>> sinos = np.ones((2, 180, 256), np.float32)
-    >>> sinos[..., 100] += 0.1
-    >>> bool(abs(VSNRDeringer(sinos.shape).remove_rings(sinos) - 1).max() < 0.01)
-    True
     """
 
-    tables = ("columns", "is_copied", "power", "roughness", "modes")
+    tables = ("columns", "power", "roughness", "modes")
     splits_a_sinogram = False
 
     def __init__(
@@ -83,17 +77,16 @@ class VSNRDeringer(BatchedDeringer):
         super().__init__(sinos_shape)
         self.padding, self.padding_mode = checked_padding(padding, padding_mode, self.n_x)
         self.noise_level = options.positive("noise_level", noise_level)
-        self.sigma_xy = _checked_sigmas(sigma_xy)
+        sigmas = options.pair("sigma_xy", sigma_xy, "two numbers above 0")
+        self.sigma_xy = tuple(options.positive("each of sigma_xy", sigma) for sigma in sigmas)
         self.maxit = options.whole("maxit", maxit, 1, MAX_ITERATIONS)
         if norm not in (True, False):
             options.refuse("norm", "True or False", norm)
         self.norm = bool(norm)
         self.columns = source_columns(self.n_x, self.padding, self.padding_mode)
-        self.is_copied = self.columns >= 0
         self.width = len(self.columns)
-        self.power, self.roughness, self.modes = _plan(
-            self.n_angles, self.width, self.noise_level, self.sigma_xy
-        )
+        plan = _plan(self.n_angles, self.width, self.noise_level, self.sigma_xy)
+        self.power, self.roughness, self.modes = plan
 
     def _bytes_per_sinogram(self) -> int:
         return 4 * SCRATCH_PLANES * (self.n_angles + 8) * (self.width + 2) + 48 * self.power.size
@@ -102,7 +95,7 @@ class VSNRDeringer(BatchedDeringer):
         xp = self.backend.xp
         sinos = source.take(self.columns, axis=2)
         if self.padding_mode == "constant":
-            sinos *= self.is_copied
+            sinos *= self.columns >= 0
         lowest, highest = _extremes(sinos)
         if self.norm:
             sinos -= lowest
@@ -142,7 +135,7 @@ class VSNRDeringer(BatchedDeringer):
     def _update_dual(self, images: Array, dual_x: Array, dual_y: Array) -> None:
         """Update ``p`` from the images, and replace them by ``D.T p``."""
         for planes in zip(images, dual_x, dual_y, strict=True):
-            update_dual(*planes, np.float32(1 / BETA))
+            _update_dual(*planes, np.float32(1 / BETA))
 
     def _to_spectra(self, images: Array) -> Array:
         fft = self.backend.fft
@@ -165,13 +158,6 @@ def _extremes(stack: Array) -> tuple[Array, Array]:
     return lowest[:, None, None], highest[:, None, None]
 
 
-def _checked_sigmas(sigmas: Any) -> tuple[float, float]:
-    is_pair = isinstance(sigmas, tuple | list) and len(sigmas) == 2
-    if not is_pair or not all(options.is_number(sigma) and sigma > 0 for sigma in sigmas):
-        options.refuse("sigma_xy", "two numbers above 0", sigmas)
-    return float(sigmas[0]), float(sigmas[1])
-
-
 def _gaussian_power(offsets: np.ndarray, sigma: float) -> np.ndarray:
     """Return the power spectrum of a Gaussian sampled at `offsets`, with a maximum of 1."""
     with np.errstate(over="ignore"):
@@ -181,9 +167,7 @@ def _gaussian_power(offsets: np.ndarray, sigma: float) -> np.ndarray:
 
 
 @lru_cache(maxsize=8)
-def _plan(
-    n_angles: int, width: int, noise_level: float, sigmas: tuple[float, float]
-) -> tuple[np.ndarray, np.ndarray, Modes | None]:
+def _plan(n_angles: int, width: int, noise_level: float, sigmas: Any) -> tuple[Any, Any, Any]:
     """Return ``|psi|**2`` for data of rms 1, ``|D|**2``, and the modes, or None to use an FFT."""
     # The Gaussian is cut off at the edges of the sinogram. These centres cut it as nabu does.
     power_x = _gaussian_power(width // 2 + 1 - np.arange(width), sigmas[0])
@@ -197,10 +181,39 @@ def _plan(
     frequencies = np.arange(1 + np.flatnonzero(matters).max(initial=0))
     modes = None
     if MIN_ANGLES_PER_FREQUENCY * len(frequencies) <= n_angles:
-        curves = fourier_modes(n_angles, frequencies)
-        modes = plan_modes(curves, curves)
+        modes = fourier_modes(n_angles, range(len(frequencies)))
         frequencies = np.resize(np.repeat(frequencies, 2), modes.rank)  # a cosine and a sine each
         power_x, slope_x = power_x[: width // 2 + 1], slope_x[: width // 2 + 1]
     power = np.outer(power_y[frequencies], power_x)
     roughness = np.add.outer(slope_y[frequencies] ** 2, slope_x**2)
     return power.astype(np.float32), roughness.astype(np.float32), modes
+
+
+@helper
+def _limited(along_x: float, along_angles: float, radius: float) -> tuple[float, float]:
+    scale = radius / max(np.sqrt(along_x * along_x + along_angles * along_angles), radius)
+    return scale * along_x, scale * along_angles
+
+
+@compiled(float32[:, ::1], float32[:, ::1], float32[:, ::1], float32)
+def _update_dual(image: np.ndarray, dual_x: np.ndarray, dual_y: np.ndarray, radius: float) -> None:
+    """Add the gradient of `image` to the dual field, and limit each vector to length `radius`.
+
+    Then replace `image` by minus the divergence of that field. The edges are periodic.
+    cuda_kernels/total_variation.cu is its CUDA form.
+    """
+    n_angles, n_x = image.shape
+    last = n_x - 1
+    for angle in range(n_angles):
+        line, below = image[angle], image[(angle + 1) % n_angles]
+        px, py = dual_x[angle], dual_y[angle]
+        for x in range(last):
+            across, down = px[x] + line[x + 1] - line[x], py[x] + below[x] - line[x]
+            px[x], py[x] = _limited(across, down, radius)
+        across, down = px[last] + line[0] - line[last], py[last] + below[last] - line[last]
+        px[last], py[last] = _limited(across, down, radius)
+    for angle in range(n_angles):
+        line, px, py, above = image[angle], dual_x[angle], dual_y[angle], dual_y[angle - 1]
+        line[0] = px[last] - px[0] + above[0] - py[0]
+        for x in range(last):
+            line[x + 1] = px[x] - px[x + 1] + above[x + 1] - py[x + 1]

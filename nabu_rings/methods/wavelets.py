@@ -1,12 +1,14 @@
-"""The base of the wavelet methods: their options, and the transform around their filter."""
+"""The wavelet transform around a filter of stripes, and nabu's wavelets-median filter."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pywt
 
+from ..cpu import sort
+from ..cpu.simd import REGISTER
 from ..cpu.wavelets import analyse_x, double_angles, halve_angles, synthesise_x
-from . import options, padding
+from . import options
 from .backend import Array
 from .batched import BatchedDeringer
 from .padding import checked_padding
@@ -38,11 +40,12 @@ class WaveletsDeringer(BatchedDeringer):
         padding_mode: str = "edge",
     ) -> None:
         super().__init__(sinos_shape)
-        self.wname = _checked_wavelet(wname)
+        self.wname = checked_wavelet(wname)
         self.padding, self.padding_mode = checked_padding(padding, padding_mode, self.n_x)
         filters = np.array(pywt.Wavelet(self.wname).filter_bank, np.float32)
         self.analysis_taps, self.synthesis_taps = filters[:2], filters[2:]
         padded_shape = (self.n_angles, self.n_x + sum(self.padding))
+        self.unpadded = slice(self.padding[0], self.padding[0] + self.n_x)
         if levels is None:  # as many as fit the wavelet, but a short scan still gets one
             levels = max(1, pywt.dwtn_max_level(padded_shape, self.wname))
         self.levels = options.whole("levels", levels, 1, MAX_LEVELS)
@@ -50,10 +53,6 @@ class WaveletsDeringer(BatchedDeringer):
             (-(-padded_shape[0] // 2**level), -(-padded_shape[1] // 2**level))
             for level in range(self.levels + 1)
         ]
-
-    @property
-    def unpadded(self) -> slice:
-        return slice(self.padding[0], self.padding[0] + self.n_x)
 
     def _bytes_per_sinogram(self) -> int:
         return DIRECT_SCRATCH_COPIES * 4 * self.n_angles * self.level_shapes[0][1]
@@ -73,17 +72,15 @@ class WaveletsDeringer(BatchedDeringer):
         stripes = self.backend.xp.zeros(removed[-1].shape, np.float32)
         for level in reversed(range(self.levels)):
             n_lines = 1 if self.has_steady_stripes else self.level_shapes[level][0]
-            stripes = self._double_angles(
-                self._synthesise_x(stripes, removed.pop(), level), n_lines
-            )
+            stripes = self._synthesise_x(stripes, removed.pop(), level)
+            stripes = self._double_angles(stripes, n_lines)
         self.backend.ops.flag_non_finite(stripes, skipped)
         self.backend.ops.remove_stripes(source, target, stripes, skipped)
 
-    # The steps of the transform. `nabu_rings.cuda.wavelets` has them for CUDA.
+    # The steps of the transform. `nabu_rings.cuda.classic` has them for CUDA.
 
     def _halve_angles(self, sinos: Array) -> Array:
-        n_z, n_angles, n_x = sinos.shape
-        halved = np.empty((n_z, -(-n_angles // 2), n_x), np.float32)
+        halved = np.empty_like(sinos[:, ::2], order="C")
         for sino, result in zip(sinos, halved, strict=True):
             halve_angles(sino, self.analysis_taps[0], result)
         return halved
@@ -100,7 +97,8 @@ class WaveletsDeringer(BatchedDeringer):
         bands = np.empty((2, len(lines), self.level_shapes[level + 1][1]), np.float32)
         step = len(lines) if level else PADDED_LINES
         for start in range(0, len(lines), step):
-            padded = padding.pad(lines[start : start + step], widths, self.padding_mode)
+            part, mode = lines[start : start + step], cast(Any, self.padding_mode)
+            padded = np.pad(part, [(0, 0), widths], mode) if any(widths) else part
             analyse_x(padded, self.analysis_taps, *bands[:, start : start + step])
         smooth, details = bands.reshape(2, *rows.shape[:2], -1)
         return smooth, details
@@ -113,7 +111,41 @@ class WaveletsDeringer(BatchedDeringer):
         return stack if level else stack[..., self.unpadded]
 
 
-def _checked_wavelet(wname: Any) -> str:
+def checked_wavelet(wname: Any) -> str:
     if not isinstance(wname, str) or wname.lower() not in pywt.wavelist(kind="discrete"):
         options.refuse("wname", "a discrete PyWavelets wavelet, such as 'db15' or 'sym8'", wname)
     return wname.lower()
+
+
+class WaveletsMedianDeringer(WaveletsDeringer):
+    """Subtract from the vertical details of a wavelet transform their median over the angles.
+
+    A median ignores the edges that pass a column briefly, so less of the sample is removed than by
+    `MunchDeringer`. Stripes that change during the scan stay.
+
+    Parameters
+    ----------
+    sinos_shape, levels, wname, padding, padding_mode
+        As for `MunchDeringer`.
+    """
+
+    has_steady_stripes = True
+
+    def _stripes_in(self, details: Array, level: int) -> Array:
+        columns, medians = self._columns_in_reach(level + 1), np.zeros_like(details[:, :1])
+        medians[:, 0, columns] = [_column_medians(lines[:, columns]) for lines in details]
+        return medians
+
+    def _columns_in_reach(self, level: int) -> slice:
+        """Return the details of a level that can change the image. The rest change only padding."""
+        reach = self.synthesis_taps.shape[1]
+        start, stop = (self.unpadded.start >> level) - reach, (self.unpadded.stop >> level) + reach
+        wraps_round = start < 0 or stop > self.level_shapes[level][1]
+        return slice(None) if wraps_round else slice(start, stop)
+
+
+def _column_medians(lines: np.ndarray) -> np.ndarray:
+    (n, n_x), ranked = lines.shape, sort.empty_ranked(*lines.shape)
+    sort.sort_columns(lines, ranked, sort.empty_columns(n, n_x, np.int32))
+    lower, upper = (ranked[r // REGISTER, :n_x, r % REGISTER] for r in ((n - 1) // 2, n // 2))
+    return (lower + upper) / 2

@@ -89,19 +89,19 @@ _two_passes = partial(_built_in, memory_bound=True)
 _BUILT_IN = [
     _built_in("auto", "auto:AutoDeringer"),
     _two_passes("munch", "munch:MunchDeringer", defaults=_WAVELETS),
-    _built_in("wavelets-median", "wavelets_median:WaveletsMedianDeringer", defaults=_WAVELETS),
+    _built_in("wavelets-median", "wavelets:WaveletsMedianDeringer", defaults=_WAVELETS),
     _built_in("vo", "vo:VoDeringer", domain="any"),
     _two_passes(
-        "mean-subtraction", "mean:SinoMeanDeringer", defaults=_MEAN, fixed={"mode": "subtract"}
+        "mean-subtraction", "profiles:SinoMeanDeringer", defaults=_MEAN, fixed={"mode": "subtract"}
     ),
     _two_passes(
         "mean-division",
-        "mean:SinoMeanDeringer",
+        "profiles:SinoMeanDeringer",
         domain="transmission",
         defaults=_MEAN,
         fixed={"mode": "divide"},
     ),
-    _two_passes("titarenko", "titarenko:TitarenkoDeringer", defaults={"alpha": 0.2}),
+    _two_passes("titarenko", "profiles:TitarenkoDeringer", defaults={"alpha": 0.2}),
     _two_passes("raven", "raven:RavenDeringer", defaults={"period": 12, "n": 2}),
     _built_in("vsnr", "vsnr:VSNRDeringer", defaults={"padding": True, "noise_level": 1}),
 ]

@@ -3,7 +3,7 @@
 import pytest
 
 from nabu_rings import caches
-from nabu_rings.cuda import check_cases, runtime, self_check
+from nabu_rings.cuda import runtime, self_check
 from nabu_rings.pipeline import backends
 
 HAS_GPU = runtime.can_use_cuda_deringer()
@@ -51,6 +51,6 @@ def self_checked(cupy, monkeypatch, tmp_path):
     monkeypatch.setattr(self_check, "verdict", _real_verdict)
     monkeypatch.setattr(self_check, "_verdicts", {})
     monkeypatch.setattr(backends, "_warned", set())
-    monkeypatch.setattr(check_cases, "SHAPES", [(4, 24, 41)])
+    monkeypatch.setattr(self_check, "SHAPES", [(4, 24, 41)])
     monkeypatch.setenv(caches.ENVIRONMENT_VARIABLE, str(tmp_path / "cache"))
     return cupy

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
 from ... import validation
 from ...cpu import polar
 from .filters import TINY, blur
-from .votes import vote_for_centre
 
 N_PROBES = 7  # slices that are looked at
 N_SEARCHES = 3  # of those, the most that are searched all over
@@ -34,25 +34,24 @@ AGREEMENT = 1.0  # pixels between a slice's centre and the line through all
 MIN_LEAN = 0.15  # pixels from the first slice to the last. Less is within the error
 MAX_DISTANCE = 2  # of a given centre from the slice, in its sizes
 
+# For the vote on where to start
+PATCH = 32  # pixels
+N_PATCHES = 32  # at most, along each side
+N_POINTS = 40  # that are voted for, along each side
+N_DIRECTIONS = 60
+FREQUENCIES = 0.15, 0.5  # cycles a pixel. Below, the sample is stronger than the rings
+FINAL_SPACING = 4  # pixels between the points of the last round
+ZOOM = 3
+
 
 class Axis(NamedTuple):
-    """Where the rings are, in a volume of `n_z` slices.
+    """Where the rings are, in a volume of `n_z` slices."""
 
-    Attributes
-    ----------
-    first, last
-        The centre ``(y, x)`` in the first and in the last slice.
-    seam
-        The direction in which half rings end, in radians from x toward y.
-    is_found
-        False if neither rings nor a round mask show a centre. The middle stands in for it.
-    """
-
-    first: tuple[float, float]
+    first: tuple[float, float]  # the centre (y, x) in the first slice
     last: tuple[float, float]
     n_z: int
-    seam: float = 0.0
-    is_found: bool = True
+    seam: float = 0.0  # the direction in which half rings end, in radians from x toward y
+    is_found: bool = True  # if neither rings nor a round mask show a centre, the middle stands in
 
     def centre(self, z: int) -> tuple[float, float]:
         share = z / max(self.n_z - 1, 1)
@@ -146,7 +145,7 @@ def _search(image: np.ndarray, start: np.ndarray, reach: float, may_vote: bool) 
             image = image[:, :n_x:2] + image[:, 1:n_x:2]
         limits, offset = polar.find_unmasked(image), (binning - 1) / 2
         for votes in range(1 + may_vote):
-            place = vote_for_centre(image) if votes else (start - offset) / binning
+            place = _vote(image) if votes else (start - offset) / binning
             match = _approach(image, limits, place, reach)
             matches.append(match._replace(centre=match.centre * binning + offset))
             if match.is_plain:
@@ -237,3 +236,51 @@ def _line_through(matches: dict[int, _Match], n_z: int) -> Axis:
                 ends[:] = points[agrees].mean(axis=0)
     (y0, x0), (y1, x1) = ends.round(3).tolist()
     return Axis((y0, x0), (y1, x1), n_z)
+
+
+def _vote(image: np.ndarray) -> np.ndarray:
+    """Return the point ``(y, x)`` that most of the fine lines in `image` curve around.
+
+    In a small patch, rings are parallel lines. Each patch votes for the points that they face.
+    """
+    shape = np.array(image.shape)
+    centre, reach = (shape - 1) / 2, shape / 2
+    if shape.min() < 2 * PATCH:
+        return centre
+    while True:
+        low = np.clip(centre - np.maximum(2 * reach, 4 * PATCH), 0, shape).astype(int)
+        high = np.clip(centre + np.maximum(2 * reach, 4 * PATCH), 0, shape).astype(int)
+        places, votes = _directions(image[low[0] : high[0], low[1] : high[1]])
+        ys, xs = np.linspace(centre - reach, centre + reach, N_POINTS).T
+        down = (places[:, 0] + low[0] - ys[:, None, None]).astype(np.float32)
+        across = (places[:, 1] + low[1] - xs[:, None]).astype(np.float32)
+        facing = np.rint(np.arctan2(down, across) * (N_DIRECTIONS / np.pi)).astype(np.int32)
+        totals = votes[np.arange(len(votes)), facing % N_DIRECTIONS].sum(axis=-1)
+        row, column = np.unravel_index(totals.argmax(), totals.shape)
+        centre = np.clip([ys[row], xs[column]], -PATCH, shape + PATCH)
+        if 2 * reach.max() <= FINAL_SPACING * N_POINTS:
+            return centre
+        reach = reach / ZOOM
+
+
+def _directions(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the middle of each patch, and how much its power stands out in each direction."""
+    strides = np.maximum(np.array(image.shape) // N_PATCHES, PATCH // 2)
+    patches = sliding_window_view(image, (PATCH, PATCH))[:: strides[0], :: strides[1]]
+    places = np.indices(patches.shape[:2]).reshape(2, -1).T * strides + (PATCH - 1) / 2
+    patches = patches.reshape(-1, PATCH, PATCH)
+    patches = np.nan_to_num(patches - patches.mean(axis=(1, 2), keepdims=True), posinf=0, neginf=0)
+    window = np.hanning(PATCH + 2)[1:-1].astype(np.float32)
+    amplitudes = abs(fft.rfft2(patches * np.outer(window, window)))
+
+    down, across = np.meshgrid(fft.fftfreq(PATCH), fft.rfftfreq(PATCH), indexing="ij")
+    used = (np.hypot(down, across) > FREQUENCIES[0]) & (np.hypot(down, across) < FREQUENCIES[1])
+    amplitudes, down, across = amplitudes[:, used], down[used], across[used]
+    amplitudes /= amplitudes.mean(axis=1, keepdims=True) + 1e-30
+    amplitudes /= amplitudes.mean(axis=0) + 1e-30
+    angles = np.arange(N_DIRECTIONS)[:, None] * np.pi / N_DIRECTIONS
+    on_line = np.maximum(1 - PATCH * abs(down * np.cos(angles) - across * np.sin(angles)), 0)
+    votes = np.einsum("pf,df->pd", amplitudes, on_line / on_line.sum(axis=1, keepdims=True))
+    votes -= votes.mean(axis=1, keepdims=True)
+    # One sharp edge must not outvote many faint rings.
+    return places, np.minimum(votes, 2 * votes.std())

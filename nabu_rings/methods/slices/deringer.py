@@ -9,20 +9,20 @@ import numpy as np
 from scipy import fft
 
 from ...cpu import polar
-from ...cpu.rows import Segments, dense
+from ...cpu.operations import Segments, dense
 from ...errors import OptionError
 from ...threads import get_num_threads
 from .. import options
 from ..backend import Array, to_host
 from ..base import Deringer, Outcome
-from . import edges, seam
+from . import edges, shrinkage
 from .centre import MIN_SIZE, Axis
 from .filters import FINE_OCTAVES, MARGIN, quantile
 from .shrinkage import N_FINE, N_WIDE, Summary, find_rings
 
 N_DIAMETERS = 64
 N_DRAWN = 128  # diameters of the rings that are subtracted
-N_SHAPES = 2 * len(seam.FADE_ANGLES) + N_WIDE  # along the angle, of which those are made
+N_SHAPES = 2 * len(shrinkage.FADE_ANGLES) + N_WIDE  # along the angle, of which those are made
 N_PIXELS = 4096  # at least, that stand for the values of a slice
 RARE = 0.01  # the share of them that is left out of its contrast, at each end
 MAX_STRENGTH = 2
@@ -46,7 +46,7 @@ class SliceDeringer(Deringer):
     """
 
     takes_slices, margin = True, MARGIN
-    tables = ("analyses", "synthesis", "basis", "fade_shares")
+    tables = ("analyses", "synthesis", "basis", "shares")
 
     def __init__(
         self,
@@ -61,7 +61,7 @@ class SliceDeringer(Deringer):
         middle = ((shape[0] - 1) / 2, (shape[1] - 1) / 2)
         self.axis = Axis(middle, middle, self.n_z) if axis is None else axis
         self.strength = options.between("strength", strength, 0, MAX_STRENGTH)
-        self.protect = _checked_mask(protect, (self.axis.n_z, *shape))
+        self.protect = None if protect is None else _checked_mask(protect, (self.axis.n_z, *shape))
         self.rounds, self.first_slice = bool(rounds), 0
 
         ends = np.array([self.axis.first, self.axis.last])
@@ -69,7 +69,7 @@ class SliceDeringer(Deringer):
         n_octaves = max(round(math.log2(max(shape))) - 2, FINE_OCTAVES)
         self.n_samples = 2 * 2**n_octaves * math.ceil((radius + 2) / polar.STEP / 2**n_octaves) + 1
         *self.analyses, self.synthesis, self.basis = _matrices(self.strength)
-        self.fade_shares = [seam.fade_shares((self.n_samples >> n) | 1) for n in range(n_octaves)]
+        self.shares = [shrinkage.fade_shares((self.n_samples >> n) | 1) for n in range(n_octaves)]
 
     def rows_needed(self, start: int, stop: int, n_z: int) -> tuple[int, int]:
         return max(start - MARGIN, 0), min(stop + MARGIN, n_z)
@@ -84,9 +84,8 @@ class SliceDeringer(Deringer):
         (for_slice, for_group), at_once = self._working_bytes(), self.backend.at_once
         n_groups = math.ceil(n_z / MARGIN)
         n_workers = min(n_groups, get_num_threads() if self.backend.name == "cpu" else 1)
-        searched = min(
-            at_once(n_groups, for_group, N_GROUPS) + 2 * n_workers, n_workers * n_z / MARGIN
-        )
+        with_margins = at_once(n_groups, for_group, N_GROUPS) + 2 * n_workers
+        searched = min(with_margins, n_workers * n_z / MARGIN)
         kept = 8 * n_z * N_FINE * self.n_samples
         return kept + max(at_once(n_z, for_slice) * for_slice, int(searched * for_group))
 
@@ -109,7 +108,7 @@ class SliceDeringer(Deringer):
             z = slice(groups.start * MARGIN, min(groups.stop * MARGIN, n_z))
             first, last = self.rows_needed(z.start, z.stop, n_z)
             near = Summary(*(values[first:last] for values in summary))
-            found = find_rings(xp, near, self.basis, self.fade_shares)
+            found = find_rings(xp, near, self.basis, self.shares)
             found = found[z.start - first : z.stop - first]
             # Values near the limit of float32 overflow. Such slices are left as they are.
             rings[z] = xp.where(xp.isfinite(found), found, np.float32(0))
@@ -143,16 +142,12 @@ class SliceDeringer(Deringer):
         dither = np.empty((len(images), rounds * (self.n_angles + self.n_x)), np.float32)
         for number, shares in enumerate(dither, self.first_slice + z.start):
             np.random.default_rng(number).random(dtype=np.float32, out=shares)
-        limits, diameters = (
-            self._find_unmasked(images),
-            self.backend.ops.sum_rows(self.synthesis, rings),
-        )
-        settings = diameters, _saturation(xp, images), xp.asarray(dither)
-        self._subtract_diameters(images, limits, self._centres(z), *settings, result)
+        diameters = self.backend.ops.sum_rows(self.synthesis, rings)
+        settings = self._centres(z), diameters, _saturation(xp, images), xp.asarray(dither)
+        self._subtract_diameters(images, self._find_unmasked(images), *settings, result)
         if not is_direct:
-            self.backend.store(
-                result if mask is None else xp.where(mask, images, result), target[z]
-            )
+            result = result if mask is None else xp.where(mask, images, result)
+            self.backend.store(result, target[z])
 
     def _centres(self, z: slice) -> np.ndarray:
         return np.array([self.axis.centre(self.first_slice + at) for at in range(z.start, z.stop)])
@@ -177,7 +172,7 @@ class SliceDeringer(Deringer):
         polar.sample_diameters(images[0], limits, *at[0], self.axis.seam, out[0])
 
     def _subtract_diameters(self, images: Array, limits: Array, at: Array, *rest: Array) -> None:
-        polar.subtract_diameters(images[0], limits, *at[0], self.axis.seam, *(a[0] for a in rest))
+        polar.subtract_diameters(images[0], limits, (*at[0], self.axis.seam), *(a[0] for a in rest))
 
 
 @lru_cache(maxsize=4)
@@ -185,7 +180,7 @@ def _matrices(strength: float) -> tuple[Segments, Segments, Segments, np.ndarray
     """Return those to the harmonics of fine and of wide rings, that back, and the harmonics."""
     basis, drawn = (fft.dct(np.eye(n), norm="ortho", axis=0) for n in (N_DIAMETERS, N_DRAWN))
     drawn = drawn[:N_WIDE] * math.sqrt(N_DRAWN / N_DIAMETERS)
-    back = strength * np.vstack([seam.fade_shapes(N_DRAWN), drawn]).T
+    back = strength * np.vstack([shrinkage.fade_shapes(N_DRAWN), drawn]).T
     return dense(basis[:N_FINE]), dense(basis[:N_WIDE]), dense(back), basis.astype(np.float32)
 
 
@@ -206,9 +201,7 @@ def _saturation(xp: Any, images: Array) -> Array:
     return xp.stack([bounds[0], -bounds[1]], axis=1)
 
 
-def _checked_mask(mask: Any, shape: tuple[int, ...]) -> np.ndarray | None:
-    if mask is None:
-        return None
+def _checked_mask(mask: Any, shape: tuple[int, ...]) -> np.ndarray:
     mask = to_host(mask)
     if mask.dtype != bool or mask.shape not in (shape, shape[1:]):
         raise OptionError(

@@ -7,8 +7,10 @@ Sample and noise are in all, so the higher ones measure their *leak* into the lo
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..backend import Array
-from . import seam, walls
+from . import walls
 from .edges import FEW_ANGLES
 from .filters import FINE_OCTAVES, TINY, along_z, blur, double, halve, octaves, radii, sharpen
 
@@ -28,33 +30,27 @@ MOVING_DOUBT = 4.0  # times the power of a wall in the wider bands
 MOVING_LEVEL = 10.0  # times the usual rings: near such a wall, more is left alone
 RIM = 12  # pixels at the end of the field of view
 
+# At the seam, a half ring fades over an angle of about sqrt(its width / its radius).
+FADE_ANGLES = np.array([0.03, 0.09, 0.27, 0.8])  # radians. Those between are interpolated
+FADE = 0.7  # the angle at a radius of one sample of the band
+
 
 class Summary(NamedTuple):
-    """What is measured in each slice. The last axis runs along the diameters.
+    """What is measured in each slice. The last axis runs along the diameters."""
 
-    Attributes
-    ----------
-    fine, wide
-        The harmonics of the slopes that `edges.measure` gives. A last row holds what the edges
-        would have added to the first.
-    cover
-        The share of the angles that is in view, at the samples of `wide`.
-    contrast
-        The range of the values, as a column, in the unit of the first harmonic.
-    """
-
+    # The harmonics of the slopes from `edges.measure`, then what the edges would add to the first.
     fine: Array
     wide: Array
-    cover: Array
-    contrast: Array
+    cover: Array  # the share of the angles that is in view, at the samples of `wide`
+    contrast: Array  # the range of the values, as a column, in the unit of the first harmonic
 
 
-def find_rings(xp: Any, summary: Summary, basis: Array, fade_shares: list[Array]) -> Array:
-    """Return the rings' amount of each of `seam.fade_shapes`, and then of each harmonic.
+def find_rings(xp: Any, summary: Summary, basis: Array, shares: list[Array]) -> Array:
+    """Return the rings' amount of each of `fade_shapes`, and then of each harmonic.
 
-    `fade_shares` has an item for each octave.
+    `shares` has the `fade_shares` of each octave.
     """
-    n_octaves = len(fade_shares)
+    n_octaves = len(shares)
     covers = [double(xp, summary.cover), summary.cover]
     while len(covers) < n_octaves:
         covers.append(halve(covers[-1]))
@@ -86,7 +82,7 @@ def find_rings(xp: Any, summary: Summary, basis: Array, fade_shares: list[Array]
             for group, (start, stop) in enumerate(GROUPS[: gains.shape[2]])
         ]
         band = xp.concatenate(kept, axis=1)
-        band = xp.concatenate([seam.fades(xp, band, basis, fade_shares[octave]), band], axis=1)
+        band = xp.concatenate([_fades(xp, band, basis, shares[octave]), band], axis=1)
         if rings is not None:
             band[:, : rings.shape[1]] += double(xp, rings)
         rings = band
@@ -159,3 +155,27 @@ def _gains(xp: Any, powers: Array, leaks: Array, doubt: Array, usual: Array) -> 
     wiener = usual / (usual + USUAL_THRESHOLD * leaks[-1, :, 0] + doubt[-1] + TINY)
     gains[-1, :, 0] = xp.maximum(gains[-1, :, 0], wiener)
     return gains
+
+
+def fade_shapes(n_angles: int) -> np.ndarray:
+    """Return shapes along the angles that fade from the first diameter, then from the last."""
+    turned = np.arange(n_angles) * np.pi / n_angles
+    shapes = np.exp(-turned / FADE_ANGLES[:, None]) * np.linspace(1, 0, n_angles)
+    return np.vstack([shapes, shapes[:, ::-1]])
+
+
+def fade_shares(n_samples: int) -> np.ndarray:
+    """Return the share of each of `FADE_ANGLES` at each sample of a band."""
+    angle = FADE / np.sqrt(abs(np.arange(n_samples) - n_samples // 2) + 0.5)
+    numbers = np.arange(len(FADE_ANGLES))
+    place = np.interp(np.log(angle), np.log(FADE_ANGLES), numbers)
+    return np.maximum(1 - abs(place - numbers[:, None]), 0).astype(np.float32)
+
+
+def _fades(xp: Any, harmonics: Array, basis: Array, shares: Array) -> Array:
+    """Return the amounts of `fade_shapes` that close the step in a band ``(n_z, harmonic, n)``."""
+    first, last = (
+        (harmonics * basis[: harmonics.shape[1], at, None]).sum(axis=1) for at in (0, -1)
+    )
+    half_step = 0.5 * (first - last[:, ::-1])[:, None] * shares
+    return xp.concatenate([-half_step, half_step[..., ::-1]], axis=1)

@@ -3,11 +3,8 @@
 Near an edge, an offset that would leave the stack is taken in the other direction, as in tomopy.
 """
 
-from collections.abc import Iterable
-
 import numpy as np
 
-from ...threads import parallel_for
 from .. import options
 from ..backend import Array
 from ..base import Deringer, Outcome
@@ -32,9 +29,7 @@ class _WholeStack(Deringer):
     def _compute(self, stack: Array) -> Array:
         raise NotImplementedError
 
-    def _sum_of_shifts(
-        self, values: Array, offsets: Iterable[int], axis: int, dtype: type
-    ) -> Array:
+    def _sum_of_shifts(self, values: Array, offsets: range, axis: int, dtype: type) -> Array:
         """Add up copies of `values` shifted along `axis`. For booleans the sum means "any"."""
         xp = self.backend.xp
         total = xp.zeros(values.shape, dtype)
@@ -59,7 +54,7 @@ def _around(radius: int) -> range:
     return range(-radius, radius + 1)
 
 
-class TomopyStripeWeights(_WholeStack):
+class StripeWeights(_WholeStack):
     """The method of ``stripes_detect3d``: weights from 0 to 1, small at the edges of stripes."""
 
     def __init__(self, sinos_shape: tuple[int, ...], size: int = 10, radius: int = 3) -> None:
@@ -75,7 +70,7 @@ class TomopyStripeWeights(_WholeStack):
             total /= len(offsets)
             return total
 
-        slopes = self._sum_of_shifts(stack, [2], X, np.float32)
+        slopes = self._sum_of_shifts(stack, range(2, 3), X, np.float32)
         slopes = xp.abs(xp.subtract(slopes, stack, out=slopes), out=slopes)
         # Along a stripe's edge the slope differs from that beside it, on at least one side.
         along = mean(mean(slopes, _around(radius), Z), _around(radius), ANGLE)
@@ -83,11 +78,9 @@ class TomopyStripeWeights(_WholeStack):
         ratios[...] = 1
         for side in (range(1, radius + 1), range(-radius, 0)):
             for z in range(len(stack)):
-                beside, own = mean(slopes[z : z + 1], side, X), along[z : z + 1]
+                beside, own, least = mean(slopes[z : z + 1], side, X)[0], along[z], ratios[z]
                 larger = xp.maximum(xp.maximum(own, beside), np.finfo(np.float32).tiny)
-                xp.minimum(
-                    ratios[z : z + 1], xp.minimum(own, beside) / larger, out=ratios[z : z + 1]
-                )
+                xp.minimum(least, xp.minimum(own, beside) / larger, out=least)
         self._filter_along_angles(ratios)
         return ratios
 
@@ -98,20 +91,17 @@ class TomopyStripeWeights(_WholeStack):
         step = max(1, SORTED_AT_ONCE[self.backend.name] // windows.size)
         parts = [(z, x) for z in range(len(ratios)) for x in range(0, self.n_x, step)]
 
-        def filter_some(start: int, stop: int) -> None:
-            for z, x in parts[start:stop]:
+        def filter_some(some: slice) -> None:
+            for z, x in parts[some]:
                 columns = ratios[z, :, x : x + step].T
                 values = xp.ascontiguousarray(columns).take(windows, axis=1)
                 values.sort()
                 columns[...] = values[:, :, self.size - 1]
 
-        if self.backend.name == "cpu":
-            parallel_for(filter_some, len(parts))
-        else:
-            filter_some(0, len(parts))
+        self.backend.in_batches(filter_some, len(parts), 4 * step * windows.size)
 
 
-class TomopyStripeMask(_WholeStack):
+class StripeMask(_WholeStack):
     """The method of ``stripes_mask3d``. It gives 1 in stripes and 0 elsewhere."""
 
     def __init__(
@@ -137,10 +127,8 @@ class TomopyStripeMask(_WholeStack):
             return self._sum_of_shifts(mask.view(np.uint8), _around(size // 2), axis, dtype)
 
         def is_between(mask: Array, reach: int, axis: int) -> Array:
-            before, after = range(-reach, 1), range(reach + 1)
-            found = self._sum_of_shifts(mask, before, axis, bool)
-            found &= self._sum_of_shifts(mask, after, axis, bool)
-            return found
+            before = self._sum_of_shifts(mask, range(-reach, 1), axis, bool)
+            return before & self._sum_of_shifts(mask, range(reach + 1), axis, bool)
 
         mask = stack <= np.float32(self.threshold)
         if self.depth:  # what extends over many rows is part of the sample

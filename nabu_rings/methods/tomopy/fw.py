@@ -7,83 +7,66 @@ along x. Everything here is a gather or a matrix product, and so runs on either 
 """
 
 from functools import lru_cache
-from typing import Any, NamedTuple
+from itertools import accumulate
+from typing import Any
 
 import numpy as np
 import pywt
 from scipy import sparse
 
+from ...cpu.operations import widened
 from .. import options
+from ..angular_modes import common_basis, gaussian, real_waves
 from ..backend import Array
 from ..base import Deringer
 from ..padding import source_columns
+from ..wavelets import MAX_LEVELS, checked_wavelet
 
-MAX_LEVELS = 32
 TOLERANCE = 1e-6  # the error of the factors, relative to the data
 # Pixels processed at a time: few enough for a CPU's cache, or enough to fill a GPU.
 BATCH_PIXELS = {"cpu": 2**18, "cuda": 2**26}
 
 
-class AnglePlan(NamedTuple):
-    """The matrices `read` (rank, n_angles), `mixes` (one a level) and `write` (n_angles, rank)."""
-
-    read: Array
-    mixes: Array
-    write: Array
-
-
-class TomopyFwDeringer(Deringer):
+class Fw(Deringer):
     """The method of ``remove_stripe_fw``."""
 
-    tables = ("plan", "analysis_taps", "synthesis_taps", "analysed", "synthesised")
+    tables = ("read", "mixes", "write", "analysis", "synthesis", "analysed", "synthesised")
     self_check_options = ({"level": 4},)
 
     def __init__(
-        self,
-        sinos_shape: tuple[int, ...],
-        level: int = 1,
-        wname: str = "db5",
-        sigma: float = 2,
-        pad: bool = True,
+        self, sinos_shape: Any, level: int = 1, wname: str = "db5", sigma: Any = 2, pad: bool = True
     ) -> None:
         super().__init__(sinos_shape)
         level = options.whole("level", level, 1, MAX_LEVELS)
-        if not isinstance(wname, str) or wname.lower() not in pywt.wavelist(kind="discrete"):
-            options.refuse("wname", "a discrete PyWavelets wavelet, such as 'db5'", wname)
-        wavelet = pywt.Wavelet(wname.lower())
+        wavelet = pywt.Wavelet(checked_wavelet(wname))
         sigma = options.positive("sigma", sigma)
-        self.plan = _angle_plan(self.n_angles, level, wavelet.name, sigma, bool(pad))
+        plan = _angle_plan(self.n_angles, level, wavelet.name, sigma, bool(pad))
+        self.read, self.mixes, self.write = plan
 
-        self.analysis_taps = np.array([wavelet.dec_lo, wavelet.dec_hi], np.float32)
+        self.analysis = np.array([wavelet.dec_lo, wavelet.dec_hi], np.float32)
         # A row for the even results and one for the odd, over the smooth and then the detail taps.
-        self.synthesis_taps = np.array([*wavelet.rec_lo, *wavelet.rec_hi], "f").reshape(-1, 2).T
+        self.synthesis = np.array([*wavelet.rec_lo, *wavelet.rec_hi], "f").reshape(-1, 2).T
         self.widths = _lengths(self.n_x, wavelet.dec_len, level)
         self.analysed = [_analysed(width, wavelet.dec_len) for width in self.widths[:-1]]
         self.synthesised = [_synthesised(width, wavelet.dec_len) for width in self.widths[1:]]
 
     def scratch_bytes(self, n_z: int) -> int:
-        few_rows = len(self.plan.read) * (self.analysis_taps.size + 8) * max(self.widths)
-        return 4 * min(n_z, self._batch_size()) * (few_rows + self.n_angles * self.n_x)
-
-    def _batch_size(self) -> int:
-        return max(1, BATCH_PIXELS[self.backend.name] // (self.n_angles * self.n_x))
+        few_rows = len(self.read) * (self.analysis.size + 8) * max(self.widths)
+        batch = max(1, BATCH_PIXELS[self.backend.name] // (self.n_angles * self.n_x))
+        return 4 * min(n_z, batch) * (few_rows + self.n_angles * self.n_x)
 
     def _correct(self, source: Array, target: Array) -> Array:
-        xp = self.backend.xp
-        skipped = xp.zeros(len(source), bool)
-        n_lines = max(1, BATCH_PIXELS[self.backend.name] // self.n_x)
-        for start in range(0, len(source), self._batch_size()):
-            batch = slice(start, start + self._batch_size())
+        xp, n_lines = self.backend.xp, max(1, BATCH_PIXELS[self.backend.name] // self.n_x)
+        skipped, size = xp.zeros(len(source), bool), max(1, n_lines // self.n_angles)
+        for batch in (slice(start, start + size) for start in range(0, len(source), size)):
             with np.errstate(all="ignore"):
-                stripes = self._filter_along_x(self.plan.read @ source[batch])
+                stripes = self._filter_along_x(self.read @ source[batch])
             is_finite = xp.isfinite(stripes).all(axis=(1, 2))  # a NaN anywhere has reached these
             skipped[batch] = ~is_finite
             stripes = xp.where(is_finite[:, None, None], stripes, np.float32(0))
             for first in range(0, self.n_angles, n_lines):
-                lines = slice(first, first + n_lines)
-                removed = self.plan.write[lines] @ stripes
-                xp.subtract(source[batch, lines], removed, out=target[batch, lines])
-                del removed  # before the next is made
+                at = batch, slice(first, first + n_lines)
+                xp.subtract(source[at], self.write[at[1]] @ stripes, out=target[at])
         return skipped
 
     def _filter_along_x(self, few_rows: Array) -> Array:
@@ -92,25 +75,22 @@ class TomopyFwDeringer(Deringer):
         # With x first, a filter is a gather of whole lines and one product.
         smooth = xp.ascontiguousarray(few_rows.reshape(-1, self.n_x).T)
         removed = []
-        for columns, mix in zip(self.analysed, self.plan.mixes, strict=True):
-            bands = self.analysis_taps @ smooth[columns].reshape(len(columns), -1)
+        for columns, mix in zip(self.analysed, self.mixes, strict=True):
+            bands = self.analysis @ smooth[columns].reshape(len(columns), -1)
             smooth = bands[0].reshape(-1, n_z * rank)
             removed.append((bands[1].reshape(-1, rank) @ mix.T).reshape(smooth.shape))
 
         stripes = xp.zeros(smooth.shape, np.float32)
         for columns, width in zip(self.synthesised[::-1], self.widths[-2::-1], strict=True):
             both = xp.concatenate([stripes, removed.pop()])
-            phases = self.synthesis_taps @ both[columns].reshape(len(columns), -1)
+            phases = self.synthesis @ both[columns].reshape(len(columns), -1)
             stripes = phases.reshape(2, -1, n_z * rank).swapaxes(0, 1).reshape(-1, n_z * rank)
             stripes = stripes[:width]
         return xp.ascontiguousarray(stripes.T).reshape(n_z, rank, self.n_x)
 
 
 def _lengths(length: int, n_taps: int, levels: int) -> list[int]:
-    lengths = [length]
-    for _ in range(levels):
-        lengths.append((lengths[-1] + n_taps - 1) // 2)
-    return lengths
+    return list(accumulate(range(levels), lambda n, _: (n + n_taps - 1) // 2, initial=length))
 
 
 def _analysed(length: int, n_taps: int) -> np.ndarray:
@@ -128,7 +108,8 @@ def _synthesised(length: int, n_taps: int) -> np.ndarray:
 
 
 @lru_cache(maxsize=16)
-def _angle_plan(n_angles: int, levels: int, wname: str, sigma: float, pad: bool) -> AnglePlan:
+def _angle_plan(n_angles: int, levels: int, wname: str, sigma: float, pad: bool) -> list[Any]:
+    """Return the matrices `read` (rank, n_angles), `mixes` (one a level) and `write`."""
     wavelet = pywt.Wavelet(wname)
     n_added = n_angles // 8 if pad else 0
     own = slice(n_added // 2, n_added // 2 + n_angles)
@@ -142,14 +123,11 @@ def _angle_plan(n_angles: int, levels: int, wname: str, sigma: float, pad: bool)
         reads.append(read[own])
         writes.append(write[own])
 
-    read_basis, write_basis = _basis(reads, writes), _basis(writes, reads)
-    rank = max(read_basis.shape[1], write_basis.shape[1], 1)
-    read_basis, write_basis = (
-        np.pad(basis, ((0, 0), (0, rank - basis.shape[1]))) for basis in (read_basis, write_basis)
-    )
-    mixes = [(write_basis.T @ w) @ (r.T @ read_basis) for r, w in zip(reads, writes, strict=True)]
-    parts = read_basis.T, mixes, write_basis
-    return AnglePlan(*(np.ascontiguousarray(part, np.float32) for part in parts))
+    v, u = _basis(reads, writes), _basis(writes, reads)
+    rank = max(v.shape[1], u.shape[1], 1)
+    v, u = widened(v, rank), widened(u, rank)
+    mixes = [(u.T @ write) @ (read.T @ v) for read, write in zip(reads, writes, strict=True)]
+    return [np.ascontiguousarray(part, np.float32) for part in (v.T, mixes, u)]
 
 
 def _damped_modes(length: int, sigma: float) -> np.ndarray:
@@ -157,16 +135,11 @@ def _damped_modes(length: int, sigma: float) -> np.ndarray:
     mode = np.arange(length)
     frequency = (mode + 1) // 2
     off_centre = 0.5 * (length % 2 == 0)
-    with np.errstate(over="ignore"):
-        below, above = (
-            np.exp(-0.5 * ((frequency + d) / sigma) ** 2) for d in (-off_centre, off_centre)
-        )
+    below, above = gaussian(frequency - off_centre, sigma), gaussian(frequency + off_centre, sigma)
     # tomopy keeps the real part, which averages the two signs of a frequency.
     shares = np.where(2 * frequency == length, below, (below + above) / 2)
     kept = (shares >= TOLERANCE) | (mode == 0)
-    phase = 2 * np.pi / length * np.outer(mode, frequency[kept])
-    waves = np.where((mode[kept] % 2 == 1) | (mode[kept] == 0), np.cos(phase), np.sin(phase))
-    return waves / np.linalg.norm(waves, axis=0) * np.sqrt(shares[kept])
+    return real_waves(length, mode[kept]) * np.sqrt(shares[kept])
 
 
 def _halving(length: int, wavelet: Any) -> Any:
@@ -180,5 +153,4 @@ def _halving(length: int, wavelet: Any) -> Any:
 def _basis(modes: list[np.ndarray], partners: list[np.ndarray]) -> np.ndarray:
     """Return orthonormal columns that span the modes, each weighted by its partner's norm."""
     weighted = np.hstack(modes) * np.linalg.norm(np.hstack(partners), axis=0)
-    basis, strength, _ = np.linalg.svd(weighted, full_matrices=False)
-    return basis[:, strength > TOLERANCE]
+    return common_basis(weighted, TOLERANCE)[0]

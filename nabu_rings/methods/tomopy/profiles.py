@@ -6,14 +6,15 @@ from scipy import linalg
 from ...validation import MAX_COLUMNS
 from .. import options
 from ..backend import Array
-from ..batched import BatchedDeringer, ProfileDeringer
+from ..batched import BatchedDeringer
 from ..padding import line_filter
+from ..profiles import ProfileDeringer
 
 DIFFERENCES = ((1, -1), (-1, 2, -1))
 MIN_WEIGHT = 1e-12  # below it the equations cannot be solved in float64
 
 
-class TomopySfDeringer(ProfileDeringer):
+class Sf(ProfileDeringer):
     """``remove_stripe_sf``: subtract the mean minus its moving average."""
 
     def __init__(self, sinos_shape: tuple[int, ...], size: int = 5) -> None:
@@ -26,7 +27,7 @@ class TomopySfDeringer(ProfileDeringer):
         self.band = line_filter(self.n_x, widths, "edge", 1 - np.fft.rfft(window))
 
 
-class TomopyTiDeringer(BatchedDeringer):
+class Ti(BatchedDeringer):
     """``remove_stripe_ti``: Titarenko's method in the form of Miqueles et al. (2014).
 
     The mean is regularised twice: with first and with second differences. The result is the

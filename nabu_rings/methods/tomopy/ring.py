@@ -21,40 +21,22 @@ N_ZONES = 3  # the windows grow in equal steps from the inner zone of radii to t
 
 
 class Zone(NamedTuple):
-    """A range of radii that share their windows.
+    """A range of radii that share their windows."""
 
-    Attributes
-    ----------
-    radii
-        The rows of the polar image.
-    margin
-        Half the median's window, in radii.
-    windows
-        For each arc that is filtered alone, its angles, extended by half the mean's window.
-    """
-
-    radii: slice
-    margin: int
-    windows: list[Array]
+    radii: slice  # rows of the polar image
+    margin: int  # half the median's window, in radii
+    windows: list[Array]  # the angles of each arc that is filtered, and half the mean's window
 
 
 class Geometry(NamedTuple):
-    """Flat indices between the two images.
+    """Flat indices between the two images."""
 
-    Attributes
-    ----------
-    pixels
-        ``(margin + n_radii, n_turn)``: the pixel at each radius, from ``-margin``, and angle.
-    places
-        ``(n_y, n_x)``: each pixel's place in the polar image, or in a row of zeros after it.
-    """
-
-    pixels: Array
-    places: Array
+    pixels: Array  # the pixel at each radius, from minus the widest margin, and at each angle
+    places: Array  # each pixel's place in the polar image, or in a row of zeros after it
     zones: list[Zone]
 
 
-class TomopyRingDeringer(BatchedDeringer):
+class Ring(BatchedDeringer):
     """The method of ``remove_ring``."""
 
     tables = ("geometry",)
@@ -72,16 +54,13 @@ class TomopyRingDeringer(BatchedDeringer):
         int_mode: str = "WRAP",
     ) -> None:
         super().__init__(sinos_shape)
-        centre = (
-            _centre("center_y", center_y, self.n_angles),
-            _centre("center_x", center_x, self.n_x),
-        )
+        y, x = _centre("center_y", center_y, self.n_angles), _centre("center_x", center_x, self.n_x)
         self.thresh = options.between("thresh", thresh, 0, np.inf)
         self.thresh_min = options.between("thresh_min", thresh_min, -np.inf, np.inf)
         self.thresh_max = options.between("thresh_max", thresh_max, self.thresh_min, np.inf)
         self.geometry = _geometry(
             (self.n_angles, self.n_x),
-            centre,
+            (y, x),
             int(options.between("theta_min", theta_min, 0, 179)),
             options.whole("rwidth", rwidth, 0, MAX_COLUMNS),
             options.one_of("int_mode", int_mode, ("wrap", "reflect")),

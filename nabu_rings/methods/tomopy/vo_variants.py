@@ -1,35 +1,34 @@
 """The methods of Vo et al. (2018) that are not steps of `VoDeringer`, in tomopy's form."""
 
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.polynomial.legendre import legvander
 from scipy import fft
 
 from .. import options
-from ..angular_modes import Modes, fourier_modes, padded_analysis, plan_modes
+from ..angular_modes import Modes, fourier_modes, gaussian, padded_analysis
 from ..backend import Array
 from ..batched import BatchedDeringer
-from ..detection import EDGE, Detector, nearest_good_columns
-from ..vo import Steps, VoDeringer
+from ..vo import EDGE, Detector, Steps, VoDeringer, nearest_good_columns
 
 MAX_ORDER = 100
 TOLERANCE = 1e-7  # smaller weights of the Gaussian window are left out
 
 
-class WithVo(BatchedDeringer):
+class _WithVo(BatchedDeringer):
     """A method that has a part of Vo's as one of its steps."""
 
     def _plan_vo(self, **options: Any) -> VoDeringer:
         return VoDeringer(self.sinos_shape, **options)
 
 
-class TomopyInterpolationDeringer(WithVo):
+class Interpolation(_WithVo):
     """``remove_stripe_based_interpolation``: find large stripes, and interpolate across them."""
 
     def __init__(
         self,
-        sinos_shape: tuple[int, ...],
+        sinos_shape: Any,
         snr: float = 3,
         size: int = 31,
         drop_ratio: float = 0.1,
@@ -60,14 +59,12 @@ class TomopyInterpolationDeringer(WithVo):
         self.backend.ops.write(result, target, skipped)
 
 
-class TomopyFilteringDeringer(WithVo):
+class Filtering(_WithVo):
     """``remove_stripe_based_filtering``: sorting, on the low angular frequencies only."""
 
     tables = ("modes",)
 
-    def __init__(
-        self, sinos_shape: tuple[int, ...], sigma: float = 3, size: int = 21, dim: int = 1
-    ) -> None:
+    def __init__(self, sinos_shape: Any, sigma: float = 3, size: int = 21, dim: int = 1) -> None:
         super().__init__(sinos_shape)
         self.modes = _low_modes(self.n_angles, options.positive("sigma", sigma))
         self.sorting = self._plan_vo(sm_size=size, dim=dim)
@@ -86,7 +83,6 @@ class TomopyFilteringDeringer(WithVo):
         self.backend.ops.write(smooth, target, skipped)
 
 
-@lru_cache(maxsize=16)
 def _low_modes(n_angles: int, sigma: float) -> Modes:
     added = _padding_for(n_angles)
     length = n_angles + 2 * added
@@ -95,27 +91,25 @@ def _low_modes(n_angles: int, sigma: float) -> Modes:
     frequencies, place = np.unique(abs(signed), return_inverse=True)
     is_alone = (frequencies == 0) | (2 * frequencies == length)
     weights = np.bincount(place, weights) / np.where(is_alone, 1, 2)
-    modes = fourier_modes(length, frequencies)
-    synthesis = modes[added : added + n_angles] * np.repeat(weights, 2)
-    return plan_modes(padded_analysis(modes, added, "reflect"), synthesis)
+    return fourier_modes(n_angles, tuple(frequencies), added, "reflect", tuple(weights))
 
 
-class TomopyFittingDeringer(BatchedDeringer):
+class Fitting(BatchedDeringer):
     """``remove_stripe_based_fitting``: divide by a polynomial fit, multiply by a smoothed one."""
 
     tables = ("mirrored", "fit_spectrum", "along_x", "along_angles")
 
-    def __init__(
-        self, sinos_shape: tuple[int, ...], order: int = 3, sigma: tuple[float, float] = (5, 20)
-    ) -> None:
+    def __init__(self, sinos_shape: Any, order: int = 3, sigma: Any = (5, 20)) -> None:
         super().__init__(sinos_shape)
         order = options.whole("order", order, 0, MAX_ORDER)
-        sigma_x, sigma_angles = _checked_sigmas(sigma)
+        sigmas = options.pair("sigma", sigma, "two numbers above 0")
+        sigma_x, sigma_angles = (options.positive("sigma", each) for each in sigmas)
         # The fit is a Savitzky-Golay filter as long as the scan: a convolution, done by FFT.
         half = (self.n_angles - 1) // 2
         self.mirrored = np.pad(np.arange(self.n_angles), half, "reflect")
         self.length = fft.next_fast_len(len(self.mirrored), real=True)
-        spectrum = fft.rfft(_fit_at_centre(half, min(order, 2 * half)), self.length)
+        basis, _ = np.linalg.qr(legvander(np.linspace(-1, 1, 2 * half + 1), min(order, 2 * half)))
+        spectrum = fft.rfft(basis @ basis[half], self.length)  # of the weights for the middle angle
         self.fit_spectrum = spectrum.astype(np.complex64)[:, None]
         self.fitted = slice(2 * half, 2 * half + self.n_angles)
         added = _padding_for(self.n_angles)
@@ -142,29 +136,13 @@ class TomopyFittingDeringer(BatchedDeringer):
         self.backend.ops.write(gains, target, skipped)
 
 
-def _checked_sigmas(sigmas: Any) -> list[float]:
-    if not isinstance(sigmas, tuple | list) or len(sigmas) != 2:
-        options.refuse("sigma", "two numbers above 0", sigmas)
-    return [options.positive("sigma", sigma) for sigma in sigmas]
-
-
-def _fit_at_centre(half: int, order: int) -> np.ndarray:
-    """Return the weights that give a least-squares polynomial's value at a window's centre."""
-    powers = np.polynomial.legendre.legvander(np.linspace(-1, 1, 2 * half + 1), order)
-    basis, _ = np.linalg.qr(powers)
-    return basis @ basis[half]
-
-
 def _low_pass(n: int, added: int, mode: str, sigma: float) -> list[np.ndarray]:
     """Return the complex matrices ``(n, n_frequencies)`` of analysis and of synthesis."""
     length = n + 2 * added
     frequencies, weights = _gaussian_window(length, sigma)
     waves = np.exp(2j * np.pi / length * np.outer(np.arange(length), frequencies))
-    matrices = (
-        padded_analysis(waves.conj(), added, mode),
-        waves[added : added + n] * weights / length,
-    )
-    return [matrix.astype(np.complex64) for matrix in matrices]
+    read, write = padded_analysis(waves.conj(), added, mode), waves[added : added + n] * weights
+    return [read.astype(np.complex64), (write / length).astype(np.complex64)]
 
 
 def _padding_for(n_angles: int) -> int:
@@ -177,7 +155,6 @@ def _gaussian_window(length: int, sigma: float) -> tuple[np.ndarray, np.ndarray]
     tomopy centres it at the frequency -1/2. For an odd length, its frequencies are half-integers.
     """
     frequencies = np.arange(length) - length / 2
-    with np.errstate(over="ignore"):
-        weights = np.exp(-0.5 * ((frequencies + 0.5) / sigma) ** 2)
+    weights = gaussian(frequencies + 0.5, sigma)
     kept = (weights > TOLERANCE) | (abs(frequencies) < 1)
     return frequencies[kept], weights[kept]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from nabu_rings import InputError, NonFiniteWarning, OptionError, RingsError, remove_rings
-from nabu_rings.pipeline.table import METHODS, deringer_class, full_options, make_deringer
+from nabu_rings.pipeline.table import METHODS, full_options, make_deringer
 
 from .synthetic import distance, noisy_sinograms, smooth_sinograms, striped_sinograms
 
@@ -37,7 +37,7 @@ def test_defaults_weaken_stripes_at_any_shape(method, backend, shape, by_name):
     if by_name:
         deringer = make_deringer(method, shape, {}, backend)
     else:
-        deringer = deringer_class(method, backend)(shape, **METHODS[method].fixed)
+        deringer = METHODS[method].load(backend)(shape, **METHODS[method].fixed)
     result = deringer.remove_rings(sinos.copy())
     assert result.shape == shape
     assert stripe_strength(result) < 0.6 * stripe_strength(sinos)
@@ -152,7 +152,7 @@ def test_a_misspelt_option_is_refused_by_name(run, method, backend):
     with pytest.raises(OptionError, match=f"sigmaa.*{accepted}"):
         run(np.ones(SHAPE), sigmaa=1)
     with pytest.raises(OptionError, match=f"sigmaa.*{accepted}"):
-        deringer_class(method, backend)(SHAPE, sigmaa=1)
+        METHODS[method].load(backend)(SHAPE, sigmaa=1)
 
 
 @pytest.mark.parametrize(
@@ -205,7 +205,7 @@ def test_a_divisor_near_zero_leaves_its_column_alone(backend, filter_cutoff):
 
 
 def test_cpu_and_cuda_have_one_set_of_defaults(cupy, method):
-    on_cpu, on_cuda = (deringer_class(method, b).option_defaults() for b in ("cpu", "cuda"))
+    on_cpu, on_cuda = (METHODS[method].load(b).option_defaults() for b in ("cpu", "cuda"))
     assert on_cpu.items() <= on_cuda.items()
 
 

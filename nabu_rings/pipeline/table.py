@@ -178,11 +178,6 @@ def _broken(name: str, source: Any, error: Exception) -> BackendError:
     )
 
 
-def deringer_class(method: str | Method, backend: str) -> "type[Deringer]":
-    """Return the class that runs `method` on ``"cpu"`` or ``"cuda"``."""
-    return find_method(method).load(backend)
-
-
 def full_options(
     method: str | Method, options: dict[str, Any], backend: str = "cpu"
 ) -> dict[str, Any]:

@@ -28,10 +28,9 @@ def read_mask(name: str, given: Any, n_x: int) -> np.ndarray:
     if isinstance(given, str):
         parts = re.findall(r"[-\d:]+", re.sub(r"\s*:\s*", ":", given))
         return _mask_of_columns(name, [_column_or_slice(name, part) for part in parts], n_x)
-    if isinstance(given, slice | range) or validation.is_number(given):
-        return _mask_of_columns(name, [given], n_x)
-    if isinstance(given, list | tuple) and any(isinstance(p, slice | range) for p in given):
-        return _mask_of_columns(name, list(given), n_x)
+    parts = list(given) if isinstance(given, list | tuple) else [given]
+    if validation.is_number(given) or any(isinstance(part, slice | range) for part in parts):
+        return _mask_of_columns(name, parts, n_x)
     try:
         values = np.asarray(given.get() if hasattr(given, "__cuda_array_interface__") else given)
     except ValueError:  # rows of unequal length
@@ -46,9 +45,8 @@ def read_mask(name: str, given: Any, n_x: int) -> np.ndarray:
 def as_path(given: Any) -> Path | None:
     """Return an option as an absolute path, or None if it does not name a file."""
     is_name = isinstance(given, str) and not _COLUMNS.fullmatch(given)
-    return (
-        Path(given).expanduser().absolute() if is_name or isinstance(given, os.PathLike) else None
-    )
+    is_path = is_name or isinstance(given, os.PathLike)
+    return Path(given).expanduser().absolute() if is_path else None
 
 
 def check_shape(name: str, mask: np.ndarray, n_z: int, n_x: int) -> None:

@@ -1,6 +1,5 @@
 """The step for a scan: its flat-field, its method, and the way back to the output's units."""
 
-import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import InputError, OptionError, flag
-from ...io.frames import ArrayImages, Frames
+from ...io.frames import Frames
 from ...io.scan import Scan
 from ...io.writer import Output
 from ...methods.base import Deringer, Outcome
@@ -18,7 +17,7 @@ from ...preprocessing.attenuation import stuck_pixels
 from .. import table
 from ..flatfield.normalization import Normalization, choose_normalization
 from ..flatfield.survey import survey
-from .step import Slab, SlabResult, Step, digest, file_states
+from .step import Slab, SlabResult, Step
 from .volumes import refuse_slices
 
 # A preview of `auto` is fitted to this many rows, if the whole detector is not fitted yet.
@@ -165,33 +164,6 @@ class Processing(Step):
         else:
             self._apply(deringer, sinos, slab.loaded, read)
         return before, values[shown, slab.inner]
-
-    def description(self) -> dict[str, Any]:
-        items, normalization = super().description(), self.normalization
-        items["source"]["data_kind"] = normalization.data_kind
-        for role in ("flats", "darks"):
-            files = [series.frames.images.files for series in getattr(self.source, role)]
-            items["source"][role] = [str(each[0]) for each in files if each]
-        steps = {"flat_field": normalization.use_flats, "log": normalization.take_log}
-        steps |= {"eigen_flats": True} if normalization.motion else {}
-        steps |= dict.fromkeys(normalization.normalised_by, True)
-        return items | {"data_kind_is_doubtful": int(normalization.is_doubtful), "steps": steps}
-
-    def fingerprint(self) -> dict[str, Any]:
-        scan = self.source
-        parts: list[Any] = [scan.dataset, scan.layout, scan.angles, *file_states(scan.files)]
-        for frames in scan.all_frames:
-            images = frames.images
-            parts += [frames.indices, getattr(images, "dataset", None), [*map(str, images.files)]]
-            if isinstance(images, ArrayImages):
-                parts.append([hashlib.sha256(each.tobytes()).hexdigest() for each in images.array])
-        return super().fingerprint() | {
-            "the input": digest([*parts, len(scan.flats), len(scan.darks)]),
-            "the kind of data": self.normalization.data_kind,
-            "the pixel size": "pixel_size" in scan.storage.overridden and scan.pixel_size,
-            "the dose": self.normalization.normalised_by,
-            "the domain of the method": self.entry.domain == "transmission",
-        }
 
 
 def make_processing(

@@ -154,29 +154,6 @@ class Step:
         deringer.for_rows(slab.loaded.start, slab.loaded.stop).apply(before, after, "projections")
         return before[frames, slab.inner], after[frames, slab.inner]
 
-    def description(self) -> dict[str, Any]:
-        """Return the items of an output's record that say how it was made."""
-        source = self.source
-        return {
-            "method": self.method,
-            "options": to_jsonable(self.options),
-            "backend": self.backend,
-            "source": {"path": str(source.path), "format": source.format, "dataset": source.dataset}
-            | {"layout": self.frames.layout, "shape": list(self.frames.shape)},
-            "notes": list(self.notes),
-            "warnings": list(self.warnings),
-        }
-
-    def fingerprint(self) -> dict[str, Any]:
-        """Return what decides the corrected values, each under its name in messages."""
-        return {
-            "the input": digest([self.source.dataset, *file_states(self.source.files)]),
-            "the method": self.method,
-            "the back end": self.backend,
-            "the options": json.dumps(to_jsonable(self.options), sort_keys=True),
-            "a file that an option names": file_states(self.option_files),
-        }
-
 
 def file_states(paths: Iterable[Path]) -> list[tuple[str, int, int]]:
     """Return the name, size and time of each file: they change when it does."""

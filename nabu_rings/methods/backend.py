@@ -10,20 +10,11 @@ import scipy
 from ..cpu import flatfield, operations
 from ..cpu.fill import fill_non_finite
 from ..errors import InputError
+from ..preprocessing.arrays import Array, is_on_device, to_host
 from ..threads import available_threads, get_num_threads, parallel_for
 from .flatfield import Conversion, FlatField
 
-# A NumPy array, or an array in device memory.
-Array: TypeAlias = Any
 Work: TypeAlias = Callable[[slice], object]
-
-
-def is_on_device(array: Array) -> bool:
-    return hasattr(array, "__cuda_array_interface__")
-
-
-def to_host(array: Array) -> np.ndarray:
-    return array.get() if is_on_device(array) else np.asarray(array)
 
 
 class CpuBackend:

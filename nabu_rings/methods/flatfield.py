@@ -2,17 +2,16 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from ..cpu import flatfield as kernels
 from ..cpu.fill import fill_non_finite
 from ..io.frames import Frames
+from ..preprocessing.arrays import Array
 from ..threads import parallel_for, parallel_map
 
-# A NumPy array, or an array in device memory.
-Array: TypeAlias = Any
 # The `level` that stands for the detector's own counts.
 COUNTS = 0.0
 

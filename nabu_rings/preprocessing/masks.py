@@ -9,6 +9,7 @@ import numpy as np
 
 from .. import validation
 from ..errors import OptionError, one_line
+from .arrays import to_host
 
 FORMS = 'columns (a list, a slice or text such as "0:20,315"), a mask, or a TIFF or .npy file'
 _COLUMNS = re.compile(r"[-\d\s:,;()\[\]]*")
@@ -32,7 +33,7 @@ def read_mask(name: str, given: Any, n_x: int) -> np.ndarray:
     if validation.is_number(given) or any(isinstance(part, slice | range) for part in parts):
         return _mask_of_columns(name, parts, n_x)
     try:
-        values = np.asarray(given.get() if hasattr(given, "__cuda_array_interface__") else given)
+        values = to_host(given)
     except ValueError:  # rows of unequal length
         validation.refuse(name, FORMS, given)
     # A whole row of zeros and ones is a mask too: nobody lists the columns 0 and 1 that often.

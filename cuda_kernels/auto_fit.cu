@@ -4,11 +4,10 @@
 
 __device__ inline long long thread_index() { return (long long)blockIdx.x * blockDim.x + threadIdx.x; }
 
-extern "C" __global__ void multiply_x(long long count, int n_out, int n_in, int n_z,
-                                      const int* __restrict__ starts,
-                                      const int* __restrict__ columns,
-                                      const float* __restrict__ weights,
-                                      const float* __restrict__ maps, float* out) {
+extern "C" __global__ void along_x(long long count, int n_out, int n_in, int n_z,
+                                   const int* __restrict__ starts, const int* __restrict__ columns,
+                                   const float* __restrict__ weights,
+                                   const float* __restrict__ maps, float* out) {
     long long i = thread_index(), line = i / n_z;
     if (i >= count) return;
     int x = line % n_out;
@@ -19,19 +18,19 @@ extern "C" __global__ void multiply_x(long long count, int n_out, int n_in, int 
     out[i] = total;
 }
 
-extern "C" __global__ void multiply_z(long long count, int n_x, int n_in, int n_out,
-                                      const float* __restrict__ matrices,
-                                      const int* __restrict__ spans, const int* __restrict__ edges,
-                                      const float* __restrict__ maps, float* out) {
+extern "C" __global__ void along_z(long long count, int n_x, int n_in, int n_out,
+                                   const float* __restrict__ matrices, const int* __restrict__ used,
+                                   const int* __restrict__ edges, const float* __restrict__ maps,
+                                   float* out) {
     long long i = thread_index(), line = i / n_out;
     if (i >= count) return;
-    int z = i % n_out, part = 0;
+    int z = i % n_out, part = 0, n_blocks = (n_out + LANES - 1) / LANES;
     while (line % n_x >= edges[part + 1]) part++;
-    const int* span = spans + 2 * (part * ((n_out + LANES - 1) / LANES) + z / LANES);
-    const float* column = matrices + (long long)part * n_in * n_out + z;
+    const int* rows = used + (long long)(part * n_blocks + z / LANES) * (n_in + 1);
+    const float* column = matrices + (long long)part * n_in * n_blocks * LANES + z;
     float total = 0;
-    for (int k = span[0]; k < span[1]; k++)
-        total = fmaf(maps[line * n_in + k], column[(long long)k * n_out], total);
+    for (int k = 1; k <= rows[0]; k++)
+        total = fmaf(maps[line * n_in + rows[k]], column[rows[k] * n_blocks * LANES], total);
     out[i] = total;
 }
 
@@ -60,8 +59,9 @@ extern "C" __global__ void regress(long long count, int n_bins, int n_x, int n_z
         float energy = MIN_DIVISOR;
         for (int k = starts[x]; k < starts[x + 1]; k++) {
             const float* near = values + (long long)columns[k] * n_z + at % n_z;
-            float change = near[min(b + 1, last) * plane] - near[max(b - 1, 0) * plane];
-            energy += blur[k] * change * change * (b == 0 || b == last ? 4 : 1);
+            float rise = near[b * plane] - near[(b ? b - 1 : 1) * plane];
+            float fall = near[b * plane] - near[(b < last ? b + 1 : b - 1) * plane];
+            energy += blur[k] * (rise * rise + fall * fall);
         }
         weights[b] = energy, rests[b] = values[b * plane + at], floor += 1 / energy;
         lights[b] = regressor ? regressor[(n * n_bins + b) * plane + at] : 0;

@@ -6,109 +6,116 @@ They allocate their own results, which then start on a vector's boundary and cos
 from typing import Any
 
 import numpy as np
-from numba import float32, int32, int64, types
+from numba import boolean, float32, int32, int64, types
 
 from .jit import compiled, dense, helper, reads
 from .simd import load, maximum, minimum, multiply_add, splat, store
 
-LANES, WIDE, FOUR_BINS = 16, 32, 64
+LANES, HALF, WIDE, MANY_BINS = 8, 16, 32, 64
 CHUNK = 48  # samples of a band whose bins stay in the cache together
 SORTED = 128  # columns that are sorted together
 ZERO, ONE = np.float32(0), np.float32(1)
 MIN_DIVISOR = np.float32(1e-30)  # keeps a solved system from dividing by zero
 SPARSE = dense(int32, 1), dense(int32, 1), dense(float32, 1)
+TABLES = *SPARSE, dense(float32, 3), dense(int32, 3), dense(int32, 1)
 
 
 @helper
-def _row_times(matrix: Any, x: int, maps: np.ndarray, n: int, z: int) -> Any:
-    """Return row `x` of a sparse matrix times the vectors at ``maps[n, :, z]``."""
+def _row_times(matrix: Any, x: int, maps: np.ndarray, z: int, lanes: int, count: int) -> Any:
+    """Return row `x` of a sparse matrix times the vectors at ``maps[:, z]``."""
     starts, columns, weights = matrix
-    total, left = splat(ZERO, LANES), maps.shape[2] - z
+    total = splat(ZERO, lanes)
     for i in range(np.uint64(starts[x]), np.uint64(starts[x + 1])):
-        total = multiply_add(weights[i], load(maps, (n, columns[i], z), LANES, left), total)
+        total = multiply_add(weights[i], load(maps, (columns[i], z), lanes, count), total)
     return total
 
 
-@compiled(*SPARSE, dense(float32, 3))
-def multiply_x(
-    starts: np.ndarray, columns: np.ndarray, weights: np.ndarray, maps: np.ndarray
-) -> np.ndarray:
-    """Multiply each map from the left by a sparse matrix, given in compressed rows."""
-    n_z = maps.shape[2]
-    out = np.empty((len(maps), len(starts) - 1, n_z), np.float32)
-    for n in range(len(maps)):
-        for x in range(len(starts) - 1):
-            first, stop, z = np.uint64(starts[x]), np.uint64(starts[x + 1]), 0
-            if n_z == 1:
-                single = ZERO
-                for i in range(first, stop):
-                    single += weights[i] * maps[n, np.uint32(columns[i]), 0]
-                out[n, x, 0] = single
-                continue
-            while z + WIDE <= n_z:
-                total = splat(ZERO, WIDE)
-                for i in range(first, stop):
-                    values = load(maps, (n, columns[i], z), WIDE, WIDE)
-                    total = multiply_add(weights[i], values, total)
-                store(out, (n, x, z), total, WIDE)
-                z += WIDE
-            while z < n_z:
-                store(
-                    out, (n, x, z), _row_times((starts, columns, weights), x, maps, n, z), n_z - z
-                )
-                z += LANES
-    return out
+@helper
+def _along_x(matrix: Any, maps: np.ndarray, out: np.ndarray) -> None:
+    """Write ``matrix @ maps`` to `out`."""
+    (starts, columns, weights), n_z = matrix, maps.shape[1]
+    for x in range(len(out) if n_z == 1 else 0):
+        single = ZERO
+        for i in range(np.uint64(starts[x]), np.uint64(starts[x + 1])):
+            single += weights[i] * maps[np.uint32(columns[i]), 0]
+        out[x, 0] = single
+    for x in range(len(out) if n_z > 1 else 0):
+        z = 0
+        while z + WIDE <= n_z:
+            store(out, (x, z), _row_times(matrix, x, maps, z, WIDE, WIDE), WIDE)
+            z += WIDE
+        if z + HALF <= n_z:
+            store(out, (x, z), _row_times(matrix, x, maps, z, HALF, HALF), HALF)
+            z += HALF
+        while z < n_z:
+            store(out, (x, z), _row_times(matrix, x, maps, z, LANES, n_z - z), n_z - z)
+            z += LANES
 
 
-@compiled(dense(float32, 3), dense(int32, 3), dense(int32, 1), dense(float32, 3))
-def multiply_z(
-    matrices: np.ndarray, spans: np.ndarray, edges: np.ndarray, maps: np.ndarray
-) -> np.ndarray:
-    """See `Operations.multiply_z`."""
-    n_z = matrices.shape[2]
-    out = np.empty((len(maps), maps.shape[1], n_z), np.float32)
+@helper
+def _block_times(
+    matrix: np.ndarray, used: np.ndarray, z: int, maps: np.ndarray, first: int, stop: int,
+    out: np.ndarray, at: int, count: int,
+) -> None:  # fmt: skip
+    """Write the vector `z` of ``maps[first:stop] @ matrix`` to ``out[:, at]``.
+
+    `used` lists the rows of the matrix that count, after their number.
+    """
+    last, one = np.uint64(stop - 1), np.uint64(1)
+    for a in range(np.uint64(first), np.uint64(stop), np.uint64(4)):
+        b = min(a + one, last)  # four sums hide each other's latency
+        c = min(b + one, last)
+        d = min(c + one, last)
+        p = q = r = s = splat(ZERO, LANES)
+        for i in range(one, np.uint64(used[0]) + one):
+            k = np.uint32(used[i])
+            row = load(matrix, (k, z), LANES, LANES)
+            p, q = multiply_add(maps[a, k], row, p), multiply_add(maps[b, k], row, q)
+            r, s = multiply_add(maps[c, k], row, r), multiply_add(maps[d, k], row, s)
+        store(out, (a, at), p, count)
+        store(out, (b, at), q, count)
+        store(out, (c, at), r, count)
+        store(out, (d, at), s, count)
+
+
+@helper
+def _along_z(matrices: Any, used: Any, edges: Any, maps: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(matrices)):
+        for first in range(edges[i], edges[i + 1], CHUNK):
+            stop = min(first + CHUNK, edges[i + 1])
+            for z in range(0, out.shape[1], LANES):
+                rows, count = used[i, z // LANES], out.shape[1] - z
+                _block_times(matrices[i], rows, z, maps, first, stop, out, z, count)
+
+
+@compiled(*TABLES, int64, boolean, dense(float32, 3))
+def apply_filter(
+    starts: np.ndarray, columns: np.ndarray, weights: np.ndarray, matrices: np.ndarray,
+    used: np.ndarray, edges: np.ndarray, n_z: int, z_is_first: bool, maps: np.ndarray,
+) -> np.ndarray:  # fmt: skip
+    """See `Operations.filter`."""
+    matrix, n_x = (starts, columns, weights), len(starts) - 1
+    out = np.empty((len(maps), n_x, n_z or maps.shape[2]), np.float32)
+    between = np.empty((edges[-1], n_z if z_is_first else maps.shape[2]), np.float32)
     for n in range(len(maps)):
-        for i in range(len(matrices)):
-            last = np.uint64(edges[i + 1] - 1)
-            for first in range(edges[i], edges[i + 1], 4):  # four sums hide each other's latency
-                a = np.uint64(first)
-                b, c = min(a + np.uint64(1), last), min(a + np.uint64(2), last)
-                d = min(a + np.uint64(3), last)
-                for block in range(spans.shape[1]):
-                    z = block * LANES
-                    sum_a = sum_b = sum_c = sum_d = splat(ZERO, LANES)
-                    for k in range(np.uint64(spans[i, block, 0]), np.uint64(spans[i, block, 1])):
-                        row = load(matrices, (i, k, z), LANES, n_z - z)
-                        sum_a = multiply_add(maps[n, a, k], row, sum_a)
-                        sum_b = multiply_add(maps[n, b, k], row, sum_b)
-                        sum_c = multiply_add(maps[n, c, k], row, sum_c)
-                        sum_d = multiply_add(maps[n, d, k], row, sum_d)
-                    store(out, (n, a, z), sum_a, n_z - z)
-                    store(out, (n, b, z), sum_b, n_z - z)
-                    store(out, (n, c, z), sum_c, n_z - z)
-                    store(out, (n, d, z), sum_d, n_z - z)
+        source, target = maps[n], between if n_z and not z_is_first else out[n]
+        if z_is_first:
+            _along_z(matrices, used, edges, source, between)
+            source = between
+        _along_x(matrix, source, target)
+        if not z_is_first:
+            _along_z(matrices, used, edges, target, out[n])
     return out
 
 
 @helper
-def _split_rows(matrix: np.ndarray, span: Any, z: int, bins: np.ndarray, out: np.ndarray) -> None:
-    """Write one vector of ``bins @ matrix`` to `out` (x, bin * lane), where the bins adjoin."""
-    n_x, left = bins.shape[1], matrix.shape[1] - z
+def _split_rows(tables: Any, z: int, bins: np.ndarray, out: np.ndarray) -> None:
+    """Write one vector of the `bins`' bands along z to `out` (x, bin * lane)."""
+    matrix, used, n_x = tables[3][0], tables[4][0, z // LANES], bins.shape[1]
     for first in range(0, n_x, CHUNK):
         for n in range(len(bins)):
-            for a in range(first, min(first + CHUNK, n_x), 4):
-                b, c, d = min(a + 1, n_x - 1), min(a + 2, n_x - 1), min(a + 3, n_x - 1)
-                p = q = r = s = splat(ZERO, LANES)
-                for k in range(np.uint64(span[0]), np.uint64(span[1])):
-                    row = load(matrix, (k, z), LANES, left)
-                    p = multiply_add(bins[np.uint64(n), np.uint64(a), k], row, p)
-                    q = multiply_add(bins[np.uint64(n), np.uint64(b), k], row, q)
-                    r = multiply_add(bins[np.uint64(n), np.uint64(c), k], row, r)
-                    s = multiply_add(bins[np.uint64(n), np.uint64(d), k], row, s)
-                store(out, (a, n * LANES), p, LANES)
-                store(out, (b, n * LANES), q, LANES)
-                store(out, (c, n * LANES), r, LANES)
-                store(out, (d, n * LANES), s, LANES)
+            stop = min(first + CHUNK, n_x)
+            _block_times(matrix, used, z, bins[n], first, stop, out, n * LANES, LANES)
 
 
 @helper
@@ -116,13 +123,9 @@ def _filter_bins(
     matrix: Any, x: int, lines: np.ndarray, first: int, out: np.ndarray, at: int
 ) -> None:
     """Write row `x` of a sparse matrix times `lines`, which start at `first`, to ``out[at]``."""
-    starts, columns, weights = matrix
-    for k in range(0, out.shape[1] - LANES, FOUR_BINS):
-        total = splat(ZERO, FOUR_BINS)
-        for i in range(np.uint64(starts[x]), np.uint64(starts[x + 1])):
-            values = load(lines, (columns[i] - first, k), FOUR_BINS, FOUR_BINS)
-            total = multiply_add(weights[i], values, total)
-        store(out, (at, k), total, FOUR_BINS)
+    for k in range(0, out.shape[1] - LANES, MANY_BINS):
+        total = _row_times(matrix, x, lines, k - first * lines.shape[1], MANY_BINS, MANY_BINS)
+        store(out, (at, k), total, MANY_BINS)
 
 
 @helper
@@ -197,12 +200,11 @@ def _regress_chunk(
     for x in range(high - low):
         _filter_bins(split, low + x, bins, 0, values, x)
         for b in range(n_bins):
-            before, after = max(b - 1, 0), min(b + 1, n_bins - 1)
-            change = load(values, (x, after * LANES), LANES, LANES)
-            change -= load(values, (x, before * LANES), LANES, LANES)
-            if after - before == 1:  # the ends have a neighbour on one side only
-                change += change
-            store(changes, (x, b * LANES), change * change, LANES)
+            before, after = abs(b - 1), n_bins - 1 - abs(n_bins - 2 - b)  # mirrored at the ends
+            own = load(values, (x, b * LANES), LANES, LANES)
+            rise = own - load(values, (x, before * LANES), LANES, LANES)
+            fall = own - load(values, (x, after * LANES), LANES, LANES)
+            store(changes, (x, b * LANES), rise * rise + fall * fall, LANES)
     for x in range(start, stop):
         _filter_bins(blur, x, changes, low, work, 1)
         if len(regressor):
@@ -213,13 +215,8 @@ def _regress_chunk(
         _store_harmonics(work, cosines, out, x, z)
 
 
-TABLES = types.Tuple((*SPARSE, dense(float32, 3), dense(int32, 3)))
-
-
 @compiled(
-    TABLES,
-    types.Tuple(SPARSE),
-    TABLES,
+    *map(types.Tuple, (TABLES, SPARSE, TABLES)),
     *[dense(float32, 3)] * 2,
     float32,
     dense(float32, 2),
@@ -236,15 +233,15 @@ def regress(
     out: np.ndarray,
 ) -> None:
     """See `Operations.regress`, for one tile. The bands of all bins never leave the cache."""
-    width = -(-len(bins) // 4) * FOUR_BINS + LANES  # an odd number of cache lines
+    width = -(-len(bins) * LANES // MANY_BINS) * MANY_BINS + LANES
     rows = np.zeros((bins.shape[1], width), np.float32)
     lights = np.zeros((regressor.shape[1] * (len(regressor) > 0), width), np.float32)
     values = np.zeros((CHUNK + 2 * np.diff(blur[0]).max(), width), np.float32)
     scratch = rows, lights, values, np.zeros_like(values), np.zeros((3, width), np.float32)
     matrices = split[:3], blur, sample[:3]
     for z in range(0, out.shape[2], LANES):
-        _split_rows(split[3][0], split[4][0, z // LANES], z, bins, rows)
-        _split_rows(sample[3][0], sample[4][0, z // LANES], z, regressor, lights)
+        _split_rows(split, z, bins, rows)
+        _split_rows(sample, z, regressor, lights)
         for start in range(0, out.shape[1], CHUNK):
             _regress_chunk(matrices, scratch, floor_factor, cosines, out, (start, z))
 

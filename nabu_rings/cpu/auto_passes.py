@@ -20,7 +20,7 @@ from .simd import (
 )
 
 F = np.float32
-LANES = 16
+LANES, GROUP = 16, 4
 # The term for stray light sees attenuations up to this size, and these shares of the light.
 MAX_LIGHT_EXPONENT, MIN_STRAY_SHARE, MAX_STRAY_SHARE = 10.0, -3.0, 0.995
 NOISY_SHARE = 0.75  # faint light takes no more than this, or it would blow up the photon noise
@@ -106,34 +106,39 @@ def subtract_terms(
 ) -> None:
     """See `Operations.subtract_terms`. What is subtracted is summed over the frames in `taken`."""
     n_z, n_frames, n_x = rows.shape
-    n_spans = drift.shape[1] - 1
+    n_spans, zero = drift.shape[1] - 1, splat(F(0), LANES)
+    places = times * F(max(n_spans, 0))
+    spans = np.minimum(np.nan_to_num(places).astype(np.int64), max(n_spans - 1, 0))
     ends = np.zeros((2, n_x), np.float32)  # the drift at the start of a span, and its rise
-    zero = splat(F(0), LANES)
     for z in range(n_z):
-        has_light, held = False, -1
-        for x in range(0, n_x, LANES):
-            has_light |= any_less(zero, absolute(load(terms, (z, 2, x), LANES, n_x - x)))
-        for frame in range(n_frames):
-            if np.isnan(times[frame]):
-                continue
-            span = min(int(times[frame] * F(n_spans)), n_spans - 1)
-            part = times[frame] * F(n_spans) - F(span)
-            if n_spans > 0 and span != held:
-                held = span
-                for x in range(n_x):
-                    ends[0, x] = drift_step * F(drift[z, span, x])
-                    ends[1, x] = drift_step * F(drift[z, span + 1, x]) - ends[0, x]
+        first, held = 0, -1
+        while first < n_frames:
+            # A few frames of one span go together, so that they share the loads of the terms.
+            stop, span = first + 1, spans[first]
+            while stop < min(first + GROUP, n_frames) and spans[stop] == span:
+                stop += 1
+            for x in range(n_x if n_spans > 0 and span != held else 0):
+                ends[0, x] = drift_step * F(drift[z, span, x])
+                ends[1, x] = drift_step * F(drift[z, span + 1, x]) - ends[0, x]
             for x in range(0, n_x, LANES):
                 count = n_x - x
-                prefetch(rows, (z, frame + 1, x))
-                given = value = load(rows, (z, frame, x), LANES, count)
-                if has_light:
-                    value = _without_stray_light(value, load(terms, (z, 2, x), LANES, count))
-                stripe = load(terms, (z, 0, x), LANES, count) + load(ends, (0, x), LANES, count)
-                stripe = multiply_add(part, load(ends, (1, x), LANES, count), stripe)
-                value -= stripe + load(terms, (z, 1, x), LANES, count) * value
-                store(rows, (z, frame, x), value, count)
-                store(taken, (z, x), load(taken, (z, x), LANES, count) + (given - value), count)
+                offset = load(terms, (z, 0, x), LANES, count) + load(ends, (0, x), LANES, count)
+                slope, rise = load(terms, (z, 1, x), LANES, count), load(ends, (1, x), LANES, count)
+                light, total = (
+                    load(terms, (z, 2, x), LANES, count),
+                    load(taken, (z, x), LANES, count),
+                )
+                has_light = any_less(zero, absolute(light))
+                for frame in range(first, stop):
+                    prefetch(rows, (z, frame + GROUP, x))
+                    if not np.isnan(places[frame]):
+                        given = load(rows, (z, frame, x), LANES, count)
+                        value = _without_stray_light(given, light) if has_light else given
+                        value -= multiply_add(places[frame] - F(span), rise, offset) + slope * value
+                        store(rows, (z, frame, x), value, count)
+                        total += given - value
+                store(taken, (z, x), total, count)
+            first, held = stop, span
 
 
 @compiled(

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from ..cpu import auto_fit, auto_passes
-from ..methods.auto import AutoDeringer, fit, tiles
-from ..methods.auto.operations import NO_DRIFT, Operations, SparseRows
+from ..methods.auto import AutoDeringer, stripes, tiles
+from ..methods.auto.operations import NO_DRIFT, Operations, SparseRows, Tables
 from ..methods.auto.sampling import N_BINS
 from ..methods.backend import Array
 from ..threads import parallel_map
@@ -78,8 +78,8 @@ class CudaAutoDeringer(AutoDeringer):
 
     def scratch_bytes(self, n_z: int) -> int:
         rows, line = tiles.tile_rows(max(n_z, 1)), 4 * self.n_x
-        tile = DEVICE_SHARE * fit.TILE_BYTES * len(rows[0]) * self.n_x
-        fitting = max(tile * min(len(rows), _batch_size(tile)), 4 * fit.WIDE_BYTES * n_z * self.n_x)
+        tile = DEVICE_SHARE * stripes.TILE_BYTES * len(rows[0]) * self.n_x
+        fitting = max(tile * min(len(rows), _batch_size(tile)), 520 * n_z * self.n_x)
         copies = 3 * self.n_angles * line * min(n_z, self._chunk_rows() + 16)
         return max(fitting, copies + self.summary_bytes(n_z)) + 4000 * line + 2**22
 
@@ -168,17 +168,23 @@ class CudaOperations(Operations):
                 return spikes[:found].get() if found else np.empty((0, 3), np.int32)
             capacity = found
 
-    def multiply_x(self, matrix: SparseRows, maps: Array) -> Array:
-        out = empty(*maps.shape[:-2], len(matrix.starts) - 1, maps.shape[-1])
-        given = out.shape[-2], *maps.shape[-2:], *matrix, cp.ascontiguousarray(maps), out
-        _each_value("multiply_x", out.size, *given)
-        return out
+    def filter(self, tables: Tables, maps: Array) -> Array:
+        def along_x(maps: Array) -> Array:
+            out = empty(*maps.shape[:-2], len(tables.starts) - 1, maps.shape[-1])
+            _each_value(
+                "along_x", out.size, out.shape[-2], *maps.shape[-2:], *tables[:3], maps, out
+            )
+            return out
 
-    def multiply_z(self, matrices: Array, spans: Array, edges: Array, maps: Array) -> Array:
-        out = empty(*maps.shape[:-1], matrices.shape[2])
-        given = matrices, spans, edges, cp.ascontiguousarray(maps), out
-        _each_value("multiply_z", out.size, *maps.shape[-2:], out.shape[-1], *given)
-        return out
+        def along_z(maps: Array) -> Array:
+            out = empty(*maps.shape[:-1], tables.n_z)
+            _each_value("along_z", out.size, *maps.shape[-2:], tables.n_z, *tables[3:6], maps, out)
+            return out
+
+        maps = cp.ascontiguousarray(maps)
+        if tables.z_is_first:
+            return along_x(along_z(maps))
+        return along_z(along_x(maps)) if tables.n_z else along_x(maps)
 
     def take_x(self, maps: Array, index: Array) -> Array:
         out, sizes = empty(*maps.shape), (math.prod(maps.shape[2:-2]), *maps.shape[-2:])
@@ -187,19 +193,19 @@ class CudaOperations(Operations):
 
     def regress(
         self,
-        split: Any,
-        blur: SparseRows,
-        sample: Any,
+        split: Tables,
+        blur: Tables,
+        sample: Tables,
         bins: Array,
         regressor: Array,
         floor_factor: float,
         cosines: Array,
         n_kept: int,
     ) -> Array:
-        values = split(bins)
-        lights = NULL if regressor is None else sample(regressor)
+        values = self.filter(split, bins)
+        lights = NULL if regressor is None else self.filter(sample, regressor)
         out = empty(*bins.shape[:2], 4 + n_kept, *values.shape[3:])
-        given = *blur, values, lights, float(floor_factor), cosines, len(cosines), n_kept, out
+        given = *blur[:3], values, lights, float(floor_factor), cosines, len(cosines), n_kept, out
         _each_value("regress", out.size // out.shape[2], *values.shape[2:], *given)
         return out
 

@@ -171,7 +171,6 @@ def test_a_drift_is_followed_in_time_and_not_in_angle():
     assert rms(left) < 0.7 * rms(drift[drift != 0])  # a fit in angle order would leave all of it
 
 
-@pytest.mark.xfail(strict=True, reason="the column is interpolated, which leaves 0.3 of its drift")
 def test_a_whole_column_that_drifts_is_followed():
     case = small_case("golden-order")
     drift = np.outer(np.linspace(-1, 1, 180), np.arange(256) == 100).astype("f") * 0.1

@@ -198,7 +198,7 @@ def clip_zingers(views: np.ndarray, slack: np.ndarray | float) -> np.ndarray:
     """Return `views` (..., x) with each value at most `slack` beyond its neighbours along x."""
     left, middle, right = views[..., :-2], views[..., 1:-1], views[..., 2:]
     room = slack[..., 1:-1] if isinstance(slack, np.ndarray) else slack
-    clipped = views.copy()
+    clipped = views.copy(order="K")
     clipped[..., 1:-1] = middle.clip(np.minimum(left, right) - room, np.maximum(left, right) + room)
     return clipped
 

@@ -17,7 +17,7 @@ from .operations import Operations
 
 TINY = 1e-12  # a variance far below any noise, in attenuation squared
 REACH = 2  # octaves over which a band's power is averaged, to steady it
-LEVEL_ROUNDS, LEVEL_CLIP = 2, 5.0  # in `Bands.level`: a power counts up to this times its variance
+LEVEL_CLIP = 5.0  # in `Bands.level`: a power counts up to this times its variance
 MIN_LEVEL = 1e-3  # of the leak
 VECTOR = 8  # the bands along z are filled up to a multiple of this
 
@@ -145,11 +145,21 @@ class Bands:
         """Average each band over `reach` octaves more than its own scale."""
 
         def make() -> Filter:
-            along_z = [self.z.blur_bands(lambda i: i + 1)] if is_whole else None
+            along_z = [self.z.blur_bands(lambda i: i + 1)] if is_whole else []
             return Filter(self.ops, [self.x.blur_bands(lambda j: j + reach)], along_z)
 
         is_whole = bands.shape[-1] == len(self.z.positions)
         return self.once(("mean", reach, is_whole), make)(bands)
+
+    def weighting(self, weight: Array) -> Callable[[Array], Array]:
+        """Return the function that splits a map, multiplies by `weight`, and goes back."""
+
+        def weighted(maps: Array) -> Array:
+            bands = self.split(maps)
+            bands *= weight
+            return self.split.adjoint(bands)
+
+        return weighted
 
     def power(self, bands: Array, reach: int = REACH) -> Array:
         return self.local_mean(bands * bands, reach)
@@ -180,9 +190,7 @@ class Bands:
         floor = mean(leak, weight := 1 / leak)
         root = mean(np.sqrt(np.sqrt(power)), weight)
         level = 2.19 * (root * root) * (root * root)
-        for _ in range(LEVEL_ROUNDS):
-            variance = leak + to_band(level)
-            weight = to_band(floor + level) / variance
-            excess = np.minimum(power, LEVEL_CLIP * variance) - leak
-            level = np.maximum(mean(excess, weight * weight), MIN_LEVEL * floor)
-        return to_pixels(level)
+        variance = leak + to_band(level)
+        weight = to_band(floor + level) / variance
+        excess = np.minimum(power, LEVEL_CLIP * variance) - leak
+        return to_pixels(np.maximum(mean(excess, weight * weight), MIN_LEVEL * floor))

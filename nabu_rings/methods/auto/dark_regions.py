@@ -104,6 +104,13 @@ def nearest(is_good: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return before, after[..., ::-1]
 
 
+def run_ends(z: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the columns before and after the run that each pixel is in. They are in row order."""
+    goes_on = (np.diff(z) == 0) & (np.diff(x) == 1)
+    first, last = nearest(np.r_[True, ~goes_on])[0], nearest(np.r_[~goes_on, True])[1]
+    return x[first] - 1, x[last] + 1
+
+
 def continue_image(maps: np.ndarray, excluded: np.ndarray) -> None:
     """Fill the `excluded` pixels of `maps` (z, i, x) from the others, in place.
 
@@ -111,19 +118,23 @@ def continue_image(maps: np.ndarray, excluded: np.ndarray) -> None:
     """
     n_z, n_x = excluded.shape
     is_whole_row = excluded.all(axis=1)
-    for z in np.flatnonzero(excluded.any(axis=1) & ~is_whole_row):
-        x, good = np.flatnonzero(excluded[z]), np.flatnonzero(~excluded[z])
-        left, right = (side[x] for side in nearest(~excluded[z]))
-        gap = (left >= 0) & (right < n_x)
-        share = ((x - left) / (right - left))[gap].astype(np.float32)
-        maps[z][:, x[gap]] = (1 - share) * maps[z][:, left[gap]] + share * maps[z][:, right[gap]]
-        inside = maps[z, :, good[0] : good[-1] + 1]
-        maps[z, :, : good[0]] = _beyond_the_end(inside[:, ::-1], good[0])[:, ::-1]
-        maps[z, :, good[-1] + 1 :] = _beyond_the_end(inside, n_x - 1 - good[-1])
+    if not excluded.any():
+        return
+    z, x = np.divmod(np.flatnonzero(excluded), n_x)
+    left, right = run_ends(z, x)
+    is_gap = (left >= 0) & (right < n_x)
+    z, x, left, right = (each[is_gap] for each in (z, x, left, right))
+    share = ((x - left) / (right - left)).astype(np.float32)[:, None]
+    maps[z, :, x] = (1 - share) * maps[z, :, left] + share * maps[z, :, right]
+    for row in np.flatnonzero(excluded[:, [0, -1]].any(axis=1) & ~is_whole_row):
+        first, last = np.flatnonzero(~excluded[row])[[0, -1]]
+        inside = maps[row, :, first : last + 1]
+        maps[row, :, :first] = _beyond_the_end(inside[:, ::-1], first)[:, ::-1]
+        maps[row, :, last + 1 :] = _beyond_the_end(inside, n_x - 1 - last)
     rows = np.flatnonzero(~is_whole_row)
     mirrored = np.pad(np.arange(rows[0], rows[-1] + 1), (rows[0], n_z - 1 - rows[-1]), "symmetric")
-    for z in np.flatnonzero(is_whole_row):
-        maps[z] = maps[rows[np.argmin(abs(rows - mirrored[z]))]]
+    for row in np.flatnonzero(is_whole_row):
+        maps[row] = maps[rows[np.argmin(abs(rows - mirrored[row]))]]
 
 
 def _beyond_the_end(lines: np.ndarray, count: int) -> np.ndarray:

@@ -17,7 +17,7 @@ from .. import options
 from ..backend import Array, is_same_view
 from ..base import Deringer, Outcome
 from ..prepared import Units, units_of
-from . import apply, findings, fit
+from . import agreement, apply, findings, fit
 from .defects import Defects, read_defects
 from .operations import ON_HOST, Operations
 from .sampling import AngularSampling
@@ -164,6 +164,8 @@ class AutoDeringer(Deringer):
             raise InputError("the scans and the flat are not all from a detector of the same size")
         if any(each.sampling is None for each in summaries):
             return Defects.none(*shape) if given is None else given.static()
+        for each in summaries:
+            each.require_all_rows()
         if len({each.sampling.n_bins for each in summaries}) > 1:
             raise InputError("scans that are fitted together need 32 frames each, or equally many")
         protected, bad = (np.broadcast_to(mask, shape) for mask in self._settings[3:])
@@ -175,7 +177,7 @@ class AutoDeringer(Deringer):
         first = summaries[0]
         if not (given.has_signature(first.signature, range(shape[0])) and self._is_as_long(given)):
             for summary in summaries:
-                fit.require_same_detector(given, summary)
+                agreement.require_same_detector(given, summary)
             given = replace(given, scan=fit.one_scan(first, given, settings))
         return given.with_masks(protected, bad)
 

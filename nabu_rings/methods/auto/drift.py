@@ -13,7 +13,7 @@ import numpy as np
 
 from ..backend import Array
 from .bands import TINY, Bands
-from .filters import Filter, sparse_rows
+from .filters import Filter
 from .measurement import regress
 from .operations import ON_HOST
 from .sampling import cosines
@@ -57,32 +57,27 @@ def drifting_stripes(pixel: Shapes, mirror: Mirror, bins: Array, strength: float
 
     inverse = strength / variance
     weight, diagonal = bands.weights * inverse, pixel.precision(inverse)
-
-    def weighted_adjoint(harmonic: Array) -> Array:
-        harmonic *= weight
-        return bands.split.adjoint(harmonic)
-
-    def normal(amplitudes: Array) -> Array:
-        return weighted_adjoint(bands.split(amplitudes))
-
-    rhs = np.stack([weighted_adjoint(data[:, :, k]) for k in range(count)], axis=2)
+    push = bands.weighting(weight)
+    rhs = np.stack([bands.split.adjoint(weight * data[:, :, k]) for k in range(count)], axis=2)
     # A pixel may drift alone, or with its whole column.
     in_column = bands.n_z * pixel.precision(inverse * bands.is_tall)
     by_column = rhs.mean(axis=-1, keepdims=True)
-    size = sum(
+    alone, together = (
         np.maximum(_weighted_power(pull, decay) / known - noise * float(decay.sum()), 0) / known
         for pull, known, noise in [
             (rhs, diagonal, NOISE_SIZE),
             (by_column, in_column, COLUMN_SIZE / bands.n_z if bands.n_z > 3 else np.inf),
         ]
     )
-    amplitudes = np.empty_like(rhs)
-    for is_later in range(ROUNDS):
+    # The solver would find a column's drift last, so it starts from that.
+    share = together * in_column / (_weighted_power(by_column, decay) + TINY)
+    amplitudes, size = by_column * share[:, :, None], alone + together
+    for _ in range(ROUNDS):
         for k in range(count):  # one at a time stays in the cache
             prior = usual[:, :, k] + size * float(decay[k] / SPARSITY) + TINY
-            start = amplitudes[:, :, k].copy() if is_later else None
-            rest = rhs[:, :, k] - normal(start) if is_later else rhs[:, :, k].copy()
-            amplitudes[:, :, k] = pixel.solve(normal, rest, prior, diagonal, start, STEPS)
+            start = amplitudes[:, :, k].copy()
+            pull = rhs[:, :, k] - push(start)
+            amplitudes[:, :, k] = pixel.solve(push, pull, prior, diagonal, start, STEPS)
         size = _weighted_power(amplitudes, decay)
     return amplitudes
 
@@ -99,9 +94,7 @@ def harmonics_at(times: np.ndarray, count: int) -> np.ndarray:
 
 def to_knots(amplitudes: np.ndarray) -> np.ndarray:
     """Return the drift (z, knot, x) of `Defects` from `amplitudes` (z, harmonic, x)."""
-    knots = ON_HOST.multiply_x(
-        sparse_rows(ON_HOST, _at_knots(amplitudes.shape[1]) / STEP), amplitudes
-    )
+    knots = Filter(ON_HOST, [_at_knots(amplitudes.shape[1]) / STEP])(amplitudes)
     return np.rint(knots.clip(-32767, 32767, out=knots), out=knots).astype(np.int16)
 
 

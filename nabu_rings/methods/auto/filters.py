@@ -5,6 +5,7 @@ borders mirrored. A blurred map needs fewer samples, so most filters also change
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from scipy import sparse
 
 from ...cpu.auto_fit import LANES
 from ..backend import Array
-from .operations import Operations, SparseRows
+from .operations import Operations, Tables
 
 WHOLE_COLUMN = -1  # as octaves along z: the mean of the tile's rows
 
@@ -76,63 +77,59 @@ def sections(lengths: Sequence[int]) -> list[slice]:
     return list(map(slice, edges, edges[1:]))
 
 
-def sparse_rows(ops: Operations, matrix: sparse.spmatrix | np.ndarray) -> SparseRows:
-    matrix = sparse.csr_matrix(matrix, dtype=np.float32, copy=True)
-    matrix.sum_duplicates()
-    matrix.eliminate_zeros()
-    matrix.sort_indices()
-    parts = matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32), matrix.data
-    return SparseRows(*map(ops.upload, parts))
-
-
 class Filter:
     """A linear map of (..., x, z), and its adjoint.
 
     Parameters
     ----------
     along_x
-        A sparse matrix, or several whose results are laid end to end along x.
+        A matrix, or several whose results are laid end to end along x.
     along_z
-        A matrix for each of those, or None to leave z alone.
+        A matrix for each of those, or none to leave z alone.
     """
 
-    def __init__(self, ops: Operations, along_x: Sequence, along_z: Sequence | None = None) -> None:
-        self.ops, self._x = ops, sparse.vstack(along_x, format="csr", dtype=np.float32)
-        self.along_x = sparse_rows(ops, self._x)
-        self._z: np.ndarray | None = None
-        self._backward: tuple[SparseRows, Array] | None = None
-        self._z_is_first = False
-        if along_z is not None:
-            self._z = np.array([m.toarray() if sparse.issparse(m) else m for m in along_z], "f")
-            # A single matrix along z is applied on the side where x is shorter.
-            self._z_is_first = len(self._z) == 1 and self._x.shape[1] <= self._x.shape[0]
-            lengths = [self._x.shape[1]] if self._z_is_first else [m.shape[0] for m in along_x]
-            self._edges = ops.upload(np.cumsum([0, *lengths], dtype=np.int32))
-            self.along_z = self._banded(self._z.swapaxes(1, 2))
+    def __init__(self, ops: Operations, along_x: Sequence, along_z: Sequence = ()) -> None:
+        self.ops = ops
+        self._x = sparse.vstack(list(map(sparse.csr_matrix, along_x)), "csr", np.float32)
+        self._z = np.array([m.toarray() if sparse.issparse(m) else m for m in along_z], "f")
+        # A single matrix along z is applied on the side where x is shorter.
+        self._z_is_first = len(self._z) == 1 and self._x.shape[1] <= self._x.shape[0]
+        self._lengths = [self._x.shape[1]] if self._z_is_first else [m.shape[0] for m in along_x]
+        self.tables = self._tables(self._x, [m.T for m in self._z], self._z_is_first)
 
     def __call__(self, maps: Array) -> Array:
-        if self._z_is_first:
-            return self.ops.multiply_x(self.along_x, self.ops.multiply_z(*self.along_z, maps))
-        maps = self.ops.multiply_x(self.along_x, maps)
-        return maps if self._z is None else self.ops.multiply_z(*self.along_z, maps)
+        return self.ops.filter(self.tables, maps)
 
     def adjoint(self, maps: Array) -> Array:
-        ops = self.ops
-        if self._backward is None:
-            banded: Any = None if self._z is None else self._banded(self._z)
-            self._backward = sparse_rows(ops, self._x.T), banded
-        along_x, along_z = self._backward
-        if self._z_is_first:
-            return ops.multiply_z(
-                along_z[0], along_z[1], self._edges, ops.multiply_x(along_x, maps)
-            )
-        if along_z:
-            maps = ops.multiply_z(along_z[0], along_z[1], self._edges, maps)
-        return ops.multiply_x(along_x, maps)
+        return self.ops.filter(self._backward, maps)
 
-    def _banded(self, matrices: np.ndarray) -> tuple[Array, Array, Array]:
-        """Return the arguments of `Operations.multiply_z`."""
-        is_used = np.logical_or.reduceat(matrices != 0, range(0, matrices.shape[2], LANES), axis=2)
-        spans = is_used.argmax(axis=1), is_used.shape[1] - is_used[:, ::-1].argmax(axis=1)
-        upload = self.ops.upload
-        return upload(matrices), upload(np.stack(spans, axis=2).astype(np.int32)), self._edges
+    @cached_property
+    def _backward(self) -> Tables:
+        return self._tables(self._x.T.tocsr(), self._z, len(self._z) > 0 and not self._z_is_first)
+
+    def _tables(self, along_x: sparse.csr_matrix, along_z: Any, z_is_first: bool) -> Tables:
+        along_x.sum_duplicates()
+        along_x.eliminate_zeros()
+        parts = along_x.indptr.astype(np.int32), along_x.indices.astype(np.int32), along_x.data
+        in_blocks = self._in_blocks(along_z, self._lengths[: len(along_z)])
+        return Tables._make([*map(self.ops.upload, parts), *in_blocks, z_is_first])
+
+    def _in_blocks(self, along_z: Any, lengths: list[int]) -> list[Any]:
+        matrices = np.array(along_z, "f") if len(along_z) else np.zeros((0, 0, 0), "f")
+        count, n_in, n_z = matrices.shape
+        blocks = np.zeros((count, n_in, n_z + -n_z % LANES), np.float32)
+        blocks[..., :n_z] = matrices
+        is_used = blocks.reshape(count, n_in, -(-n_z // LANES), LANES).any(axis=3).swapaxes(1, 2)
+        used = np.dstack([is_used.sum(axis=2), np.argsort(~is_used, kind="stable")])
+        edges = np.cumsum([0, *lengths], dtype=np.int32)
+        return [*map(self.ops.upload, (blocks, used.astype(np.int32), edges)), n_z]
+
+    def and_along_z(self, matrix: np.ndarray, maps: Array) -> Array:
+        """Apply a filter that leaves z alone, and then this `matrix` along z."""
+        in_blocks = self._in_blocks([matrix.T], [self._x.shape[0]])
+        return self.ops.filter(Tables._make([*self.tables[:3], *in_blocks, False]), maps)
+
+    def mix(self, stack: Array) -> Array:
+        """Apply the matrix along x to axis -3 of a `stack` of maps."""
+        mixed = self(stack.reshape(*stack.shape[:-2], -1))
+        return mixed.reshape(*mixed.shape[:-1], *stack.shape[-2:])

@@ -11,16 +11,30 @@ import numpy as np
 
 from ..backend import Array
 from .bands import TINY, Bands
-from .filters import Filter, sparse_rows
-from .sampling import cosines
+from .filters import Filter
+from .sampling import N_BINS, cosines
 
-ENERGY_FLOOR_FACTOR = 7.0  # a bin counts half once it changes this many times more than is usual
+ENERGY_FLOOR_FACTOR = 4.0  # a bin counts half once it changes this many times more than is usual
 ENERGY_REACH = 1  # octaves over which that change is averaged
 LEAK_HARMONICS = 8  # the slowest ones, whose power stands for the sample's in the mean
 
 # A feature that moves by less than its width has nearly all its power in the mean, and the rest in
 # the first harmonics. So the leak grows by the ratio of these to the others, past what noise gives.
 SLOW_HARMONICS, MIN_STEEPNESS, MAX_STEEPNESS = 2, 1.25, 100.0
+
+
+N_MERGED = N_BINS // 2
+
+
+def merging(n_bins: int) -> np.ndarray:
+    """Return the matrix that merges a full set of bins into half as many, which overlap.
+
+    Their soft borders cancel what only passes by, so the weights find the quiet ones more surely.
+    """
+    if n_bins < N_BINS:
+        return np.eye(n_bins)
+    spread = np.eye(n_bins)[np.arange(-1, n_bins + 1).clip(0, n_bins - 1)]
+    return (spread[:-3:2] + 3 * spread[1:-2:2] + 3 * spread[2:-1:2] + spread[3::2]) / 8
 
 
 class Regression(NamedTuple):
@@ -49,12 +63,16 @@ def regress(
 ) -> Regression:
     """Fit the bins (tile, scan, bin, x, z) in every band, with `count` harmonics of the rest."""
     ops, n_bins = bands.ops, bins.shape[2]
-    basis = bands.once((count, n_bins), lambda: bands.constant(cosines(count, n_bins)))
+    gains = np.cos(np.pi / (2 * n_bins) * np.arange(1, count + 1)) ** (3 * (n_bins == N_MERGED))
+    basis = bands.once(
+        (count, n_bins), lambda: bands.constant(cosines(count, n_bins) / gains[:, None])
+    )
     blur = bands.once(
-        "energy", lambda: sparse_rows(ops, bands.x.blur_bands(lambda j: j + ENERGY_REACH))
+        "energy", lambda: Filter(ops, [bands.x.blur_bands(lambda j: j + ENERGY_REACH)])
     )
     maps, sample = regressor or (None, bands.split)
-    found = ops.regress(bands.split, blur, sample, bins, maps, ENERGY_FLOOR_FACTOR, basis, n_kept)
+    tables = bands.split.tables, blur.tables, sample.tables
+    found = ops.regress(*tables, bins, maps, ENERGY_FLOOR_FACTOR, basis, n_kept)
     mean, slope, variance, power = (found[:, :, i] for i in range(4))
     return Regression(mean, slope, variance, power / (count - n_kept), found[:, :, 4:])
 

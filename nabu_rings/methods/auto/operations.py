@@ -24,6 +24,24 @@ class SparseRows(NamedTuple):
     weights: Array
 
 
+class Tables(NamedTuple):
+    """A filter: the `SparseRows` along x, and a matrix along z for each part of x.
+
+    `matrices[i]` multiplies the part ``edges[i]:edges[i + 1]`` from the right, and gives `n_z`
+    values. For each block of its columns, ``used[i, block]`` counts the rows that are not zero, and
+    then lists them. An `n_z` of 0 leaves z alone.
+    """
+
+    starts: Array
+    columns: Array
+    weights: Array
+    matrices: Array
+    used: Array
+    edges: Array
+    n_z: int
+    z_is_first: bool
+
+
 class Operations:
     """The CPU's operations. `nabu_rings.cuda.auto.CudaOperations` overrides them."""
 
@@ -116,17 +134,11 @@ class Operations:
 
     # The fit
 
-    def multiply_x(self, matrix: SparseRows, maps: Array) -> Array:
-        """Return ``matrix @ maps`` for maps (..., x, z)."""
-        out = auto_fit.multiply_x(*matrix, _stacked(maps))
-        return out.reshape(maps.shape[:-2] + out.shape[1:])
-
-    def multiply_z(self, matrices: Array, spans: Array, edges: Array, maps: Array) -> Array:
-        """Return ``maps @ matrices[i]`` for the part ``edges[i]:edges[i + 1]`` of x, for each i.
-
-        `spans` (i, block, 2) has the rows that are not zero in each block of 16 columns.
-        """
-        out = auto_fit.multiply_z(matrices, spans, edges, _stacked(maps))
+    def filter(self, tables: Tables, maps: Array) -> Array:
+        """Return the maps (..., x, z), filtered along x and z."""
+        out = auto_fit.apply_filter(
+            *tables, np.ascontiguousarray(maps).reshape(-1, *maps.shape[-2:])
+        )
         return out.reshape(maps.shape[:-2] + out.shape[1:])
 
     def take_x(self, maps: Array, index: Array) -> Array:
@@ -138,9 +150,9 @@ class Operations:
 
     def regress(
         self,
-        split: Any,
-        blur: SparseRows,
-        sample: Any,
+        split: Tables,
+        blur: Tables,
+        sample: Tables,
         bins: Array,
         regressor: Array,
         floor_factor: float,
@@ -150,18 +162,17 @@ class Operations:
         """Fit a weighted line through the bins (tile, scan, bin, x, z) of each band along x.
 
         The filters `split` and `sample` take the bins and the `regressor` to the bands. There,
-        `blur` makes an energy of the squared change from bin to bin. The weights sum to one, and
+        `blur` makes an energy of the squared changes to the next bins. The weights sum to one, and
         go as 1 / (energy + `floor_factor` * its harmonic mean). Along axis 2, the result has the
         mean, the slope (0 with no regressor) and the regressor's variance. Of the harmonics
         ``cosines @ (weights * residual)``, it then has the sum of squares of all but the first
         `n_kept`, and those. The number of `cosines` is a multiple of four.
         """
-        size = len(split.along_x.starts) - 1, split.along_z[0].shape[2]
+        size = len(split.starts) - 1, split.n_z
         out = np.empty((*bins.shape[:2], 4 + n_kept, *size), np.float32)
-        first, last = ((*each.along_x, *each.along_z[:2]) for each in (split, sample))
         for at in np.ndindex(bins.shape[:2]):
             maps = bins[at], bins[at][:0] if regressor is None else regressor[at]
-            auto_fit.regress(first, tuple(blur), last, *maps, floor_factor, cosines, out[at])
+            auto_fit.regress(split[:6], blur[:3], sample[:6], *maps, floor_factor, cosines, out[at])
         return out
 
     def cg_step(self, vectors: Sequence[Array], error: Array) -> Array:
@@ -186,7 +197,3 @@ def ranked(values: np.ndarray, quantile: float) -> np.ndarray:
 def ranked_plane(stack: np.ndarray, quantile: float) -> np.ndarray:
     """Return the value nearest a quantile along the short axis 1 of a float32 stack (z, k, x)."""
     return auto_fit.select_rank(stack, round(quantile * (stack.shape[1] - 1)))
-
-
-def _stacked(maps: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(maps).reshape(-1, *maps.shape[-2:])

@@ -78,9 +78,7 @@ def find_faults(
     motion, brightest = np.zeros((2, n_z))
 
     def describe(z: slice) -> None:
-        for first in range(z.start, z.stop, 4):  # so few rows stay in the cache
-            rows = range(first, min(first + 4, z.stop))
-            planes[:, rows.start : rows.stop] = _statistics(read(rows))
+        planes[:, z] = _statistics(read(range(z.start, z.stop)))
         is_quiet[z] = noise[z] < wide_defects.MAX_CORE_NOISE * ranked(noise[z], 0.75)[:, None]
         brightest[z] = dark_regions.brightest_levels(level[z], noise[z] + swing[z] == 0)
         motion[z] = ranked(swing[z] / (ranked(noise[z], 0.5)[:, None] + TINY), 0.9)

@@ -18,13 +18,13 @@ from .measurement import Measured, Regressor, combined, redundancy
 from .shapes import Shapes
 from .static import StaticFit
 
-LIGHT_SHARE = 0.35  # of the curve of single pixels. That of wide defects is all light
+LIGHT_SHARE = 0.5  # of the curve of single pixels. That of wide defects is all light
 ROUNDS, STEPS = 2, 4
 LEAK_MARGIN = 1.7
 SPARSITY = 3.0
 LEVEL_OCTAVES = 7
 # The variance of the error, as a share of that of the static stripes: for pixels, and other shapes.
-PIXEL_SHARE, WIDE_SHARE = 1.5, 0.7
+PIXEL_SHARE, WIDE_SHARE = 2.0, 0.4
 MIN_SIGNIFICANCE = 3.0  # standard errors, which the relation of slopes to offsets must pass
 MIN_LINEAR = 0.3  # bounds the step from the slope to b
 MIN_CURVE = 0.3  # as if even the air had this attenuation
@@ -77,13 +77,7 @@ class Response:
         weight, pixels = bands.weights * inverse, np.s_[:, :, shapes.slices[0]]
         diagonal = shapes.precision(inverse) / (shapes.energy * shapes.area)
         slope = self._slope - bands.split(expected)
-        rhs = shapes.look(bands.split.adjoint(weight * slope))
-
-        def normal(coefficients: Array) -> Array:
-            weighted = bands.split(shapes.draw(coefficients))
-            weighted *= weight
-            return shapes.look(bands.split.adjoint(weighted))
-
+        pull, push = bands.split.adjoint(weight * slope), bands.weighting(weight)
         level = bands.level(slope, leak, (0, 0), LEVEL_OCTAVES) / float(shapes.gains[0, 0, 0])
         # A shape in the air may reach into a dense sample, where a small b makes a large change.
         largest = static.prior * shapes.area / shapes.look(self.square)
@@ -92,8 +86,8 @@ class Response:
             prior[pixels] = PIXEL_SHARE * largest[pixels] + TINY**2
             if slopes is not None:
                 prior[pixels] = np.minimum(prior[pixels], level + slopes[pixels] ** 2 / SPARSITY)
-            rest = rhs.copy() if slopes is None else rhs - normal(slopes)
-            slopes = shapes.solve(normal, rest, prior + TINY**2, diagonal, slopes, STEPS)
+            rest = pull if slopes is None else pull - push(shapes.draw(slopes))
+            slopes = shapes.solve(push, rest, prior + TINY**2, diagonal, slopes, STEPS)
         slope = expected + shapes.draw(slopes)
         light = self.light_share * slope  # the slope of -log(1 + b exp(p)) against exp(p)
         return slope - light, -light / np.maximum(1 + light * self.usual, MIN_LINEAR)

@@ -76,19 +76,19 @@ class Shapes:
 
     def solve(
         self,
-        normal: Callable[[Array], Array],
-        residual: Array,
+        push: Callable[[Array], Array],
+        pull: Array,
         prior: Array,
         diagonal: Array,
         start: Array | None,
         steps: int,
     ) -> Array:
-        """Solve ``normal(u) + u / prior = b`` for each map of u, by conjugate gradients.
+        """Improve the coefficients `start`, in place, by conjugate gradients. None is zeros.
 
-        `residual` is ``b - normal(start)``. `diagonal` is roughly that of `normal`, and
-        preconditions it. `start` and `residual` are changed in place. None stands for zeros.
+        The data `pull` on their drawing as it is now, and less so by ``push(change)`` once that
+        changes. `diagonal` is roughly that of this matrix for the coefficients: it preconditions.
         """
-        precision = 1 / prior
+        precision, residual = 1 / prior, self.look(pull)
         preconditioner = 1 / (diagonal + precision)
         if start is None:
             start = np.zeros_like(residual)
@@ -97,7 +97,10 @@ class Shapes:
         direction = preconditioner * residual
         shape = -1, residual.shape[-2] * residual.shape[-1]
         error = (direction * residual).reshape(shape).sum(axis=1)
+        vectors = [
+            v.reshape(shape) for v in (start, residual, direction, precision, preconditioner)
+        ]
         for _ in range(steps):
-            vectors = start, residual, direction, normal(direction), precision, preconditioner
-            error = self.bands.ops.cg_step([vector.reshape(shape) for vector in vectors], error)
+            pushed = self.look(push(self.draw(direction))).reshape(shape)
+            error = self.bands.ops.cg_step([*vectors[:3], pushed, *vectors[3:]], error)
         return start

@@ -27,17 +27,13 @@ from .filters import Filter, blur, resample
 from .measurement import combined, pooled, redundancy
 from .shapes import Shape, Shapes
 
-LEAK_MARGIN = 2.0  # the sample is stronger in the mean than in the harmonics that measure it
 MIN_LEAK = 0.01  # of the usual narrow stripes' power: no band is trusted without limit
 CENTRED_DECAY = 0.6  # with each octave, power on both sides says less: strong blobs overlap too
 TALL_CENTRED = 0.7  # but what is tall, as a tube or a round sample is, counts this many times
 NO_IMAGE_OCTAVES = 2  # a column with no mirror image asks the band this much coarser instead
 TALL_MARGIN = 10.0  # power in the rows' common band beyond this times the others' is a tall feature
 SPARSITY = 2.0  # a narrow coefficient keeps its own variance only well above the usual level
-UNUSUAL, FIRST_VARIANCE = (
-    3.0,
-    5.0,
-)  # the first prior is this times the power beyond that times usual
+UNUSUAL, FIRST_VARIANCE = 3.0, 5.0  # power beyond that times the usual gives this times the prior
 COLUMN_STEP = 4.0  # of the solver, so that a column's stripe is not first taken for many pixels
 MIN_BLOB = 1e-4  # of the variance of its measurement, so that a blob can come back
 # Where nothing but the mean measures a blob, it gets this share of its variance. It gets all where
@@ -62,6 +58,8 @@ class Scale:
         Of reweighting, before and after the other terms; and of the solver in each.
     step_growth
         Wide blobs converge last, so the solver's steps grow by this with each octave.
+    leak_margin
+        The sample is this much stronger in the mean than in the harmonics that measure it.
     centred_margin
         Power on both sides of the axis counts this many times as an error.
     first_blob, blob_scale, blob_growth, blob_power
@@ -78,6 +76,7 @@ class Scale:
     rounds: tuple[int, int]
     steps: int
     step_growth: float
+    leak_margin: float
     centred_margin: float
     first_blob: float
     blob_scale: float
@@ -147,65 +146,78 @@ class StaticFit:
         constant, band = shapes.bands.constant, shapes.bands.x.band[:, None]
         is_blob, size = shapes.index >= len(scale.narrow), shapes.octaves[shapes.index, 0]
         self.is_blob = constant(is_blob)
+        n_narrow = int(np.sum(~is_blob))
+        self._parts = slice(n_narrow), slice(n_narrow, None)
         step = scale.step_growth ** (is_blob * (size - size[is_blob].min()))
-        self.step = constant(np.where(shapes.octaves[shapes.index, 1] < 0, COLUMN_STEP, step))
-        self.blob_scale = constant(is_blob * scale.blob_scale * scale.blob_growth**size)
+        step = np.where(shapes.octaves[shapes.index, 1] < 0, COLUMN_STEP, step)
+        self._per_step = 1 / (shapes.energy * shapes.area * constant(step))
+        self._per_square = 1 / (SPARSITY * shapes.energy)
+        self._blob_scale = constant(scale.blob_scale * scale.blob_growth ** size[n_narrow:])
         z = shapes.bands.z
         is_tall = (z.band == z.count - 1) | (z.band > band + 1)
         usual = constant(scale.centred_margin * CENTRED_DECAY**band)
         self.centred_margin = np.maximum(usual, mirror.paired * constant(is_tall * TALL_CENTRED))
         self.centred_margin /= strength
 
-    def refine(self, mean: Array, leak: Array, seam: Seam | None, rounds: int) -> None:
-        """Fit the bands' `mean`, whose variance is `leak`, and the `seam`."""
-        bands, shapes, scale = self.bands, self.shapes, self.scale
-        leak = leak * (alike := redundancy(bands, mean, leak))
-        seam = seam and seam._replace(inverse=seam.inverse / alike)
-        usual, powers = self._usual_levels(*combined(mean, leak))
-        pixel_power, usual_power = sum(powers[1:2]), sum(powers)
-        leak = (LEAK_MARGIN / self.strength) * leak + MIN_LEAK * sum(powers[1:3])
-        best = pooled(bands.is_detail / leak)  # the low-pass rest is the sample
-        blob_share, seam_inverse = NO_SEAM_SHARE, 0
-        if seam is not None:
-            best = best + (seam_inverse := pooled(seam.inverse))
-            from_seam = shapes.precision(seam_inverse) / (shapes.precision(best) + TINY)
-            blob_share += (1 - blob_share) * np.minimum(from_seam / FULL_SEAM_SHARE, 1)
-        total_power = bands.power(mean)
-        short_power = self._in_tall_band(np.maximum(total_power - usual_power - leak, 0))
-        self.kept = most = self._sample_power(total_power - leak - pixel_power, short_power)
+    def observe(self, mean: Array, leak: Array, seam: Seam | None) -> None:
+        """Take in the bands' `mean`, whose variance is `leak`, and the `seam`."""
+        bands, shapes = self.bands, self.shapes
+        self._alike = redundancy(bands, mean, leak)
+        leak = leak if mean.shape[1] == 1 else leak * self._alike
+        self._usual, powers = self._usual_levels(*combined(mean, leak))
+        self._mean, self._pixel_power = mean, sum(powers[1:2])
+        self._seam = seam and seam._replace(inverse=seam.inverse / self._alike)
+        self._leak = (self.scale.leak_margin / self.strength) * leak
+        self._leak += MIN_LEAK * sum(powers[2:3], self._pixel_power)
+        self._best = pooled(bands.is_detail / self._leak)  # the low-pass rest is the sample
+        self._blob_share: Array = NO_SEAM_SHARE
+        if self._seam is not None:
+            self._best += (from_seam := pooled(self._seam.inverse))
+            share = shapes.precision(from_seam) / (shapes.precision(self._best) + TINY)
+            self._blob_share += (1 - NO_SEAM_SHARE) * np.minimum(share / FULL_SEAM_SHARE, 1)
+        self._power, self._expected = bands.power(mean), sum(powers, self._leak)
+        self._short_power = self._in_tall_band(np.maximum(self._power - self._expected, 0))
+        self.kept = self._most = self._sample_power(self._power - self._leak - self._pixel_power)
 
+    def refine(self, rounds: int) -> None:
+        """Set the priors from the solution so far, and solve again, so many times."""
+        bands, shapes, scale = self.bands, self.shapes, self.scale
+        narrow, wide = (np.s_[:, :, part] for part in self._parts)
         for _ in range(rounds):
-            misfit, model, interference = mean, None, pixel_power
+            misfit, model, interference = self._mean, None, self._pixel_power
             if self.coefficients is not None:
-                blobs = self.blobs
-                interference = pixel_power + scale.interference * bands.power(bands.split(blobs), 1)
-                misfit = mean - bands.split(model := self.offsets)
-                # A stripe that the seam has split between the two sides must not pass for sample.
-                self.kept = self._sample_power(bands.power(misfit) - leak, short_power)
-                np.minimum(self.kept, most, out=self.kept)
-            inverse = bands.is_detail / (leak + self.centred_margin * self.kept * alike)
-            precision = shapes.precision(pooled(inverse) + seam_inverse) + TINY
-            amid_others = shapes.precision(best / (1 + best * interference)) + TINY
+                blobs, model = self.blobs, self.offsets
+                interference = interference + scale.interference * bands.power(
+                    bands.split(blobs), 1
+                )
+                misfit = self._misfit(model)
+            inverse, precision = self._weigh()
+            amid_others = shapes.precision(self._best / (1 + self._best * interference)) + TINY
             if model is None:
                 # Too narrow a prior would find only a stripe's edges, and later rounds keep that.
-                unusual = np.maximum(total_power - UNUSUAL * (usual_power + leak + self.kept), 0)
+                unusual = np.maximum(self._power - UNUSUAL * (self._expected + self.kept), 0)
                 evidence = shapes.precision(pooled(inverse) * pooled(inverse * unusual))
-                seen = FIRST_VARIANCE * evidence / precision / precision
-                narrow = shapes.energy * (seen + 1 / precision)
-                wide = shapes.energy * (seen + scale.first_blob / amid_others)
+                prior = FIRST_VARIANCE * evidence / precision / precision
+                prior[narrow] += 1 / precision[narrow]
+                prior[wide] += scale.first_blob / amid_others[wide]
+                prior *= shapes.energy
             else:
-                narrow = self.coefficients**2 / (SPARSITY * shapes.energy)
-                size = (
-                    shapes.sample(abs(blobs) + self.hint) * np.sqrt(amid_others) * self.blob_scale
-                )
-                wide = (size**scale.blob_power + MIN_BLOB) / amid_others
-            self.prior = np.where(self.is_blob > 0, blob_share * wide, narrow) + (usual + TINY)
+                prior = self.coefficients**2 * self._per_square
+                size = shapes.sample(abs(blobs) + self.hint)[wide] * self._blob_scale
+                size *= np.sqrt(amid_others[wide])
+                prior[wide] = (size**scale.blob_power + MIN_BLOB) / amid_others[wide]
+            prior[wide] *= self._blob_share
+            prior += self._usual
             # Several shapes can explain the same stripe. One with a small prior gets small steps,
             # or it would first take a share that the solver needs many steps to give back.
-            rivalry = np.maximum(precision / amid_others - 1, 0) / self.prior
-            rivalry[..., shapes.slices[0], :] = 0
-            diagonal = (precision / (shapes.energy * self.step) + rivalry) / shapes.area
-            self._solve(bands.weights * inverse, misfit, seam, model, diagonal)
+            others = np.s_[:, :, shapes.slices[0].stop :]
+            diagonal = precision * self._per_step
+            rivalry = np.maximum(precision[others] / amid_others[others] - 1, 0)
+            self.prior, prior = prior, prior * shapes.area
+            diagonal[others] += rivalry / prior[others]
+            steps = scale.steps * (2 if bands.n_z < 4 else 1)  # few rows tell shapes less well
+            pull, push = self._equations(inverse, misfit, model)
+            self.coefficients = shapes.solve(push, pull, prior, diagonal, self.coefficients, steps)
 
     @property
     def offsets(self) -> Array:
@@ -215,33 +227,41 @@ class StaticFit:
     def blobs(self) -> Array:
         return self.shapes.draw(self.coefficients * self.is_blob)
 
-    def _solve(
-        self, weight: Array, misfit: Array, seam: Seam | None, model: Array, diagonal: Array
-    ) -> None:
-        """Improve the coefficients, whose `model` now leaves this `misfit` of the mean."""
-        shapes, split, total_weight = self.shapes, self.bands.split, pooled(weight)
-        pull = split.adjoint(pooled(weight * misfit))
-        if seam is not None:
-            seam_weight = self.bands.weights * seam.inverse / 2  # each pair is there twice
-            odd = seam.odd if model is None else seam.odd - split(seam.less_its_image(model))
-            pull += seam.adjoint(split.adjoint(seam_weight * odd))
-
-        def normal(coefficients: Array) -> Array:
-            in_bands = split(drawn := shapes.draw(coefficients))
-            in_bands *= total_weight
-            pushed = split.adjoint(in_bands)
-            if seam is not None:
-                pushed += seam.adjoint(
-                    split.adjoint(seam_weight * split(seam.less_its_image(drawn)))
-                )
-            return shapes.look(pushed)
-
-        steps = self.scale.steps * (
-            2 if self.bands.n_z < 4 else 1
-        )  # few rows tell shapes less well
-        self.coefficients = shapes.solve(
-            normal, shapes.look(pull), self.prior * shapes.area, diagonal, self.coefficients, steps
+    @property
+    def unusual_blobs(self) -> Array:
+        """The part of the blobs that stands out from their usual level."""
+        return self.shapes.draw(
+            self.coefficients * (self.is_blob - self.is_blob * self._usual / self.prior)
         )
+
+    def _misfit(self, model: Array) -> Array:
+        """Return what the `model` leaves of the mean, and judge anew how much of it is sample."""
+        misfit = self._mean - self.bands.split(model)
+        # A stripe that the seam has split between the two sides must not pass for sample.
+        self.kept = self._sample_power(self.bands.power(misfit) - self._leak)
+        np.minimum(self.kept, self._most, out=self.kept)
+        return misfit
+
+    def _weigh(self) -> tuple[Array, Array]:
+        """Return the inverse variance of the mean's bands, and how well each shape is measured."""
+        inverse = (self.centred_margin * self._alike) * self.kept
+        inverse += self._leak
+        np.divide(self.bands.is_detail, inverse, out=inverse)
+        total = pooled(inverse if self._seam is None else inverse + self._seam.inverse)
+        return inverse, self.shapes.precision(total) + TINY
+
+    def _equations(self, inverse: Array, misfit: Array, model: Array) -> tuple[Array, Callable]:
+        """Return the data's pull on a `model` that leaves this `misfit`, and the data's matrix."""
+        seam, split = self._seam, self.bands.split
+        weight = self.bands.weights * inverse
+        pull, push = split.adjoint(pooled(weight * misfit)), self.bands.weighting(pooled(weight))
+        if seam is None:
+            return pull, push
+        seam_weight = self.bands.weights * seam.inverse / 2  # each pair is there twice
+        odd = seam.odd if model is None else seam.odd - split(seam.less_its_image(model))
+        pull += pooled(seam.adjoint(split.adjoint(seam_weight * odd)))
+        by_seam = self.bands.weighting(seam_weight)
+        return pull, lambda m: push(m) + pooled(seam.adjoint(by_seam(seam.less_its_image(m))))
 
     def _usual_levels(self, mean: Array, leak: Array) -> tuple[Array, list[Array]]:
         """Return the variance that all coefficients of a shape have, and the powers in the bands.
@@ -249,7 +269,7 @@ class StaticFit:
         Those are the `leak`, and then the power of each of the first shapes.
         """
         bands, shapes, rest = self.bands, self.shapes, self.bands.z.count - 1
-        variance = bands.ops.xp.zeros((len(mean), 1, len(shapes.index), 1), np.float32)
+        variance = bands.ops.xp.full((len(mean), 1, len(shapes.index), 1), TINY, np.float32)
         powers = [leak]
         for shape, ((x_band, z_band), margin, octaves) in enumerate(self.scale.levels):
             if shape >= len(self.scale.narrow) and z_band >= rest:
@@ -257,7 +277,7 @@ class StaticFit:
             band, part = (x_band, min(z_band, rest)), shapes.slices[shape]
             level = bands.level(mean, margin * sum(powers[1:], leak), band, octaves)
             level /= float(shapes.gains[shape][band])
-            variance[:, :, part] = shapes.sample(level)[:, :, part]
+            variance[:, :, part] += shapes.sample(level)[:, :, part]
             powers.append(bands.sample(level) * shapes.band_gains[shape])
         return variance, powers
 
@@ -271,7 +291,7 @@ class StaticFit:
 
         return self.bands.once("tall", make)(power)
 
-    def _sample_power(self, excess: Array, short_power: Array) -> Array:
+    def _sample_power(self, excess: Array) -> Array:
         """Estimate how much of the static power `excess` belongs to the sample."""
         bands, mirror, tall = self.bands, self.mirror, self.bands.tall
         sample = centred_power(bands, mirror, excess)
@@ -279,6 +299,6 @@ class StaticFit:
         unpaired = bands.from_octave(min(self.scale.first_slow_band, 1)) * (1 - mirror.paired)
         margin = self.strength * TALL_MARGIN
         sample[..., tall] = np.maximum(
-            sample[..., tall], unpaired * (excess[..., tall] - margin * short_power)
+            sample[..., tall], unpaired * (excess[..., tall] - margin * self._short_power)
         )
         return sample

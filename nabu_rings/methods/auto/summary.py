@@ -96,6 +96,11 @@ class Summary:
         if missing := self.shape[0] - len(self._rows):
             raise InputError(f"{missing} of the detector's {self.shape[0]} rows were not measured")
 
+    def some_bins(self, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return up to so many rows, spread evenly, and their bins."""
+        rows = np.arange(0, self.shape[0], -(-self.shape[0] // n_rows))
+        return rows, self.read(rows, range(self.sampling.n_bins))
+
     def read(self, rows: Any, which: Sequence[int] | None = None) -> np.ndarray:
         """Return a copy of the sums of some rows, (z, sum, x): those in `which`, or else all."""
         which = range(self._row_shape[0]) if which is None else which

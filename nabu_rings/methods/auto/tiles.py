@@ -14,18 +14,18 @@ from ..backend import Array
 from . import drift
 from .bands import Bands
 from .defects import LIGHT, OFFSET, SLOPE
-from .filters import Filter, blur_keeping_slopes, regular_grid, sparse_rows
+from .filters import Filter, blur_keeping_slopes, regular_grid
 from .measurement import measure
 from .operations import Operations
 from .response import Response
 from .shapes import COLUMN, PIXEL, Shapes
 from .static import Scale, StaticFit, mirror_of
 
-HEIGHTS, OVERLAP = (24, 32), 4  # whole vectors of rows, and few enough to stay in the cache
+HEIGHTS, OVERLAP = (24, 32, 40), 4  # whole vectors of rows, and few enough to stay in the cache
 BINNING = 2  # octaves, along x and z, from the detector to the binned one
 N_BANDS = 5
 # Slow changes over faster ones, which show a change of the stripes: on average, and in one pixel.
-USUAL_CHANGE, RARE_CHANGE = 1.55, 150.0
+USUAL_CHANGE, RARE_CHANGE = 1.25, 150.0
 # A still sample's power in a band, over that in the next wider one: usually, and in few columns.
 STILL_SHARES, FEW_COLUMNS = (0.3, 3.0), 16
 HOLE_ERROR = 0.1  # in attenuation: what is interpolated says little about the pixels beside it
@@ -37,26 +37,29 @@ FINE = Scale(
     rounds=(3, 2),
     steps=6,
     step_growth=1.4,
+    leak_margin=1.5,
     centred_margin=1.2,
     first_blob=0.15,
-    blob_scale=0.075,
+    blob_scale=0.07,
     blob_growth=2.0,
     blob_power=1.0,
-    interference=4.0,
+    interference=1.0,
 )
 
 
 class Choices(NamedTuple):
     """What holds for all tiles.
 
-    The first `n_bins` sums are by angle. Drift is fitted to the sums `by_time`, if there are any,
-    and `harmonics` (sum, harmonic) tells how it shows in each sum. In a scan that `is_still`,
-    the sample hardly moves, so only its smoothness tells it from stripes.
+    `merge` makes the bins by angle from a tile's sums. Drift is fitted to the sums `by_time`, if
+    there are any, and `harmonics` makes all sums from its amplitudes. With few frames, the leak is
+    larger by `leak_factor` than they show. In a scan that `is_still`, the sample hardly moves, so
+    only its smoothness tells it from stripes.
     """
 
-    n_bins: int
+    merge: Filter
     by_time: slice | None
-    harmonics: np.ndarray
+    harmonics: Filter
+    leak_factor: float
     light_share: float
     strength: float
     is_still: bool
@@ -87,13 +90,13 @@ class TileFit(NamedTuple):
     views: Array
 
 
-def tile_rows(n_z: int) -> list[range]:
-    """Cut the rows into tiles of one height, which overlap by at least OVERLAP."""
-    if n_z < HEIGHTS[-1]:
+def tile_rows(n_z: int, heights: tuple[int, ...] = HEIGHTS, overlap: int = OVERLAP) -> list[range]:
+    """Cut the rows into tiles of one of the `heights`, which overlap by at least so much."""
+    if n_z < heights[-1]:
         return [range(n_z)]
-    # An even number keeps two threads busy. Of the heights, that with the least overlap is taken.
-    counts = {height: 2 * -(-(n_z - OVERLAP) // (2 * (height - OVERLAP))) for height in HEIGHTS}
-    height = min((h for h in HEIGHTS if h <= n_z), key=lambda h: counts[h] * (h + OVERLAP / 2))
+    # An even number keeps two threads busy. Of the heights, that with the least work is taken.
+    counts = {height: 2 * -(-(n_z - overlap) // (2 * (height - overlap))) for height in heights}
+    height = min(heights, key=lambda h: counts[h] * (h + overlap / 2))
     starts = np.arange(counts[height]) * (n_z - height) // (counts[height] - 1)
     return [range(z, z + height) for z in starts.tolist()]
 
@@ -133,13 +136,14 @@ class TileModel:
         `images` (tile, scan, x) has the mirror image of each column. `holes` (tile, x, z) marks
         the wide defects that were interpolated.
         """
-        ops, bands, bins = self.ops, self.bands, sums[:, :, : choices.n_bins]
+        ops, bands, bins = self.ops, self.bands, choices.merge.mix(sums)
         static = StaticFit(FINE, self.shapes, mirror_of(bands, images), choices.strength)
         response = Response(self.shapes, bins, choices.light_share, BINNING)
         found = measure(bands, bins, FINE.first_slow_band, response.regressor)
         mean, leak = found.line.mean, found.leak
         unseen = self._unseen(mean, holes, choices)
-        static.refine(mean, found.line_leak + unseen, None, FINE.rounds[0])
+        static.observe(mean, choices.leak_factor * found.line_leak + unseen, None)
+        static.refine(FINE.rounds[0])
 
         terms = ops.xp.zeros((len(sums), 3, *sums.shape[3:]), np.float32)
         mean_error, amplitudes = 0.0, None
@@ -154,10 +158,8 @@ class TileModel:
             mean_error = subtract_maps(ops, sums, terms)
             if choices.by_time is not None:
                 amplitudes = changes * self._drift(sums[:, :, choices.by_time], images, choices)
-                lines = amplitudes.reshape(*amplitudes.shape[:2], -1)
-                sums -= ops.multiply_x(sparse_rows(ops, choices.harmonics), lines).reshape(
-                    sums.shape
-                )
+                sums -= choices.harmonics.mix(amplitudes)[:, None]
+            bins = choices.merge.mix(sums)
             found = measure(bands, bins, FINE.first_slow_band)
             mean, leak = (
                 found.line.mean + bands.split(mean_error),
@@ -165,14 +167,15 @@ class TileModel:
             )
             del found
         del response
-        static.refine(mean, leak + unseen, None, FINE.rounds[1])
+        static.observe(mean, choices.leak_factor * leak + unseen, None)
+        static.refine(FINE.rounds[1])
         terms[:, OFFSET, None] = offsets = static.offsets - mean_error
         return TileFit(
             terms,
             amplitudes,
             np.sqrt(bands.joined(static.kept[:, 0] * (1 - bands.from_octave(3)))),
-            self.narrow(sums)[:, :, : choices.n_bins] - self.narrow(offsets)[:, :, None],
-            self.narrow(static.blobs)[:, 0],
+            self.narrow(bins) - self.narrow(offsets)[:, :, None],
+            self.narrow(static.unusual_blobs)[:, 0],
             sums[:, :, -4:] - offsets[:, :, None],
         )
 

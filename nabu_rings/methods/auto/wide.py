@@ -1,8 +1,7 @@
-"""The wide scales, which are fitted once, on the whole detector binned by four along x and z.
+"""The wide scales, which are fitted on the detector binned by four along x and z.
 
-Here the sample leaks most into the mean, and the seam helps: views half a turn apart are mirror
-images but for the stripes, so their difference is ``stripes - mirrored stripes``, with no sample.
-The part of that difference which is the same on both sides cannot be stripes, and shows its error.
+Here the sample leaks most into the mean, and the seam helps. The tiles are tall, so that a blob is
+seen whole.
 """
 
 from collections.abc import Sequence
@@ -13,43 +12,39 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ..backend import Array
-from .axis import MAX_LEAN, Axis, mirror_columns
-from .bands import TINY, Bands
+from .axis import Axis, mirror_columns
+from .bands import Bands
 from .defects import LIGHT, OFFSET, SLOPE
-from .filters import Filter, blur, regular_grid, resample
+from .filters import blur, regular_grid, resample
 from .measurement import measure
-from .operations import Operations, ranked
+from .operations import Operations
 from .response import Response
+from .seams import STEP, Mirrored, Seams, align
 from .shapes import Shapes
 from .static import Scale, Seam, StaticFit, mirror_of
-from .tiles import BINNING, HOLE_ERROR, binning, subtract_maps
+from .tiles import HOLE_ERROR, binning, blend_weights, subtract_maps, tile_rows
 
-STEP, VIEW_STEP = 2**BINNING, 2  # pixels between the samples of the binned bins, and of the views
+HEIGHTS, OVERLAP = (32, 40, 48, 56), 8  # in binned rows
+TILE_BYTES = 2000  # for each of a tile's samples
 WIDE = Scale(
     narrow=(),
     blobs=((0, 0), (1, 1), (2, 1), (2, 2), (3, 2), (4, 3), (5, 4), (6, 5)),
     levels=(((0, 0), 1.0, 6),),
     first_slow_band=0,
-    rounds=(2, 4),
-    steps=12,
+    rounds=(3, 3),
+    steps=11,
     step_growth=2.0,
-    centred_margin=0.13,
-    first_blob=3.0,
+    leak_margin=1.5,
+    centred_margin=0.15,
+    first_blob=12.0,
     blob_scale=0.19,
-    blob_growth=2.2,
+    blob_growth=1.9,
     blob_power=1.5,
     interference=0.4,
 )
-# The seam's variance is this times what its even part shows: more where one row must show that.
-SEAM_MARGIN, ONE_ROW_MARGIN = 1.5, 5.0
-ONE_ROW_SCALE = 0.13  # with no rows to compare, more of the sample passes for a blob
-ALIGNMENTS = 3
-SHIFT = 0.03  # pixels by which the two sides of a seam may stay misaligned
-# A share of the seam's own power. A strong defect is not the same at all angles. And with too much
-# trust in the seam, the solver would leave a part of it on the other side of the axis.
-OWN_ERROR = 0.012
-SEAM_REACH = 3  # octaves over which the seam's error is averaged
+HINT = 4.0  # the fine scales see a blob's edges, and so only this part of its size
+MIN_LIGHT = 3e-4  # in attenuation. Fainter light is left out, which spares its exponential
+ONE_ROW_SCALE = 0.15  # with no rows to compare, more of the sample passes for a blob
 
 
 class Binned(NamedTuple):
@@ -61,23 +56,13 @@ class Binned(NamedTuple):
     excluded: np.ndarray
 
 
-class _Mirrored(NamedTuple):
-    """One scan's two sides of the seam, and their difference, which is zero where not `paired`."""
-
-    sides: np.ndarray
-    jump: np.ndarray
-    paired: np.ndarray
-    matrix: sparse.csr_matrix
-    axis: Axis | None
-
-
 @lru_cache(maxsize=4)
 def _shapes(ops: Operations, n_x: int, n_z: int) -> Shapes:
     n_details = max(round(np.log2(n_x)) - 4, 1)  # the widest is about a tenth of the detector
     bands = Bands(ops, n_x, n_z, n_details, True)
     # In a single row, the widest blob could as well be the outline of a round sample.
     widest = max(n_details - (n_z == 1), 1)
-    return Shapes(bands, [*WIDE.narrow, *(blob for blob in WIDE.blobs if blob[0] <= widest)], 2)
+    return Shapes(bands, [blob for blob in WIDE.blobs if blob[0] <= widest], 2)
 
 
 def fit_wide(
@@ -88,45 +73,84 @@ def fit_wide(
     strength: float,
     light_share: float,
 ) -> tuple[np.ndarray, list[Axis | None]]:
-    """Return the terms (3, x, z) to add to those of the tiles, and each scan's refined axis."""
-    shapes = _shapes(ops, *binned.blobs.shape)
-    bands, n_bins = shapes.bands, binned.bins.shape[1]
-    scans = [
-        _mirrored(views, binned.excluded, axis, shape)
-        for views, axis in zip(binned.views, axes, strict=True)
-    ]
-    first = regular_grid(shape[1], STEP)[0]
-    middles = [s.axis and Axis((s.axis.at(shape[0] / 2) - first) / STEP, 0, None) for s in scans]
-    images = np.array([[mirror_columns(axis, 0, bands.n_x) for axis in middles]])
-    seams = _Seams(bands, scans)
-    # Only the seam tells a pair of blobs from a centred sample.
-    is_blind = not seams.is_used and any(middles)
-    scale = replace(WIDE, centred_margin=2.0) if is_blind else WIDE
-    if bands.n_z == 1:
-        scale = replace(scale, blob_scale=ONE_ROW_SCALE)
-    sums = ops.upload(np.concatenate([binned.bins, [scan.sides for scan in scans]], axis=1)[None])
-    bins, sides = sums[:, :, :n_bins], sums[:, :, n_bins:].copy()
-    base = ops.upload(binned.blobs[None, None])
+    """Return the terms (3, x, z) to add to those of the fine scales, and each refined axis."""
+    n_x, n_z = binned.blobs.shape
+    tiles = tile_rows(n_z, HEIGHTS, OVERLAP)
+    shapes, weights = _shapes(ops, n_x, len(tiles[0])), blend_weights(tiles)
+    rows, first = [slice(z.start, z.stop) for z in tiles], regular_grid(shape[1], STEP)[0]
+    middles = [float(regular_grid(shape[0], STEP)[z].mean()) for z in rows]
 
-    static = StaticFit(scale, shapes, mirror_of(bands, images), strength, abs(base))
-    unseen = bands.power(bands.split(ops.upload(HOLE_ERROR * binned.excluded[None, None])), 1)
-    response = Response(shapes, bins, light_share, 0)
+    def prepare(i: int) -> tuple[int, list[Mirrored]]:
+        scans = zip(binned.views, axes, strict=True)
+        return i, [align(views, binned.excluded, axis, shape, rows[i]) for views, axis in scans]
+
+    def image_of(axis: Axis | None, row: float) -> np.ndarray:
+        return mirror_columns(axis and Axis((axis.at(row) - first) / STEP, 0, None), 0, n_x)
+
+    def fit(batch: list[tuple[int, list[Mirrored]]]) -> list[np.ndarray]:
+        own = Binned(*(np.stack([maps[..., rows[i]] for i, _ in batch]) for maps in binned))
+        images = np.array([[image_of(s.axis, middles[i]) for s in scans] for i, scans in batch])
+        scale = replace(WIDE, blob_scale=ONE_ROW_SCALE) if n_z == 1 else WIDE
+        has_seam = any(axis and axis.pairing for axis in axes)
+        if any(axes) and not has_seam:  # only the seam tells a pair of blobs from a centred sample
+            scale = replace(scale, centred_margin=2.0)
+        hint = ops.upload(HINT * abs(own.blobs[:, None]))
+        static = StaticFit(scale, shapes, mirror_of(shapes.bands, images), strength, hint)
+        return list(_fit(static, own, [scans for _, scans in batch], has_seam, light_share))
+
+    size = TILE_BYTES * len(axes) * n_x * len(tiles[0])
+    fitted = ops.fit_tiles(prepare, fit, lambda *both: both, range(len(tiles)), size)
+    terms = np.zeros((3, n_x, n_z), np.float32)
+    for (i, _), values in fitted:
+        terms[..., rows[i]] += values * weights[i]
+    by_scan = zip(*(scans for (_, scans), _ in fitted), strict=True)
+    return terms, [_one_line([tile.axis for tile in own], middles) for own in by_scan]
+
+
+def _fit(
+    static: StaticFit,
+    tiles: Binned,
+    scans: list[list[Mirrored]],
+    has_seam: bool,
+    light_share: float,
+) -> np.ndarray:
+    """Return the terms (tile, 3, x, z) of a batch of `tiles`."""
+    bands, ops, n_bins = static.bands, static.bands.ops, tiles.bins.shape[2]
+    seams = Seams(bands, scans) if has_seam else None
+    sides = np.array([[scan.sides for scan in tile] for tile in scans])
+    sums, sides = ops.upload(np.concatenate([tiles.bins, sides], axis=2)), ops.upload(sides)
+    bins, base = sums[:, :, :n_bins], ops.upload(tiles.blobs[:, None])
+    unseen = bands.power(bands.split(ops.upload(HOLE_ERROR * tiles.excluded[:, None])), 1)
+
+    def seam() -> Seam | None:
+        changes = base[:, :, None] + sums[:, :, n_bins:] - sides
+        return seams and Seam(*seams.measure(changes), seams.less_its_image, seams.adjoint)
+
+    response = Response(static.shapes, bins, light_share, 0)
     found = measure(bands, bins, WIDE.first_slow_band, response.regressor)
-    seam = seams.measure(base + 0 * sides)
-    static.refine(
-        found.line.mean + bands.split(base), found.line_leak + unseen, seam, WIDE.rounds[0]
-    )
-
-    terms = ops.xp.zeros((1, 3, *base.shape[2:]), np.float32)
+    static.observe(found.line.mean + bands.split(base), found.line_leak + unseen, seam())
+    static.refine(WIDE.rounds[0])
+    terms = ops.xp.zeros((len(sums), 3, *base.shape[2:]), np.float32)
     response.look(static, found)
-    terms[:, SLOPE, None], terms[:, LIGHT, None] = response.fit(static)
-    del response, found, seam
+    terms[:, SLOPE, None], light = response.fit(static)
+    least = MIN_LIGHT / abs(response.usual)
+    terms[:, LIGHT, None] = light - np.minimum(np.maximum(light, -least), least)
+    del response, found
     base = base + subtract_maps(ops, sums, terms)
     found = measure(bands, bins, WIDE.first_slow_band)
-    seam = seams.measure(base[:, :, None] + sums[:, :, n_bins:] - sides)
-    static.refine(found.line.mean + bands.split(base), found.leak + unseen, seam, WIDE.rounds[1])
+    static.observe(found.line.mean + bands.split(base), found.leak + unseen, seam())
+    static.refine(WIDE.rounds[1])
     terms[:, OFFSET, None] = static.offsets - base
-    return ops.download(terms[0]), [scan.axis for scan in scans]
+    return ops.download(terms)
+
+
+def _one_line(axes: list[Axis | None], rows: list[float]) -> Axis | None:
+    """Return the line through the axes that the tiles found around their middle `rows`."""
+    if axes[0] is None or len(axes) == 1:
+        return axes[0]
+    columns = [axis.at(row) for axis, row in zip(axes, rows, strict=True) if axis]
+    lean, column = np.polyfit(rows, columns, 1).tolist()
+    return axes[0]._replace(column=column, lean=lean)
 
 
 @lru_cache(maxsize=16)
@@ -135,129 +159,3 @@ def enlarging(n: int) -> sparse.csr_matrix:
     spread = blur(n, 1) @ resample(np.arange(n), regular_grid(n, STEP))
     lost = sparse.identity(spread.shape[1]) - binning(n, STEP) @ spread
     return (spread + spread @ lost + spread @ lost @ lost).astype(np.float32).tocsr()
-
-
-class _Seams:
-    """The seams of all scans, on the device."""
-
-    def __init__(self, bands: Bands, scans: Sequence[_Mirrored]) -> None:
-        self.bands, self.is_used = bands, any(scan.paired.any() for scan in scans)
-        if not self.is_used:
-            return
-        self._mirror = Filter(bands.ops, [sparse.block_diag([scan.matrix for scan in scans])])
-        self.jump = bands.constant([[scan.jump for scan in scans]])
-        self.paired = bands.constant([[scan.paired for scan in scans]])
-        slopes = [[np.gradient(scan.sides[0], axis=0) * (SHIFT / STEP) for scan in scans]]
-        self._misalignment = bands.power(bands.split(bands.constant(slopes)), 1)
-        at = [[s.paired[bands.x.positions][:, bands.z.positions] for s in scans]]
-        self._band_paired = bands.constant(at)
-
-    def mirrored(self, maps: Array) -> Array:
-        return self._mirror(maps.reshape(1, -1, 1)).reshape(maps.shape)
-
-    def less_its_image(self, model: Array) -> Array:
-        model = model if model.shape == self.jump.shape else model + 0 * self.jump
-        return (model - self.mirrored(model)) * self.paired
-
-    def adjoint(self, maps: Array) -> Array:
-        maps = maps * self.paired
-        maps -= self._mirror.adjoint(maps.reshape(1, -1, 1)).reshape(maps.shape)
-        return maps.sum(axis=1, keepdims=True)
-
-    def measure(self, changes: Array) -> Seam | None:
-        """Return the seam after the `changes` (1, scan, 2, x, z) to its two sides."""
-        if not self.is_used:
-            return None
-        bands = self.bands
-        even = (self.jump + self.mirrored(self.jump)) / 2 * self.paired
-        change = (changes[:, :, 0] - self.mirrored(changes[:, :, 1])) * self.paired
-        odd = bands.split(self.jump - even + change)
-        variance = bands.power(bands.split(even), SEAM_REACH) + self._misalignment
-        variance += OWN_ERROR * bands.power(odd, 1) + TINY
-        variance *= SEAM_MARGIN + ONE_ROW_MARGIN / bands.n_z**2
-        return Seam(odd, self._band_paired / variance, self.less_its_image, self.adjoint)
-
-
-def _mirrored(
-    views: np.ndarray, excluded: np.ndarray, axis: Axis | None, shape: tuple[int, int]
-) -> _Mirrored:
-    """Align the two sides of a seam. `views` (4, x, z) has them, then the same a step later.
-
-    The axis is off by a fraction of a pixel, it may lean, and the angles may be off by a step:
-    all three are fitted.
-    """
-    grid = np.array(np.meshgrid(*(regular_grid(n, STEP) for n in shape[::-1]), indexing="ij"))
-    x, z = grid
-    if axis is None or axis.pairing is None:
-        none = np.zeros(x.shape, np.float32)
-        return _Mirrored(np.stack([none, none]), none, none, sparse.csr_matrix((x.size,) * 2), axis)
-
-    def read(matrix: sparse.csr_matrix, *maps: np.ndarray) -> list[np.ndarray]:
-        return [(matrix @ each.ravel()).reshape(x.shape) for each in maps]
-
-    front, back, front_rate = read(
-        _reading(x, z, shape, VIEW_STEP), *views[:2], views[2] - views[0]
-    )
-    delay, middle = 0.0, (shape[0] - 1) / 2
-    for is_last in np.arange(ALIGNMENTS + 1) == ALIGNMENTS:
-        away = x - axis.at(z)
-        image = x - 2 * away, z + 2 * axis.lean * away
-        paired = (abs(image[0] - (shape[1] - 1) / 2) <= shape[1] / 2 - 2) & (excluded < 0.25)
-        paired &= abs(image[1] - middle) <= middle + 1
-        opposite, back_rate = read(
-            _reading(*image, shape, VIEW_STEP), views[1], views[3] - views[1]
-        )
-        motion = (front_rate + back_rate) / 2
-        jump = front - opposite - delay * motion
-        if is_last:
-            break
-        both = np.pad(front + opposite, 1, "reflect", reflect_type="odd") / (2 * STEP)
-        by_x, by_z = both[2:, 1:-1] - both[:-2, 1:-1], both[1:-1, 2:] - both[1:-1, :-2]
-        changes = -by_x, away * by_z - (z - middle) * by_x, motion
-        shift, lean, later = _robust_fit(changes, jump, paired, (2, MAX_LEAN / 10, 2))
-        axis = axis._replace(column=axis.column + shift - lean * middle, lean=axis.lean + lean)
-        delay += later
-    matrix = _reading(*image, shape, STEP)
-    paired &= read(matrix, excluded)[0] < 0.25
-    return _Mirrored(np.stack([front, back]), (jump * paired).astype("f"), paired, matrix, axis)
-
-
-def _robust_fit(
-    changes: Sequence[np.ndarray], jump: np.ndarray, paired: np.ndarray, sizes: Sequence[float]
-) -> np.ndarray:
-    """Return the amounts of the `changes` that explain the `jump`. `sizes` are their usual ones."""
-    maps = np.array([*changes, jump])
-    # Differences along x hold the shift, and those along z the lean, and little of wide defects.
-    details = [
-        np.diff(maps, axis=1)[:, paired[1:] & paired[:-1]],
-        np.diff(maps, axis=2)[:, paired[:, 1:] & paired[:, :-1]],
-    ]
-    normal, amounts = np.diag(1 / np.square(sizes)), np.zeros(len(sizes))
-    rows = np.concatenate(details, axis=1)
-    rows = rows[:, :: 1 + rows.shape[1] // 2**16]
-    for _ in range(3 * bool(rows.size)):
-        rest = rows[-1] - np.einsum("i,ip->p", amounts, rows[:-1])
-        weight = 1 / (rest**2 + (3 * ranked(abs(rest), 0.5)) ** 2 + TINY)
-        products = np.einsum("ip,kp->ik", rows * weight, rows)
-        amounts = np.linalg.solve(normal + products[:-1, :-1], products[:-1, -1])
-    return amounts
-
-
-def _reading(x: np.ndarray, z: np.ndarray, shape: tuple[int, int], step: int) -> sparse.csr_matrix:
-    """Return the matrix that reads a flattened map of this `step` at the pixels (x, z).
-
-    It is cubic along x, and linear along z.
-    """
-    at_z, at_x = (regular_grid(n, step) for n in shape)
-    x, z = (((v.ravel() - at[0]) / step).clip(0, len(at) - 1) for v, at in [(x, at_x), (z, at_z)])
-    t, s = (x % 1).astype(np.float32), (z % 1).astype(np.float32)
-    cubic = t * (1 - t) * (t - 2), 3 * (1 - t * t) * (2 - t), 3 * t * (1 + t) * (2 - t), t**3 - t
-    along_x = np.stack(cubic, axis=1) / 6
-    columns = (x.astype(np.int32)[:, None] + np.array([-1, 0, 1, 2], np.int32)).clip(
-        0, len(at_x) - 1
-    )
-    rows = np.minimum(z.astype(np.int32)[:, None] + np.array([0, 1], np.int32), len(at_z) - 1)
-    weights = along_x[:, :, None] * np.stack([1 - s, s], axis=1)[:, None]
-    places = columns[:, :, None] * len(at_z) + rows[:, None]
-    entries = weights.ravel(), places.ravel(), 8 * np.arange(len(x) + 1)
-    return sparse.csr_matrix(entries, (len(x), len(at_x) * len(at_z)))

@@ -7,7 +7,7 @@ each flank pixel is first matched to the sound pixels around it. Then the core i
 
 import numpy as np
 
-from .dark_regions import MIN_WIDTH, nearest
+from .dark_regions import MIN_WIDTH, run_ends
 
 MAX_CORE_NOISE = 0.1  # of the noise around it
 MIN_LIVE_SHARE = 0.6  # of the pixels on each side of a core, which must have more noise
@@ -75,7 +75,8 @@ def _grown(core: np.ndarray, level: np.ndarray, depth: float) -> np.ndarray:
 
 def is_in_wide_run(mask: np.ndarray) -> np.ndarray:
     """Return the pixels of `mask` that are in a run of at least MIN_WIDTH along x."""
-    if not mask.any():
-        return mask
-    before, after = nearest(~mask)
-    return mask & (after - before > MIN_WIDTH)
+    (z, x), wide = np.divmod(np.flatnonzero(mask), mask.shape[1]), np.zeros_like(mask)
+    if len(x):
+        before, after = run_ends(z, x)
+        wide[z, x] = after - before > MIN_WIDTH
+    return wide

@@ -96,7 +96,7 @@ def _steady_noise(scan: Scan) -> np.ndarray:
         slow, fast = fine.var(axis=1), np.mean(np.diff(fine, axis=1) ** 2, axis=1)
         # Neighbours in angle can be far apart in time, which more than doubles a drift's effect.
         is_drift = (slow > 2 * fast) & (8 * slow > (noise[z] / NOISE_PER_SIGMA) ** 2)
-        noise[z] = np.where(is_drift, pixels.local_median(noise[z]), noise[z])
+        np.minimum(noise[z], pixels.local_median(noise[z]), out=noise[z], where=is_drift)
 
     pixels.in_strips(steady, len(noise) * (n_all > n_bins))
     return noise

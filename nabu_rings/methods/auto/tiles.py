@@ -21,7 +21,7 @@ from .response import Response
 from .shapes import COLUMN, PIXEL, Shapes
 from .static import Scale, StaticFit, mirror_of
 
-HEIGHTS, OVERLAP = (24, 32, 40), 4  # whole vectors of rows, and few enough to stay in the cache
+HEIGHTS, OVERLAP = (24, 32), 4  # whole vectors of rows, and few enough to stay in the cache
 BINNING = 2  # octaves, along x and z, from the detector to the binned one
 N_BANDS = 5
 # Slow changes over faster ones, which show a change of the stripes: on average, and in one pixel.
@@ -92,10 +92,10 @@ class TileFit(NamedTuple):
 
 def tile_rows(n_z: int, heights: tuple[int, ...] = HEIGHTS, overlap: int = OVERLAP) -> list[range]:
     """Cut the rows into tiles of one of the `heights`, which overlap by at least so much."""
-    if n_z < heights[-1]:
+    if n_z <= heights[-1]:
         return [range(n_z)]
-    # An even number keeps two threads busy. Of the heights, that with the least work is taken.
-    counts = {height: 2 * -(-(n_z - overlap) // (2 * (height - overlap))) for height in heights}
+    counts = {height: -(-(n_z - overlap) // (height - overlap)) for height in heights}
+    counts = {height: 4 if n == 3 else max(n, 2) for height, n in counts.items()}  # for two threads
     height = min(heights, key=lambda h: counts[h] * (h + overlap / 2))
     starts = np.arange(counts[height]) * (n_z - height) // (counts[height] - 1)
     return [range(z, z + height) for z in starts.tolist()]

@@ -24,7 +24,7 @@ from .shapes import Shapes
 from .static import Scale, Seam, StaticFit, mirror_of
 from .tiles import HOLE_ERROR, binning, blend_weights, subtract_maps, tile_rows
 
-HEIGHTS, OVERLAP = (32, 40, 48, 56), 8  # in binned rows
+HEIGHTS, OVERLAP = (32, 40, 48), 8  # in binned rows
 TILE_BYTES = 2000  # for each of a tile's samples
 WIDE = Scale(
     narrow=(),

@@ -43,14 +43,12 @@ def test_column_sort_is_stable_and_undone(n_angles):
     sino[0, 11], sino[-1, 13] = 1e30, -3e38  # beside these, all other values share one key
     sino[:2, 15] = np.float32([3e38, -3e38])[:n_angles]  # the range overflows
     sino[:, 17] *= 1e-44
-    ranked, order = sort.empty_ranked(n_angles, 37), sort.empty_columns(n_angles, 37, np.int32)
+    ranked, order = sort.empty_ranked(n_angles, 37), sort.empty_order(n_angles, 37)
     sort.sort_columns(sino, ranked, order)
     np.testing.assert_array_equal(order[:37, :n_angles].T, np.argsort(sino, 0, kind="stable"))
     by_rank = ranked[:, :37].swapaxes(1, 2).reshape(-1, 37)
     np.testing.assert_array_equal(by_rank[:n_angles], np.sort(sino, axis=0))
-    columns = sort.empty_columns(n_angles, 37)
-    columns[:37, :n_angles] = by_rank[:n_angles].T
-    sort.unsort_columns(columns, order, back := np.empty_like(sino))
+    sort.unsort_columns(ranked, order, back := np.empty_like(sino))
     np.testing.assert_array_equal(back, sino)
 
 

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 from numba import float32, int32, int64, uint32
 
-from ..threads import parallel_map
+from ..threads import parallel_for
 from .jit import compiled
 from .networks import has_network, median_network, run_network
 from .simd import INT32, INTEGERS, REGISTER, Code, Vector, instruction, load, prefetch, splat, store
-from .sort import ORDER, RANKED, STRIP, aligned, as_ranked, empty_columns
+from .sort import ORDER, RANKED, STRIP, aligned, empty_ranked
 
-WIDTH = 2 * STRIP  # columns that are filtered together, so that they stay in the cache
 LANES = 4 * REGISTER  # columns that are bisected together
 
 
@@ -23,52 +22,44 @@ def reflected(length: int, window: int, extra: int = 0) -> np.ndarray:
     return np.pad(np.arange(length, dtype=np.int32), widths, "symmetric")
 
 
-class SlidingMedian:
-    """A median over ``window = (ranks, columns)``, with the edges reflected."""
+def sliding_median(
+    ranked: Any, n_ranks: int, sources: Any, window: tuple[int, int], out: Any, scales: Any = None
+) -> None:
+    """Filter ``ranked[:, sources]`` over ``window = (ranks, columns)``, on every thread.
 
-    def __init__(self, window: tuple[int, int], n_x: int, n_ranks: int) -> None:
-        self.window, self.ones = window, np.ones(n_x + window[1] + 2 * STRIP, np.float32)
-        self.rows = reflected(n_ranks, window[0], -n_ranks % REGISTER)
-        self.columns = reflected(n_x, window[1], 2 * STRIP)
+    Each column is first multiplied by its scale, if `scales` are given. `out` may be `ranked`.
+    """
+    (height, width), out = window, out[:, : len(sources) + -len(sources) % STRIP]
+    around = reflected(len(sources), width, out.shape[1] - len(sources))
+    columns = sources[around].astype(np.int32)
+    factors = np.ones(len(around), np.float32) if scales is None else scales[around]
 
-    def apply(
-        self, ranked: Any, left: int, out: Any, sources: Any = None, scales: Any = None
-    ) -> None:
-        """Fill `out` with the medians from column `left` on, for a whole number of strips.
+    def filter_blocks(start: int, stop: int) -> None:
+        line = aligned(len(columns), REGISTER, dtype=np.int32)
+        network_median(width)(ranked[start:stop], columns, factors, line, out[start:stop])
 
-        Column ``x`` is read at ``sources[x]`` and multiplied by ``scales[x]``, if they are given.
-        """
-        columns = self.columns[left : left + out.shape[1] + self.window[1] - 1]
-        factors = self.ones if scales is None else scales[columns]
-        columns = columns if sources is None else sources[columns]
-        if has_network(self.window):
-            line = aligned(len(columns), REGISTER, dtype=np.int32)
-            network_median(self.window[1])(ranked, columns, factors, line, out)
-            return
-        by_rank = ranked[:, columns].swapaxes(1, 2).reshape(-1, len(columns))
-        found = np.empty((len(by_rank), out.shape[1]), np.int32)
-        by_rank = by_rank[self.rows] if self.window[0] > 1 else by_rank
-        with np.errstate(all="ignore"):  # the padding holds any values
-            bits = np.multiply(by_rank, factors[: len(columns)], order="C").view(np.int32)
-        bits ^= (bits >> 31) & 0x7FFFFFFF  # as in `_flip_negatives`
-        _bisect_median(bits, *self.window, found)
-        found ^= (found >> 31) & 0x7FFFFFFF
-        out[: len(ranked)] = found.view("f4").reshape(len(ranked), REGISTER, -1).swapaxes(1, 2)
+    if has_network(window):
+        parallel_for(filter_blocks, len(ranked))
+        return
+    by_rank = ranked[:, columns].swapaxes(1, 2).reshape(-1, len(columns))
+    found = np.empty((len(by_rank), out.shape[1]), np.int32)
+    by_rank = by_rank[reflected(n_ranks, height, -n_ranks % REGISTER)]
+    bits = np.multiply(by_rank, factors, order="C").view(np.int32)
+    bits ^= (bits >> 31) & 0x7FFFFFFF  # as in `_flip_negatives`
+    parallel_for(lambda a, b: _bisect_median(bits[a:], height, width, found[a:b]), len(found))
+    found ^= (found >> 31) & 0x7FFFFFFF
+    out[...] = found.view(np.float32).reshape(len(out), REGISTER, -1).swapaxes(1, 2)
 
 
 def median_across_lines(planes: np.ndarray, width: int) -> np.ndarray:
     """Return the sliding median along axis 1 of a float32 stack, with reflected edges."""
     _, n_lines, length = planes.shape
-    median = SlidingMedian((1, width), n_lines, length)
-
-    def filtered(plane: np.ndarray) -> np.ndarray:
-        ranked = as_ranked(np.pad(plane, [(0, 0), (0, -length % REGISTER)]))
-        result = empty_columns(length, n_lines)
-        out, lefts = as_ranked(result), range(0, n_lines, WIDTH)
-        parallel_map(lambda x: median.apply(ranked, x, out[:, x : x + WIDTH]), lefts)
-        return result[:n_lines, :length]
-
-    return np.stack(list(map(filtered, planes)))
+    lines = np.ascontiguousarray(np.pad(planes, [(0, 0), (0, 0), (0, -length % REGISTER)]))
+    found = empty_ranked(length, n_lines)
+    for ranked in lines.reshape(len(lines), n_lines, -1, REGISTER).swapaxes(1, 2):
+        sliding_median(ranked, length, np.arange(n_lines), (1, width), found)
+        ranked[...] = found[:, :n_lines]
+    return lines[..., :length]
 
 
 def _flip_negatives(code: Code, bits: Any) -> Any:
@@ -86,11 +77,11 @@ def _as_integers(code: Code, values: Any) -> Any:
 @instruction()
 def _median_tile(code: Code, window: Any, line: Any, first: Any, out: Any, corner: Any) -> None:
     """Run the window's network on the vectors from ``line[first]``, into ``out[corner]``."""
-    source = code.place(line, first, INTEGERS)
+    source, target = code.place(line, first, INTEGERS), code.place(out, corner, INTEGERS)
     network = median_network(code.types[0].literal_value)
     medians = run_network(code, network, lambda i: code.load(code.gep(source, [INT32(i)]), align=4))
     for i, median in enumerate(medians):
-        code.store(_flip_negatives(code, median), code.place(out, corner, INTEGERS, i), align=4)
+        code.store(_flip_negatives(code, median), code.gep(target, [INT32(i)]), align=4)
 
 
 @lru_cache(maxsize=16)
@@ -105,9 +96,8 @@ def network_median(window: int) -> Callable[..., None]:
                 values = load(ranked, (block, uint32(columns[i]), 0), REGISTER, REGISTER)
                 store(line, (i, 0), _as_integers(values * splat(scales[i], REGISTER)), REGISTER)
             for left in range(0, out.shape[1], tile):
-                for i in range(left, left + tile, 2):
+                for i in range(left, left + tile):
                     prefetch(ranked, (block + 1, uint32(columns[i]), 0))
-                    prefetch(ranked, (block + 1, uint32(columns[i + window - 1]), 0))
                 _median_tile(window, line, (left, 0), out, (block, left, 0))
 
     return median_along_x

@@ -43,14 +43,9 @@ def empty_ranked(n_ranks: int, n_x: int) -> np.ndarray:
     return aligned(-(-n_ranks // REGISTER), -(-n_x // STRIP) * STRIP + LINE, REGISTER)
 
 
-def empty_columns(n_ranks: int, n_x: int, dtype: Any = np.float32) -> np.ndarray:
-    """Return room for ``[x, rank]``. An odd number of cache lines spreads the columns out."""
-    return aligned(n_x + -n_x % STRIP, (-(-n_ranks // LINE) | 1) * LINE, dtype=dtype)
-
-
-def as_ranked(columns: np.ndarray) -> np.ndarray:
-    """Return a view of ``[x, rank]`` with the axes of sorted data."""
-    return columns.reshape(len(columns), -1, REGISTER).swapaxes(0, 1)
+def empty_order(n_ranks: int, n_x: int) -> np.ndarray:
+    # An odd number of cache lines does the same for these.
+    return aligned(n_x + REGISTER, (-(-n_ranks // LINE) | 1) * LINE, dtype=np.int32)
 
 
 def sort_columns(sino: np.ndarray, ranked: Any, order: Any, sources: Any = None) -> None:
@@ -75,6 +70,16 @@ def sort_columns(sino: np.ndarray, ranked: Any, order: Any, sources: Any = None)
         values = ranked[:, x].flat[:n_angles]
         ranks = values.argsort(kind="stable")
         ranked[:, x].flat[:n_angles], order[x, :n_angles] = values[ranks], order[x, ranks]
+
+
+def unsort_columns(ranked: np.ndarray, order: np.ndarray, sino: np.ndarray) -> None:
+    """Write each value to the angle that `order` gives it, on every thread."""
+
+    def unsort_some(first: int, last: int) -> None:
+        columns = aligned(STRIP, (1 << (order.shape[1] - 1).bit_length()) + LINE)  # padding too
+        _unsort_strips(ranked, order, sino, (first, last), columns)
+
+    parallel_for(unsort_some, -(-sino.shape[1] // STRIP))
 
 
 def _places(code: Code, column: Any, angles: Any, rank: Any) -> list[Any]:
@@ -256,26 +261,22 @@ def _sort_strips(
                     store(ranked, (block, start + x, 0), found, REGISTER)
 
 
-@compiled(VALUES, ORDER, writes(float32, 2))
-def unsort_columns(columns: np.ndarray, order: np.ndarray, sino: np.ndarray) -> None:
-    """Write ``columns[x, rank]`` to the angle that `order` gives it. This overwrites `columns`."""
-    n_angles, n_x = sino.shape
-    column = np.empty(2 * order.shape[1], np.float32)  # with room for the padding of the keys
-    rows = np.empty((REGISTER, STRIP), np.float32)
-    for left in range(0, n_x, STRIP):
+@compiled(RANKED, ORDER, writes(float32, 2), RANGE, VALUES)
+def _unsort_strips(ranked: Any, order: Any, sino: Any, strips: Any, columns: Any) -> None:
+    (n_angles, n_x), rows = sino.shape, np.empty((REGISTER, STRIP), np.float32)
+    for left in range(strips[0] * STRIP, strips[1] * STRIP, STRIP):
         for x in range(left, min(left + STRIP, n_x)):
             for rank in range(0, n_angles, MOVED):
                 # Scattering leaves the memory idle, so what comes next is fetched meanwhile.
-                done = (x - left) * n_angles + rank
+                block, done = rank // REGISTER, (x - left) * n_angles + rank
                 prefetch(sino, (done // STRIP, left + done % STRIP * 3 // 2))
                 prefetch(order, (x + 1, rank))
-                prefetch(columns, (x + 1, rank))
-                _scatter(column, order[x], rank, load(columns, (x, rank), MOVED, MOVED))
-            for angle in range(0, n_angles, LINE):
-                store(columns, (x, angle), load(column, (angle,), LINE, LINE), LINE)
+                prefetch(ranked, (block, x + 2, 0))
+                values = load(ranked, (block, x, rank % REGISTER), MOVED, MOVED)
+                _scatter(columns[x - left], order[x], rank, values)
         for start in range(0, n_angles, REGISTER):
             for x in range(0, STRIP, REGISTER):
-                _copy_transposed(columns, (left + x, start), rows, (0, x))
+                _copy_transposed(columns, (x, start), rows, (0, x))
             for angle in range(start, min(start + REGISTER, n_angles)):
                 _prefetch_strip(sino, angle, left)
                 store(sino, (angle, left), load(rows, (angle - start, 0), STRIP, STRIP), n_x - left)

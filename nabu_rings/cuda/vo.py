@@ -26,9 +26,9 @@ class CudaVoDeringer(OnCuda, VoDeringer):
     def __init__(self, sinos_shape: tuple[int, ...], *arguments: Any, **options: Any) -> None:
         super().__init__(sinos_shape, *arguments, **options)
         with self.backend.activate():
-            self._profile_median = SlidingMedian(self.large.window, self.n_x, 1)
-            self._large_median = SlidingMedian(self.large.window, self.n_x, self.n_angles)
-            self._small_median = SlidingMedian(self.small.window, self.n_x, self.n_angles)
+            self._profile_median = SlidingMedian(self.large_window, self.n_x, 1)
+            self._large_median = SlidingMedian(self.large_window, self.n_x, self.n_angles)
+            self._small_median = SlidingMedian(self.small_window, self.n_x, self.n_angles)
 
     def _bytes_per_sinogram(self) -> int:
         return BYTES_PER_PIXEL * (self.n_angles + 4) * self.n_x

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ..cpu import median, sort
-from ..cpu.median import WIDTH
 from ..cpu.networks import has_network
 from ..cpu.operations import SMOOTHING, column_roughness
 from ..threads import get_num_threads, parallel_for
@@ -84,10 +83,9 @@ class VoDeringer(BatchedDeringer):
         self.drop_ratio = options.between("drop_ratio", drop_ratio, 0, 1)
         n_dropped = int(0.5 * min(self.drop_ratio, LARGEST_DROP_RATIO) * self.n_angles)
         self.kept_ranks = (n_dropped, self.n_angles - n_dropped)
-        windows = (1, self.la_size), (self.sm_size if self.dim == 2 else 1, self.sm_size), (1, 1)
-        self.large, self.small, self.no_median = (
-            median.SlidingMedian(window, self.n_x, self.n_angles) for window in windows
-        )
+        self.large_window = (1, self.la_size)
+        self.small_window = (self.sm_size if self.dim == 2 else 1, self.sm_size)
+        self.width = self.n_x + -self.n_x % sort.STRIP
         self.is_shared = self.n_angles * self.n_x > SHARED_PIXELS
         self.smoothing_angles = median.reflected(self.n_angles, SMOOTHING)
 
@@ -102,10 +100,10 @@ class VoDeringer(BatchedDeringer):
 
     def scratch_bytes(self, n_z: int) -> int:
         column, n_threads = 4 * (self.n_angles + 2 * sort.LINE), get_num_threads()
-        n_copies = 3 if has_network(self.large.window) and has_network(self.small.window) else 8
+        n_copies = 3 if has_network(self.large_window) and has_network(self.small_window) else 8
         at_once = 1 if self.is_shared or n_z < n_threads else n_threads
-        strips = n_threads * (3 * sort.STRIP * column + 256 * (self.n_x + sort.STRIP))
-        return at_once * n_copies * column * (self.n_x + 2 * sort.STRIP) + strips
+        strips = n_threads * (3 * sort.STRIP * column + 256 * self.width)
+        return at_once * n_copies * column * (self.width + sort.STRIP) + strips
 
     def _correct(self, source: Array, target: Array) -> Array:
         n_z, skipped = len(source), np.zeros(len(source), bool)
@@ -124,8 +122,8 @@ class VoDeringer(BatchedDeringer):
 
     def _empty_scratch(self) -> tuple[Array, Array]:
         """Return room for the sorted columns followed by their medians, and for their order."""
-        order = sort.empty_columns(self.n_angles, self.n_x, np.int32)
-        return sort.empty_ranked(self.n_angles, 2 * len(order)), order
+        ranked = sort.empty_ranked(self.n_angles, 2 * self.width)
+        return ranked, sort.empty_order(self.n_angles, self.n_x)
 
     def _correct_sinogram(self, source: Array, target: Array, ranked: Array, order: Array) -> bool:
         """Return False, with nothing written, if a value is not finite."""
@@ -137,24 +135,17 @@ class VoDeringer(BatchedDeringer):
         if self.steps.dead:
             sources = nearest_good_columns(detector.dead_columns(roughness, self.la_size))
         sort.sort_columns(source, ranked, order, sources)
-        columns = np.arange(self.n_x, dtype=np.int32)
+        columns = np.arange(self.n_x)
         if self.steps.large:
-            gains = self._column_gains(ranked, len(order))
+            gains = self._column_gains(ranked)
             is_large, scales = detector.outliers(gains), 1 / gains
             scales[is_large | ~np.isfinite(scales) | (not self.steps.normalise)] = 1
-            columns[is_large] += len(order)  # their medians take their place
+            columns[is_large] += self.width  # their medians take their place
             # Air is near 0 after -log, so its gains can be negative.
             sort.reverse_columns(ranked, order, np.flatnonzero(scales < 0), self.n_angles)
-        small = self.small if self.steps.small else self.no_median  # which only rescales
-
-        def finish(first: int, last: int) -> None:
-            room = sort.empty_columns(self.n_angles, WIDTH)
-            for x in range(first * WIDTH, last * WIDTH, WIDTH):
-                out = room[: len(order) - x]
-                small.apply(ranked, x, sort.as_ranked(out), columns, scales)
-                sort.unsort_columns(out, order[x:], target[:, x : x + WIDTH])
-
-        parallel_for(finish, -(-self.n_x // WIDTH))
+        window = self.small_window if self.steps.small else (1, 1)  # which only rescales
+        median.sliding_median(ranked, self.n_angles, columns, window, ranked, scales)
+        sort.unsort_columns(ranked, order, target)
         return True
 
     def column_gains(self, sinos: Array) -> np.ndarray:
@@ -162,18 +153,18 @@ class VoDeringer(BatchedDeringer):
         (ranked, order), gains = self._empty_scratch(), []
         for sino in sinos:
             sort.sort_columns(sino, ranked, order)
-            gains.append(self._column_gains(ranked, len(order)))
+            gains.append(self._column_gains(ranked))
         return np.stack(gains)
 
-    def _column_gains(self, ranked: Array, width: int) -> np.ndarray:
-        """Filter `width` columns into the next, and return the ratio of their means for each."""
-        smooth, (own, usual) = ranked[:, width : 2 * width], np.empty((2, self.n_x))
+    def _column_gains(self, ranked: Array) -> np.ndarray:
+        """Filter the sorted columns, and return the ratio of each one's mean to its median's."""
+        smooth, (own, usual) = ranked[:, self.width :], np.empty((2, self.n_x))
 
         def sum_columns(start: int, stop: int) -> None:
             sort.sum_ranks(smooth[:, start:], self.kept_ranks, usual[start:stop])
             sort.sum_ranks(ranked[:, start:], self.kept_ranks, own[start:stop])
 
-        parallel_for(lambda a, b: self.large.apply(ranked[a:b], 0, smooth[a:b]), len(ranked))
+        median.sliding_median(ranked, self.n_angles, np.arange(self.n_x), self.large_window, smooth)
         parallel_for(sum_columns, self.n_x)
         return np.where(usual == 0, 1, own / usual).astype(np.float32)
 

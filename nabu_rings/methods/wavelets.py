@@ -146,6 +146,6 @@ class WaveletsMedianDeringer(WaveletsDeringer):
 
 def _column_medians(lines: np.ndarray) -> np.ndarray:
     (n, n_x), ranked = lines.shape, sort.empty_ranked(*lines.shape)
-    sort.sort_columns(lines, ranked, sort.empty_columns(n, n_x, np.int32))
+    sort.sort_columns(lines, ranked, sort.empty_order(n, n_x))
     lower, upper = (ranked[r // REGISTER, :n_x, r % REGISTER] for r in ((n - 1) // 2, n // 2))
     return (lower + upper) / 2

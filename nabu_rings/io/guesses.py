@@ -76,11 +76,6 @@ class Name:
     n_shared: int  # how many words and numbers of the sample's name it has
 
     @property
-    def plain_role(self) -> str | None:
-        """The role of a name with no other meaning, such as Flat_Before but not white_oak."""
-        return None if self.others else self.role
-
-    @property
     def rank(self) -> tuple[bool, bool, int]:
         """Among several names for a role, only those of the lowest rank count."""
         return bool(self.others), not self.is_sure, -self.n_shared
@@ -137,7 +132,8 @@ def role_of(name: str) -> str | None:
 
 def role_of_array(name: str) -> str | None:
     """Return the role of a name or a path such as ``/exchange/data_white``, with no other words."""
-    return read_name(tokens_of(name.rpartition("/")[2])).plain_role
+    said = read_name(tokens_of(name.rpartition("/")[2]))
+    return None if said.others else said.role
 
 
 def is_generic(name: str) -> bool:

@@ -34,18 +34,12 @@ class Reader:
     What it assumes, and what looks wrong, it tells with `messages.note` and `messages.warn`.
     """
 
-    # Whether a file can hold several scans, among which `dataset` chooses.
-    has_datasets = False
-    # The endings of the files that it reads from a folder, in lower case.
-    suffixes: tuple[str, ...] = ()
-    # The usual endings of a file that is a whole scan. `batch` reports one that is damaged.
-    file_suffixes: tuple[str, ...] = ()
-    # What it gives as `Scan.format`, if that is not just its own name in lower case.
-    formats: tuple[str, ...] = ()
-    # The format of an output whose name does not decide, if this format has no writer.
-    output_format: str | None = None
-    # The writer for ``like_input``: a class, or its name as ``"module:Class"``.
-    copy_writer: str | type | None = None
+    has_datasets = False  # whether a file can hold several scans, among which `dataset` chooses
+    suffixes: tuple[str, ...] = ()  # of the files that it reads from a folder, in lower case
+    file_suffixes: tuple[str, ...] = ()  # of a file that is a whole scan, by which `batch` finds it
+    formats: tuple[str, ...] = ()  # its `Scan.format`, if that is not just its name in lower case
+    output_format: str | None = None  # of an output by default, if this format has no writer
+    copy_writer: str | type | None = None  # for ``like_input``: a class, or "module:Class"
 
     def __init__(self, name: str) -> None:
         self.name, self.formats = name, self.formats or (name.lower(),)

@@ -242,18 +242,18 @@ class _Walk:
     def _search_files(self, files: list[Path]) -> None:
         """Take the files that are a scan or a volume each. A header claims its pixels' file."""
         for file in sorted(files, key=lambda file: file.suffix.lower() in DATA_SUFFIXES):
-            is_named, is_alone = file in self.named, self._is_alone(file)
+            is_named = file in self.named
             if file.name.lower().endswith(self.file_suffixes):
                 self._add_file(file, self.search.dataset)
             # GE leaves a .pcr with every scan. Its volume, if any, finds it.
-            elif file in self.used or (file.suffix.lower() in NOTES and not is_alone):
+            elif file in self.used or (file.suffix.lower() in NOTES and not self._is_alone(file)):
                 continue
             elif self._is_image(file):
                 if is_named and not role_of_array(file.stem) and not record.has_own_file(file):
                     self._take(Found.of_file(file, formats.find_reader(file).output_format))
             elif self.search.slices and is_volume(file):
                 self._add_volume(Found.of_file(file))
-            elif is_alone or (is_named and self._is_store(file)):
+            elif is_named and (self._is_alone(file) or self._is_store(file)):
                 self._add_file(file, self.search.dataset)
 
     def _add_file(self, path: Path, dataset: str | None) -> None:

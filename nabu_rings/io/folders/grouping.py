@@ -179,11 +179,11 @@ class ImageFolders:
 
     def _is_scan(self, series: FileSeries) -> bool:
         """Return whether a series could be projections, and not just another's flats or darks."""
-        is_named, is_plain = _named_for_a_role(series)
-        if not is_named or (is_plain and series.length < MIN_SCAN_FILES):
-            return not is_named
+        others, is_plain = _beside_a_role(series)
+        if others is None or (is_plain and series.length < MIN_SCAN_FILES):
+            return others is None
         for place in (series.folder, homes_of(series.folder)[-1].parent, series.folder.parent):
-            if served := self.served_from(place).get(series.files[0]):
+            if served := self.served_from(place, others).get(series.files[0]):
                 # A scan whose own name has no such word counts first, and then any doubt.
                 return max(served)[1]
         # A sample can be called "ref", and then has flats with a surer name beside it.
@@ -191,21 +191,26 @@ class ImageFolders:
         has_flats = any(name.is_sure and name.role == "flats" for name in names)
         return not is_plain or (has_flats and not series.name.is_sure)
 
-    def _served_from(self, place: Path) -> dict[Path, list[tuple[bool, bool]]]:
-        """Find the files in `place` that are named as flats or darks of the scans in or below it.
+    def _served_from(self, place: Path, sample: frozenset[str]) -> dict[Path, list[tuple]]:
+        """Find what is named as flats or darks of the scans in `place`, or below it for a sample.
 
         For each such scan, tell whether its own name has no role, and whether they are as long.
         """
-        served: dict[Path, list[tuple[bool, bool]]] = {}
-        near = (f for f in self.walk(place) if place in (f, f.parent, homes_of(f)[-1].parent))
+        served: dict[Path, list[tuple]] = {}
+        names = self.listing(place)[1]
+        names = [own for own in names if sample.issubset(tokens_of(own)) or guesses.is_generic(own)]
+        tops = filter(_is_searched, (place / name for name in names))
+        below = (own for top in tops for own in self.walk(top, MAX_DEPTH - 1))
+        near = [place, *(own for own in below if place in (own.parent, homes_of(own)[-1].parent))]
         for scan in (series for folder in near for series in self.series_in(folder)):
-            is_named, is_plain = _named_for_a_role(scan)
+            others, is_plain = _beside_a_role(scan)
             if scan.length < MIN_SCAN_FILES or is_plain:
                 continue
-            for offer in self._offers_in(place, scan, place in homes_of(scan.folder)):
+            is_alone = others is None and place in homes_of(scan.folder)
+            for offer in self._offers_in(place, scan, is_alone):
                 if (length := offer.series.length) <= MAX_FLATS_PER_PROJECTION * scan.length:
                     doubt = guesses.could_be_a_scan(offer.decisive, length, scan.length)
-                    served.setdefault(offer.series.files[0], []).append((not is_named, doubt))
+                    served.setdefault(offer.series.files[0], []).append((others is None, doubt))
         return served
 
     # ---- What belongs to a scan
@@ -239,18 +244,17 @@ class ImageFolders:
                 if (name := read_name(part.tokens, sample)).role and (is_alone or not name.others):
                     yield Offer(part, name, name)
         words = set(sample)
-        for folder, others in self.role_folders_in(place).items():
-            if (is_alone or others <= words) and not scan.folder.is_relative_to(folder):
-                name = read_name(tokens_of(folder.name), sample)
-                if (name.role or name.is_general) and (name.is_sure or not name.others):
+        for child, others in self.role_folders_in(place).items():
+            if (is_alone or others <= words) and not scan.folder.is_relative_to(place / child):
+                name, folder = read_name(tokens_of(child), sample), place / child
+                is_named = (name.role or name.is_general) and (name.is_sure or not name.others)
+                if is_named and _is_searched(folder) and not self.descriptions_in(folder):
                     yield from self.offers_below(folder, sample)
 
-    def _role_folders_in(self, place: Path) -> dict[Path, frozenset[str]]:
+    def _role_folders_in(self, place: Path) -> dict[str, frozenset[str]]:
         """List the folders with a word for flats or darks, and what else their names say."""
         names = {child: read_name(tokens_of(child)) for child in self.listing(place)[1]}
-        named = {place / own: n.others for own, n in names.items() if n.role or n.is_general}
-        scans = {own for own in named if self.descriptions_in(own)}
-        return {own: named[own] for own in named if own not in scans and _is_searched(own)}
+        return {child: own.others for child, own in names.items() if own.role or own.is_general}
 
     def offers_below(self, folder: Path, sample: Tokens) -> Iterator[Offer]:
         """Yield every series in and below a folder, with its names read beside `sample`."""
@@ -358,12 +362,15 @@ def _is_searched(folder: Path) -> bool:
     return not is_ours and os.access(folder, os.R_OK | os.X_OK)
 
 
-def _named_for_a_role(series: FileSeries) -> tuple[bool, bool]:
-    """Tell whether the files or their folder have a word for flats or darks, and nothing else."""
-    top = read_name(tokens_of(homes_of(series.folder)[-1].name))  # as in flats/tif
-    names = [series.name, read_name(tokens_of(series.folder.name))]
-    names = [name for name in names + [top] * top.is_sure if name.role or name.is_general]
-    return bool(names or top.role), any(not name.others for name in names)
+def _beside_a_role(series: FileSeries) -> tuple[frozenset[str] | None, bool]:
+    """Return what the names of files or their folder say besides a role, or None with no role.
+
+    Also tell whether they are plain flats or darks, as in flat_1.tif, refs/ and flats/tif/.
+    """
+    top = read_name(tokens_of(homes_of(series.folder)[-1].name))
+    names = [series.name, read_name(tokens_of(series.folder.name)), *[top] * top.is_sure]
+    others = [name.others for name in names if name.role or name.is_general]
+    return min(others, key=len, default=top.others if top.role else None), not all(others)
 
 
 def _tokens_between(top: Path, folder: Path) -> Tokens:

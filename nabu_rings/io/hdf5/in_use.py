@@ -16,16 +16,12 @@ def is_in_use(path: Path) -> bool:
         start = file.read(FLAGS_AT + 1)
         if len(start) <= FLAGS_AT or not start.startswith(SIGNATURE):
             return False
-        return (start[VERSION_AT] >= 3 and start[FLAGS_AT] != 0) or _is_locked(file.fileno())
+        if (is_marked := start[VERSION_AT] >= 3 and start[FLAGS_AT] != 0) or os.name != "posix":
+            return is_marked
+        import fcntl
 
-
-def _is_locked(descriptor: int) -> bool:
-    if os.name != "posix":
-        return False
-    import fcntl
-
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)  # closing the file releases it
-    except OSError as error:
-        return isinstance(error, BlockingIOError)  # other errors: the file system has no locks
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)  # closing the file releases it
+        except OSError as error:
+            return isinstance(error, BlockingIOError)  # other errors: the file system has no locks
     return False

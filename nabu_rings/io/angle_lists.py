@@ -4,6 +4,7 @@ import csv
 import re
 from itertools import islice, takewhile
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 import numpy as np
 
@@ -71,7 +72,8 @@ class AngleList:
         moves = np.flatnonzero(np.abs(np.diff(self.values)) > ENCODER_NOISE)
         if len(self.values) not in self.counts and len(moves) and np.ptp(moves) + 2 in self.counts:
             note(f"the repeats at the ends of {path.name} are left out")
-            self.values, self.n_listed = self.values[moves[0] : moves[-1] + 2], np.ptp(moves) + 2
+            self.values = self.values[moves[0] : moves[-1] + 2]
+            self.n_listed = len(self.values)
 
     def frames_beyond(self) -> str | None:
         """Say so if there are more frames in the list than the files and their numbers show."""
@@ -175,7 +177,7 @@ class AngleList:
         columns = enumerate(zip(self.names, self.columns, strict=True))
         others = [(i, name, cells) for i, (name, cells) in columns if i != self.index]
         is_by_file = len(files) == scan.projections.images.shape[0] > 1
-        own = scan.projections.indices if is_by_file and scan.layout == "projections" else []
+        own: Any = scan.projections.indices if is_by_file and scan.layout == "projections" else []
         wanted = {files[i]: _file_key(files[i].name) for i in own}
         for _, _, cells in others if wanted else []:
             lines = dict(zip(map(_file_key, cells), self.rows, strict=True))

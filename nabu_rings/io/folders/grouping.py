@@ -206,9 +206,10 @@ class ImageFolders:
             others, is_plain = _beside_a_role(scan)
             if scan.length < MIN_SCAN_FILES or is_plain:
                 continue
-            is_alone = others is None and place in homes_of(scan.folder)
-            for offer in self._offers_in(place, scan, is_alone):
-                if (length := offer.series.length) <= MAX_FLATS_PER_PROJECTION * scan.length:
+            # A series with such a word in its own name is the scan only of shorter ones.
+            most = scan.length * (MAX_FLATS_PER_PROJECTION if others is None else 1)
+            for offer in self._offers_in(place, scan, place in homes_of(scan.folder)):
+                if (length := offer.series.length) <= most:
                     doubt = guesses.could_be_a_scan(offer.decisive, length, scan.length)
                     served.setdefault(offer.series.files[0], []).append((others is None, doubt))
         return served

@@ -189,8 +189,8 @@ def find_detectors(file: h5py.File) -> dict[str, Detector]:
         by_path = {own.frames: own for own in reversed(scans)}
         found += [by_path[path] for path in hdf5.distinct(file, [own.frames for own in scans])]
     # Diamond gives image keys to devices that are no cameras, whose files are often not kept.
-    shapes = {own: getattr(hdf5.get(file, own.frames), "shape", None) for own in found}
-    cameras = [own for own, shape in shapes.items() if len(shape or ()) == 3 and shape[2] > 1]
+    shapes = {own: getattr(hdf5.get(file, own.frames), "shape", None) or () for own in found}
+    cameras = [own for own, shape in shapes.items() if len(shape) == 3 and shape[2] > 1]
     entries = [own.entry for own in cameras]
     lost = [own for own in found if not hdf5.get(file, own.frames) and own.entry not in entries]
     return {own.frames: own for own in found if own in cameras + lost}
@@ -302,9 +302,10 @@ def _carry_over(entry: h5py.Group, output: Output, copy: TreeCopy) -> None:
         ):
             replace_value(entry, path, None)
     for path in filter(entry.__contains__, LISTS_BY_FRAME):
-        values = metadata.numbers(entry, path)
-        if (count := 0 if values is None else len(values)) != len(data):
-            replace_value(entry, path, np.repeat(values, len(data)) if count == 1 else None)
+        if (listed := metadata.numbers(entry, path)) is None or len(listed) not in (1, len(data)):
+            replace_value(entry, path, None)
+        elif len(listed) == 1:
+            replace_value(entry, path, np.repeat(listed, len(data)))
     if len(output.rows) < output.scan.shape[1]:
         _shift_to_rows(entry, output.scan, output.rows)
 

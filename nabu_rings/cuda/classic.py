@@ -146,7 +146,8 @@ class CudaMunchDeringer(CudaWavelets, MunchDeringer):
         stream = cp.cuda.get_current_stream().ptr
         forward, inverse = self._fft_plans(self.fft_backend, *lines.shape, stream)
         forward(lines, spectra)
-        spectra *= self.shares[level] / n_angles
+        arguments = (spectra, spectra.shape[1], self.shares[level], 1 / n_angles)
+        launch("damping.cu:keep_removed_share", (len(lines),), (THREADS,), *arguments)
         inverse(spectra, lines)
         return transpose(lines.reshape(n_z, n_x, n_angles), details)
 

@@ -206,9 +206,10 @@ class ImageFolders:
             others, is_plain = _beside_a_role(scan)
             if scan.length < MIN_SCAN_FILES or is_plain:
                 continue
-            # A series with such a word in its own name is the scan only of shorter ones.
-            most = scan.length * (MAX_FLATS_PER_PROJECTION if others is None else 1)
             for offer in self._offers_in(place, scan, place in homes_of(scan.folder)):
+                # With such a word in its own name, it may itself be flats of the longer series.
+                is_sure = others is None or offer.name.n_shared
+                most = scan.length * (MAX_FLATS_PER_PROJECTION if is_sure else 1)
                 if (length := offer.series.length) <= most:
                     doubt = guesses.could_be_a_scan(offer.decisive, length, scan.length)
                     served.setdefault(offer.series.files[0], []).append((others is None, doubt))

@@ -189,7 +189,7 @@ def find_detectors(file: h5py.File) -> dict[str, Detector]:
         by_path = {own.frames: own for own in reversed(scans)}
         found += [by_path[path] for path in hdf5.distinct(file, [own.frames for own in scans])]
     # Diamond gives image keys to devices that are no cameras, whose files are often not kept.
-    shapes = {own: getattr(hdf5.get(file, own.frames), "shape", None) or () for own in found}
+    shapes: Any = {own: getattr(hdf5.get(file, own.frames), "shape", None) or () for own in found}
     cameras = [own for own, shape in shapes.items() if len(shape) == 3 and shape[2] > 1]
     entries = [own.entry for own in cameras]
     lost = [own for own in found if not hdf5.get(file, own.frames) and own.entry not in entries]

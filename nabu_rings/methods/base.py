@@ -91,7 +91,11 @@ class Deringer:
         """Correct a stack ``(n_z, n_angles, n_x)`` or one sinogram ``(n_angles, n_x)``."""
         return self._remove(sinos, output, out, "sinograms")
 
-    remove_rings_sinogram = remove_rings_sinograms = remove_rings  # nabu's names for it
+    def remove_rings_sinogram(self, sino: Array, output: Any = None, *, out: Any = None) -> Array:
+        """Correct one sinogram ``(n_angles, n_x)``."""
+        return self._remove(sino, output, out, "sinograms")
+
+    remove_rings_sinograms = remove_rings  # nabu's name for it
 
     def remove_rings_radios(
         self, radios: Array, output: Array = None, *, out: Array = None

@@ -99,7 +99,12 @@ def stuck_pixels(raw: np.ndarray, frames: np.ndarray) -> np.ndarray:
     changes = np.zeros(raw.shape[1:], bool)
     for frame in frames:
         changes |= raw[frame] != raw[frames[0]]
-    x = np.arange(raw.shape[2])
+    return short_still_runs(changes)
+
+
+def short_still_runs(changes: np.ndarray) -> np.ndarray:
+    """Flag the short runs of pixels (z, x) that lie between two which have `changes`."""
+    x = np.arange(changes.shape[1])
     left = np.maximum.accumulate(np.where(changes, x, -np.inf), axis=1)
     right = np.minimum.accumulate(np.where(changes, x, np.inf)[:, ::-1], axis=1)[:, ::-1]
     return ~changes & (right - left <= MAX_STUCK_COLUMNS + 1)

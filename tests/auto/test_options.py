@@ -6,7 +6,15 @@ import pytest
 import tifffile
 from click.testing import CliRunner
 
-from nabu_rings import InputError, OptionError, compare, correct_file, open_scan, remove_rings
+from nabu_rings import (
+    InputError,
+    OptionError,
+    compare,
+    correct_file,
+    fit_detector,
+    open_scan,
+    remove_rings,
+)
 from nabu_rings.cli.correcting import correct as correct_command
 from nabu_rings.pipeline import RingsStage
 
@@ -172,6 +180,28 @@ def test_the_defects_of_an_earlier_output_are_applied_to_another_scan(tmp_path):
     for name in ("gain_errors", "stray_light"):
         sound = ~earlier.maps["repaired"]
         np.testing.assert_allclose(deringer.maps[name][sound], earlier.maps[name][sound], atol=1e-6)
+
+
+@pytest.mark.parametrize("fading", [0, 0.05])  # as when the flats are interpolated in time
+def test_pixels_that_stick_after_the_fit_are_repaired_in_arrays_and_chunks(fading):
+    rng = np.random.default_rng(0)
+    truth = small_case("clean").reference
+    stripes = rng.normal(0, 0.02, (16, 1, 256))
+    first, second = (truth + stripes + rng.normal(0, 0.01, truth.shape) for _ in range(2))
+    model = fit_detector(first.swapaxes(0, 1), layout="projections", data_kind="attenuation")
+    _, sound = run(second, defects_from=model)
+    np.testing.assert_array_equal(sound.repaired, model.maps["repaired"])
+
+    stuck = np.zeros((16, 256), bool)
+    stuck[5, 77] = stuck[9:11, 120:123] = True
+    second.swapaxes(1, 2)[stuck] = 2 + np.linspace(0, fading, truth.shape[1])
+    whole, deringer = run(second, defects_from=model)
+    np.testing.assert_array_equal(deringer.repaired, sound.repaired | stuck)
+    assert rms((whole - truth).swapaxes(1, 2)[stuck]) < 0.03
+    stage = RingsStage(backend="cpu", data_kind="attenuation", defects_from=model)
+    for read, kept in stage.chunks(16, 4):
+        chunk = stage(second[read].astype("f"), first_row=read.start)
+        np.testing.assert_array_equal(chunk[kept], whole[read][kept])
 
 
 def test_defects_come_only_from_a_whole_output_of_auto_for_the_same_detector(tmp_path):

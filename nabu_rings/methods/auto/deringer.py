@@ -11,6 +11,7 @@ import numpy as np
 from ...errors import InputError
 from ...preprocessing import masks
 from ...preprocessing.angles import checked_angles
+from ...preprocessing.attenuation import short_still_runs
 from ...preprocessing.data_kind import DATA_KINDS
 from ...threads import get_num_threads
 from .. import options
@@ -20,11 +21,13 @@ from ..prepared import Units, units_of
 from . import agreement, apply, findings, fit
 from .defects import Defects, read_defects
 from .operations import ON_HOST, Operations
+from .pixels import local_median
 from .sampling import AngularSampling
 from .summary import N_SIGNATURE, Part, Summary, measure
 
 SMALLEST_SIDE = 8  # with fewer angles or columns nothing tells a stripe from the sample
 MAX_STRENGTH = 10.0
+STUCK_NOISE = 0.01  # of its neighbours': flats that change in time leave a stuck pixel a little
 CHUNK_ROWS = 32  # that are converted at a time, or one for each thread
 
 
@@ -178,6 +181,8 @@ class AutoDeringer(Deringer):
         if not (given.has_signature(first.signature, range(shape[0])) and self._is_as_long(given)):
             for summary in summaries:
                 agreement.require_same_detector(given, summary)
+                stuck = short_still_runs(summary.noise >= STUCK_NOISE * local_median(summary.noise))
+                bad = bad | stuck & ~given.repairs.mask(shape)
             given = replace(given, scan=fit.one_scan(first, given, settings))
         return given.with_masks(protected, bad)
 

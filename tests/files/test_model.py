@@ -14,6 +14,7 @@ from nabu_rings import (
     InputError,
     RingsError,
     correct_file,
+    correct_files,
     fit_detector,
     open_corrected,
     open_scan,
@@ -159,6 +160,16 @@ def test_pixels_that_stick_after_the_fit_are_repaired(model, tmp_path):
     assert done.maps["repaired"].sum() == model.maps["repaired"].sum() + 7
     errors = abs(scans.read(done.output) - open_corrected(sound, model)[...])
     assert np.median(errors, axis=0).max() < 0.04
+
+
+def test_an_output_that_lends_its_defects_is_not_replaced(source, tmp_path):
+    [first] = correct_files(source, tmp_path / "out", backend="cpu")
+    before = first.output.read_bytes()
+    [again] = correct_files(source, tmp_path / "out", backend="cpu", defects_from=first.output)
+    assert "which the output would replace" in again.error
+    with pytest.raises(InputError, match="which the output would replace"):
+        correct_file(source, first.output, defects_from=first.output, overwrite=True)
+    assert first.output.read_bytes() == before
 
 
 def test_several_scans_give_one_model(source, tmp_path):

@@ -22,6 +22,7 @@ from ...io.writer import Output
 from ..flatfield.timing import Timing
 from .processing import Processing, make_processing
 from .runner import Runner
+from .safety import refuse_replacing
 from .step import Step, digest, file_states, to_jsonable
 from .volumes import make_volume_step
 
@@ -167,5 +168,6 @@ def make_job(
         level = target.air_level if target.dtype.kind == "u" else None
         written = target.data_kind + (f", with air at {level:g}" if level else "")
         step = step.noting([f"the data is filtered {filtered}, and written as {written}"])
+    refuse_replacing(step.option_files, target)
     date = datetime.now(timezone.utc).isoformat(timespec="seconds")
     return Job(step.noting(warnings=target.writer.check(target)), target, date)

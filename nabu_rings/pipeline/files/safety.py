@@ -120,6 +120,17 @@ def check_destination(output: Output, overwrite: Permission, n_blank: int = 0) -
     return _stale_files(output, overwrite)
 
 
+def refuse_replacing(option_files: Iterable[Path], output: Output) -> None:
+    """Refuse an output that would replace a file that the job reads, such as `defects_from`."""
+    places = {path.resolve() for path in (output.path, *output.beside)}
+    for file in option_files:
+        if places & {file.resolve(), *file.resolve().parents}:
+            raise InputError(
+                f"an option names {file}, which the output would replace: give it a copy of that"
+                " file, or choose another output"
+            )
+
+
 def _stale_files(output: Output, overwrite: Permission) -> list[Path]:
     """List our copies of raw flats and darks beside an earlier output.
 

@@ -101,16 +101,12 @@ class RingsStage:
         A chunk holds every angle and column of some consecutive rows, on the host or a device.
         `first_row` is its place on the detector. It is needed for a model, or a mask of pixels.
         """
-        if not hasattr(chunk, "shape"):
-            raise InputError(f"the chunk must be an array, not {type(chunk).__name__}")
-        if self.method is None:
+        if self.method is None and hasattr(chunk, "shape"):
             return chunk if out is None else _copied(chunk, out)
-        n_z, *size = stack_shape(chunk.shape, self.layout)
-        place = place_for(self.entry, self.backend, self.options, chunk, out)
-        deringer = self._plans(*size, *place)
+        deringer = self.plan_for(chunk, out)
         if first_row is not None:
             start = validation.whole("first_row", first_row, 0, 2**31 - 1)
-            deringer = deringer.for_rows(start, start + n_z)
+            deringer = deringer.for_rows(start, start + stack_shape(chunk.shape, self.layout)[0])
         if not self._is_kind_checked:
             self._is_kind_checked = True
             warn_if_wrong_kind(self.entry, self.options, deringer, chunk, self.layout)
@@ -152,6 +148,14 @@ class RingsStage:
         entry, backend = replace(self.entry, memory_bound=False), self.backend
         place = place_for(entry, backend if self.method else "cpu", self.options)
         return self._plans(*stack_shape(chunk_shape, self.layout)[1:], *place)
+
+    def plan_for(self, chunk: Array, out: Array | None = None) -> Deringer:
+        """Return the deringer that a call with these arrays uses."""
+        if not hasattr(chunk, "shape"):
+            raise InputError(f"the chunk must be an array, not {type(chunk).__name__}")
+        size = stack_shape(chunk.shape, self.layout)[1:]
+        backend = self.backend if self.method else "cpu"
+        return self._plans(*size, *place_for(self.entry, backend, self.options, chunk, out))
 
     def _make(self, n_angles: int, n_x: int, backend: str, device: int | None) -> Deringer:
         options = table.options_for(self.entry, with_device(self.options, device), "auto", backend)

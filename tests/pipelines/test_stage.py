@@ -113,6 +113,12 @@ def test_a_host_chunk_goes_through_the_back_end_asked_for(backend):
     assert distance(out, remove_rings(sinos, "munch", backend="cpu")) < 1e-5
 
 
+def test_the_plan_for_a_chunk_is_the_one_that_corrects_it():
+    rings, chunk = RingsStage("auto", backend="cpu"), striped_sinograms((3, 40, 64))
+    rings(chunk)
+    assert rings.plan_for(chunk).offsets.shape == (3, 64)
+
+
 def test_a_plan_is_kept_for_each_shape_up_to_a_bound():
     rings = RingsStage("mean-subtraction", backend="cpu")
     first, second = rings.plan((8, 40, 64)), rings.plan((8, 40, 65))

@@ -13,6 +13,7 @@ from .simd import load, maximum, minimum, multiply_add, splat, store
 
 LANES, HALF, WIDE, MANY_BINS = 8, 16, 32, 64
 CHUNK = 48  # samples of a band whose bins stay in the cache together
+LINE = 512  # values along z that stay in the cache while all rows of a matrix use them
 SORTED = 128  # columns that are sorted together
 ZERO, ONE = np.float32(0), np.float32(1)
 MIN_DIVISOR = np.float32(1e-30)  # keeps a solved system from dividing by zero
@@ -39,17 +40,19 @@ def _along_x(matrix: Any, maps: np.ndarray, out: np.ndarray) -> None:
         for i in range(np.uint64(starts[x]), np.uint64(starts[x + 1])):
             single += weights[i] * maps[np.uint32(columns[i]), 0]
         out[x, 0] = single
-    for x in range(len(out) if n_z > 1 else 0):
-        z = 0
-        while z + WIDE <= n_z:
-            store(out, (x, z), _row_times(matrix, x, maps, z, WIDE, WIDE), WIDE)
-            z += WIDE
-        if z + HALF <= n_z:
-            store(out, (x, z), _row_times(matrix, x, maps, z, HALF, HALF), HALF)
-            z += HALF
-        while z < n_z:
-            store(out, (x, z), _row_times(matrix, x, maps, z, LANES, n_z - z), n_z - z)
-            z += LANES
+    for first in range(0, n_z if n_z > 1 else 0, LINE):
+        stop = min(first + LINE, n_z)
+        for x in range(len(out)):
+            z = first
+            while z + WIDE <= stop:
+                store(out, (x, z), _row_times(matrix, x, maps, z, WIDE, WIDE), WIDE)
+                z += WIDE
+            if z + HALF <= stop:
+                store(out, (x, z), _row_times(matrix, x, maps, z, HALF, HALF), HALF)
+                z += HALF
+            while z < stop:
+                store(out, (x, z), _row_times(matrix, x, maps, z, LANES, n_z - z), n_z - z)
+                z += LANES
 
 
 @helper

@@ -44,6 +44,10 @@ def find_dark_rows(brightest: np.ndarray) -> np.ndarray:
 
 def _from_left(level: np.ndarray, is_constant: np.ndarray, is_bad: np.ndarray) -> np.ndarray:
     n_x = level.shape[1]
+    if not (
+        is_constant[:, 0].any() or np.any(level[:, :3].max(axis=1) > level.min(axis=1) + MIN_SHADOW)
+    ):
+        return np.zeros(level.shape, bool)
     x, reach = np.arange(n_x), max(3, n_x // 64)
     padded = np.logical_and.accumulate(is_constant & (level == level[:, :1]), axis=1).sum(axis=1)
     # Where nothing changes, as in a test image without noise, the air is no padding.

@@ -23,10 +23,10 @@ from .static import Mirror, centred_power
 N_HARMONICS, N_LEAK_HARMONICS = 12, 8
 N_KNOTS = 25  # between which the drift is a straight line
 STEP = 2.0**-14  # in attenuation, of the drift's 16-bit values
-X_BANDS = 2  # drifts are narrow; wider bands are too full of sample to show them
+X_BANDS = 3  # drifts are narrow; wider bands are too full of sample to show them
 LEAK_MARGIN = 1.5  # the sample is stronger in the first harmonics than in those that measure it
 LEVEL_OCTAVES = 5  # of columns, over which the usual drift is measured
-ROUNDS, STEPS = 2, 3  # of reweighting, and of the solver in each
+STEPS = (5, 4, 3, 3), (6, 5, 4, 3, 2, 2, 2, 2, 2, 2, 2, 2)  # of the solver: by round and harmonic
 NOISE_SIZE, COLUMN_SIZE = 2.0, 8.0  # times its noise, which a first estimate must pass to count
 LEVEL_MARGIN = 1.2  # times the leak: only power beyond this counts towards the usual drift
 SPARSITY = 3.0  # a pixel keeps its own variance only well above the usual level
@@ -69,15 +69,18 @@ def drifting_stripes(pixel: Shapes, mirror: Mirror, bins: Array, strength: float
             (by_column, in_column, COLUMN_SIZE / bands.n_z if bands.n_z > 3 else np.inf),
         ]
     )
-    # The solver would find a column's drift last, so it starts from that.
-    share = together * in_column / (_weighted_power(by_column, decay) + TINY)
+    # The solver would find a column's drift last, so it starts from that, without its side lobes.
+    power = _weighted_power(by_column, decay)
+    share = together * in_column / (power + TINY)
+    share[:, :, 1:-1] *= power[:, :, 1:-1] > np.maximum(power[:, :, :-2], power[:, :, 2:])
     amplitudes, size = by_column * share[:, :, None], alone + together
-    for _ in range(ROUNDS):
-        for k in range(count):  # one at a time stays in the cache
+    for steps in STEPS:
+        # One harmonic at a time stays in the cache. The slow ones are strong, and get most steps.
+        for k in range(min(count, len(steps))):
             prior = usual[:, :, k] + size * float(decay[k] / SPARSITY) + TINY
             start = amplitudes[:, :, k].copy()
             pull = rhs[:, :, k] - push(start)
-            amplitudes[:, :, k] = pixel.solve(push, pull, prior, diagonal, start, STEPS)
+            amplitudes[:, :, k] = pixel.solve(push, pull, prior, diagonal, start, steps[k])
         size = _weighted_power(amplitudes, decay)
     return amplitudes
 

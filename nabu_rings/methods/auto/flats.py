@@ -13,8 +13,8 @@ import numpy as np
 
 from .axis import Probe
 from .defects import OFFSET, SLOPE
-from .filters import blur
-from .operations import ranked
+from .filters import Filter, blur, grid, resample
+from .operations import ON_HOST, ranked
 from .pixels import in_strips
 
 SHIFTS = [(dz, dx) for dz in range(3) for dx in range(3) if (dz, dx) != (1, 1)]
@@ -45,12 +45,14 @@ def add_flat_terms(
 
 
 def _smooth(values: np.ndarray, is_used: np.ndarray) -> np.ndarray:
-    from scipy import ndimage
-
-    both = np.array([values * is_used, is_used], np.float32)
-    for _ in range(2):
-        both = ndimage.uniform_filter(both, (1, *[2**BEAM_OCTAVES + 1] * 2))
-    return both[0] / np.maximum(both[1], 1e-6)
+    coarse = [grid(n, 2 ** (BEAM_OCTAVES - 2)) for n in values.shape]
+    shrink = [blur(n, BEAM_OCTAVES, at) for n, at in zip(values.shape, coarse, strict=True)]
+    total, weight = (
+        Filter(ON_HOST, shrink[:1], shrink[1:])(each.astype(np.float32))
+        for each in (values * is_used, is_used)
+    )
+    back = [resample(np.arange(n), at) for n, at in zip(values.shape, coarse, strict=True)]
+    return Filter(ON_HOST, back[:1], back[1:])(total / np.maximum(weight, 1e-6))
 
 
 def _features(pattern: np.ndarray, rows: slice | range) -> np.ndarray:

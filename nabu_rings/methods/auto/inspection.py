@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -72,10 +72,11 @@ def inspect(scans: Sequence[Scan], flat: np.ndarray | None, settings: Settings) 
     if not probes:
         return defects
 
-    covariance: Any = sum(
-        repair.neighbour_covariance(np.diff(p.sums[:, first.sampling.singles], axis=1), ~p.used)
-        for p in probes
-    )
+    def products(probe: Probe) -> np.ndarray:
+        changes = np.diff(probe.sums[:, first.sampling.singles], axis=1)
+        return repair.neighbour_covariance(changes, ~probe.used)
+
+    covariance = np.sum(parallel_map(products, probes), axis=0)
     is_attenuation = first.unit == 1  # or else light has no meaning
     terms = defects.terms if is_attenuation else None
     repairs = pixels.plan_repairs(first.bins, first.noise, faults, masks[1], covariance, terms)

@@ -138,7 +138,8 @@ def neighbour_covariance(differences: np.ndarray, unusable: np.ndarray) -> np.nd
     z, x, _ = _neighbours(unusable, np.argwhere(chosen))
     valid = ~unusable[z, x].any(axis=1)
     examples = differences.swapaxes(0, 1)[:, z[valid], x[valid]].reshape(-1, len(NEIGHBOURS))
-    return examples.T.astype(float) @ examples.astype(float)
+    examples = examples.T.astype(np.float64, order="C")
+    return np.einsum("ip,kp->ik", examples, examples)
 
 
 def prediction(

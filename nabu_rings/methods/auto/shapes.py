@@ -38,9 +38,8 @@ class Shapes:
         self.slices, self.index = sections(lengths), np.repeat(range(len(shapes)), lengths)[:, None]
         self.bands, self.octaves = bands, np.array(shapes)
         along_z = [blur(n_z, i) for _, i in shapes]
-        self.look = Filter(
-            ops, [blur(n_x, j, at) for (j, _), at in zip(shapes, grids, strict=True)], along_z
-        )
+        along_x = [blur(n_x, j, at) for (j, _), at in zip(shapes, grids, strict=True)]
+        self.look = Filter(ops, along_x, along_z if self.octaves[:, 1].any() else [])
         self.sample = Filter(ops, [blur(n_x, 0, np.concatenate(grids))])
 
         x_energy, x_gain = zip(*(bands.x.response(j) for j, _ in shapes), strict=True)

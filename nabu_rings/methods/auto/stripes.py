@@ -56,10 +56,12 @@ class StripeFit:
         # Drift belongs to one scan, so several scans are fitted without it.
         self.n_sums = sampling.n_all_bins if len(scans) == 1 else n_bins
         harmonics = drift.harmonics_at(sampling.times, drift.count_harmonics(n_bins))
+        each = np.eye(self.n_sums + 4)
+        merge = np.vstack([merging(n_bins) @ each[:n_bins], each[-4:]])
         self.choices = tiles.Choices(
-            Filter(ops, [merging(n_bins) @ np.eye(n_bins, self.n_sums + 4)]),
+            Filter(ops, [merge]),
             slice(self.n_sums - n_bins, self.n_sums) if len(scans) == 1 else None,
-            Filter(ops, [sampling.sums_of(harmonics)[self._sums_of(scans[0])]]),
+            Filter(ops, [merge @ sampling.sums_of(harmonics)[self._sums_of(scans[0])]]),
             1 + (FEW_FRAMES / len(sampling.order)) ** 2,
             LIGHT_SHARE * (scans[0].unit == 1),
             strength,

@@ -50,10 +50,10 @@ FINE = Scale(
 class Choices(NamedTuple):
     """What holds for all tiles.
 
-    `merge` makes the bins by angle from a tile's sums. Drift is fitted to the sums `by_time`, if
-    there are any, and `harmonics` makes all sums from its amplitudes. With few frames, the leak is
-    larger by `leak_factor` than they show. In a scan that `is_still`, the sample hardly moves, so
-    only its smoothness tells it from stripes.
+    `merge` makes the bins by angle and the seam's views from a tile's sums. Drift is fitted to the
+    sums `by_time`, if there are any, and `harmonics` tells how it shows in those bins and views.
+    With few frames, the leak is larger by `leak_factor` than they show. In a scan that `is_still`,
+    the sample hardly moves, so only its smoothness tells it from stripes.
     """
 
     merge: Filter
@@ -136,7 +136,8 @@ class TileModel:
         `images` (tile, scan, x) has the mirror image of each column. `holes` (tile, x, z) marks
         the wide defects that were interpolated.
         """
-        ops, bands, bins = self.ops, self.bands, choices.merge.mix(sums)
+        ops, bands, merged = self.ops, self.bands, choices.merge.mix(sums)
+        bins = merged[:, :, :-4]
         static = StaticFit(FINE, self.shapes, mirror_of(bands, images), choices.strength)
         response = Response(self.shapes, bins, choices.light_share, BINNING)
         found = measure(bands, bins, FINE.first_slow_band, response.regressor)
@@ -156,10 +157,10 @@ class TileModel:
             terms *= changes
             # The static fit goes on from where it was, so the mean of this error is left in for it.
             mean_error = subtract_maps(ops, sums, terms)
+            merged[:] = choices.merge.mix(sums)
             if choices.by_time is not None:
                 amplitudes = changes * self._drift(sums[:, :, choices.by_time], images, choices)
-                sums -= choices.harmonics.mix(amplitudes)[:, None]
-            bins = choices.merge.mix(sums)
+                merged -= choices.harmonics.mix(amplitudes)[:, None]
             found = measure(bands, bins, FINE.first_slow_band)
             mean, leak = (
                 found.line.mean + bands.split(mean_error),
@@ -174,9 +175,9 @@ class TileModel:
             terms,
             amplitudes,
             np.sqrt(bands.joined(static.kept[:, 0] * (1 - bands.from_octave(3)))),
-            self.narrow(bins) - self.narrow(offsets)[:, :, None],
+            self.narrow(merged)[:, :, :-4] - self.narrow(offsets)[:, :, None],
             self.narrow(static.unusual_blobs)[:, 0],
-            sums[:, :, -4:] - offsets[:, :, None],
+            merged[:, :, -4:] - offsets[:, :, None],
         )
 
     def _unseen(self, mean: Array, holes: np.ndarray, choices: Choices) -> Array:
@@ -202,9 +203,7 @@ class TileModel:
         ops, (n_x, n_z) = self.ops, bins.shape[-2:]
         pixel = self.bands.once(
             "drift",
-            lambda: Shapes(
-                Bands(ops, n_x, n_z, drift.X_BANDS + (n_z < 4), False, int(n_z <= 16)), [PIXEL], 0
-            ),
+            lambda: Shapes(Bands(ops, n_x, n_z, drift.X_BANDS, False, int(n_z <= 16)), [PIXEL], 0),
         )
         mirror = mirror_of(pixel.bands, images)
         return drift.drifting_stripes(pixel, mirror, bins, choices.strength)[:, 0]

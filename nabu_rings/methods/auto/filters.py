@@ -119,7 +119,9 @@ class Filter:
         count, n_in, n_z = matrices.shape
         blocks = np.zeros((count, n_in, n_z + -n_z % LANES), np.float32)
         blocks[..., :n_z] = matrices
-        is_used = blocks.reshape(count, n_in, -(-n_z // LANES), LANES).any(axis=3).swapaxes(1, 2)
+        is_used = np.swapaxes(
+            blocks.reshape(count, n_in, -(-n_z // LANES), LANES).any(axis=3), 1, 2
+        )
         used = np.dstack([is_used.sum(axis=2), np.argsort(~is_used, kind="stable")])
         edges = np.cumsum([0, *lengths], dtype=np.int32)
         return [*map(self.ops.upload, (blocks, used.astype(np.int32), edges)), n_z]

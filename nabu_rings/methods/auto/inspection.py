@@ -113,11 +113,12 @@ def _add_jumps(offsets: np.ndarray, scans: Sequence[Scan], faults: pixels.Faults
         if hidden.all():
             return np.zeros(n_x, np.float32)
         pairing = scan.axis and scan.axis.pairing
-        bins, sides = scan.bins(rows), scan.read(rows, pairing.seam[:2]) if pairing else None
-        for sums in (bins, sides)[: 1 + bool(pairing)]:
-            dark_regions.continue_image(sums, hidden)
+        sums = np.hstack(
+            [scan.bins(rows), scan.read(rows, pairing.seam[:2] if pairing else [0, 0])]
+        )
+        dark_regions.continue_image(sums, hidden)
         image, used = mirror_columns(scan.axis, rows.mean(), n_x), np.asarray(~hidden.all(axis=0))
-        return steps.find_jumps(bins, sides, used, image)
+        return steps.find_jumps(sums[:, :-2], sums[:, -2:] if pairing else None, used, image)
 
     def shared(rows: np.ndarray) -> np.ndarray:
         return np.median([find(scan, rows[:: -(-len(rows) // 32)]) for scan in scans], axis=0)

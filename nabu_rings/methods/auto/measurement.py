@@ -63,7 +63,8 @@ def regress(
 ) -> Regression:
     """Fit the bins (tile, scan, bin, x, z) in every band, with `count` harmonics of the rest."""
     ops, n_bins = bands.ops, bins.shape[2]
-    gains = np.cos(np.pi / (2 * n_bins) * np.arange(1, count + 1)) ** (3 * (n_bins == N_MERGED))
+    # Merging has weakened the faster harmonics.
+    gains = np.cos(np.pi / (2 * n_bins) * np.arange(1, count + 1)) ** (2 * (n_bins == N_MERGED))
     basis = bands.once(
         (count, n_bins), lambda: bands.constant(cosines(count, n_bins) / gains[:, None])
     )

@@ -96,7 +96,7 @@ def align(
         none = np.zeros(x.shape, np.float32)
         return Mirrored(np.stack([none, none]), none, none, sparse.csr_matrix((x.size,) * 2), axis)
 
-    def read(matrix: sparse.csr_matrix, maps: Sequence[np.ndarray]) -> np.ndarray:
+    def read(matrix: sparse.csr_matrix, maps: np.ndarray) -> np.ndarray:
         return np.array([(matrix @ each.ravel()).reshape(x.shape) for each in maps])
 
     front, back, later = read(_reading(x, z, of_views, VIEW_STEP), views[:3])
@@ -118,7 +118,7 @@ def align(
         axis = axis._replace(column=axis.column + shift - lean * middle, lean=axis.lean + lean)
         delay += wait
     matrix = _reading(*image, own, STEP)
-    paired &= read(matrix, [excluded])[0] < 0.25
+    paired &= read(matrix, excluded[None])[0] < 0.25
     return Mirrored(np.stack([front, back]), jump * paired, paired, matrix, axis)
 
 

@@ -35,7 +35,6 @@ TALL_MARGIN = 10.0  # power in the rows' common band beyond this times the other
 SPARSITY = 2.0  # a narrow coefficient keeps its own variance only well above the usual level
 UNUSUAL, FIRST_VARIANCE = 3.0, 5.0  # power beyond that times the usual gives this times the prior
 COLUMN_STEP = 4.0  # of the solver, so that a column's stripe is not first taken for many pixels
-MIN_BLOB = 1e-4  # of the variance of its measurement, so that a blob can come back
 # Where nothing but the mean measures a blob, it gets this share of its variance. It gets all where
 # the seam gives that share of its precision.
 NO_SEAM_SHARE, FULL_SEAM_SHARE = 0.5, 0.4
@@ -62,9 +61,9 @@ class Scale:
         The sample is this much stronger in the mean than in the harmonics that measure it.
     centred_margin
         Power on both sides of the axis counts this many times as an error.
-    first_blob, blob_scale, blob_growth, blob_power
+    first_blob, min_blob, blob_scale, blob_growth, blob_power
         A blob's prior, over the variance of its measurement, is at first `first_blob`. Then it is
-        ``(blob_scale * blob_growth**octaves * size / error) ** blob_power``.
+        ``(blob_scale * blob_growth**octaves * size / error) ** blob_power + min_blob``.
     interference
         Among other blobs, a blob is measured less well by this times their power.
     """
@@ -79,6 +78,7 @@ class Scale:
     leak_margin: float
     centred_margin: float
     first_blob: float
+    min_blob: float
     blob_scale: float
     blob_growth: float
     blob_power: float
@@ -205,7 +205,7 @@ class StaticFit:
                 prior = self.coefficients**2 * self._per_square
                 size = shapes.sample(abs(blobs) + self.hint)[wide] * self._blob_scale
                 size *= np.sqrt(amid_others[wide])
-                prior[wide] = (size**scale.blob_power + MIN_BLOB) / amid_others[wide]
+                prior[wide] = (size**scale.blob_power + scale.min_blob) / amid_others[wide]
             prior[wide] *= self._blob_share
             prior += self._usual
             # Several shapes can explain the same stripe. One with a small prior gets small steps,

@@ -25,14 +25,14 @@ HEIGHTS, OVERLAP = (24, 32), 4  # whole vectors of rows, and few enough to stay 
 BINNING = 2  # octaves, along x and z, from the detector to the binned one
 N_BANDS = 5
 # Slow changes over faster ones, which show a change of the stripes: on average, and in one pixel.
-USUAL_CHANGE, RARE_CHANGE = 1.25, 150.0
+USUAL_CHANGE, RARE_CHANGE = 1.4, 150.0
 # A still sample's power in a band, over that in the next wider one: usually, and in few columns.
 STILL_SHARES, FEW_COLUMNS = (0.3, 3.0), 16
 HOLE_ERROR = 0.1  # in attenuation: what is interpolated says little about the pixels beside it
 FINE = Scale(
     narrow=(PIXEL, COLUMN),
     blobs=((1, 1), (2, 2), (3, 3)),
-    levels=(((0, 0), 1.0, 5), ((0, -1), 1.0, 7), ((1, 1), 2.0, 7), ((2, 2), 2.0, 8)),
+    levels=(((0, 0), 1.0, 5), ((0, -1), 1.0, 7), ((1, 1), 1.2, 7), ((2, 2), 1.5, 8)),
     first_slow_band=2,
     rounds=(3, 2),
     steps=6,
@@ -40,6 +40,7 @@ FINE = Scale(
     leak_margin=1.5,
     centred_margin=1.2,
     first_blob=0.15,
+    min_blob=1e-4,
     blob_scale=0.07,
     blob_growth=2.0,
     blob_power=1.0,

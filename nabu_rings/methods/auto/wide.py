@@ -32,19 +32,20 @@ WIDE = Scale(
     levels=(((0, 0), 1.0, 6),),
     first_slow_band=0,
     rounds=(3, 3),
-    steps=11,
+    steps=14,
     step_growth=2.0,
-    leak_margin=1.5,
+    leak_margin=1.2,
     centred_margin=0.15,
     first_blob=12.0,
-    blob_scale=0.19,
+    min_blob=3e-3,
+    blob_scale=0.22,
     blob_growth=1.9,
-    blob_power=1.5,
+    blob_power=1.7,
     interference=0.4,
 )
 HINT = 4.0  # the fine scales see a blob's edges, and so only this part of its size
 MIN_LIGHT = 3e-4  # in attenuation. Fainter light is left out, which spares its exponential
-ONE_ROW_SCALE = 0.15  # with no rows to compare, more of the sample passes for a blob
+ONE_ROW_SCALE = 0.18  # with no rows to compare, more of the sample passes for a blob
 
 
 class Binned(NamedTuple):
@@ -124,7 +125,9 @@ def _fit(
 
     def seam() -> Seam | None:
         changes = base[:, :, None] + sums[:, :, n_bins:] - sides
-        return seams and Seam(*seams.measure(changes), seams.less_its_image, seams.adjoint)
+        if seams is None:
+            return None
+        return Seam(*seams.measure(changes), seams.less_its_image, seams.adjoint)
 
     response = Response(static.shapes, bins, light_share, 0)
     found = measure(bands, bins, WIDE.first_slow_band, response.regressor)

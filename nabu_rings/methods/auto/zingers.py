@@ -12,9 +12,9 @@ from .sampling import between_neighbours
 
 COUNTED_FRAMES = 48
 # In units of a pixel's noise: a spike that is counted, one that is removed, and its halo.
-COUNTED, REMOVED, HALO = 4.0, 2.7, 0.4
+COUNTED, REMOVED, HALO = 4.0, 2.4, 0.4
 BRIGHT_PER_DARK, MIN_COUNT = 1.5, 8
-KEPT = 0.4  # of the noise: a mended pixel was picked for being bright, and is so in part by chance
+KEPT = 0.25  # of the noise: a mended pixel was picked for being bright, and is so in part by chance
 TALL = 256  # rows
 MAX_AT_ONCE = 2**15  # spikes whose surroundings are held together
 

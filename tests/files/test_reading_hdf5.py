@@ -150,6 +150,14 @@ def test_a_bad_virtual_source_is_named(tmp_path, raw, fault):
         open_scan(path)
 
 
+def test_a_group_as_a_virtual_source_is_named(tmp_path, raw):
+    path, part = scans.write_virtual_nxtomo(tmp_path / "scan.nx", raw), tmp_path / "part1.h5"
+    part.unlink()
+    scans.write_hdf5(part, data__frames=raw.flats)
+    with pytest.raises(InputError, match=r"part1\.h5 is not a dataset"):
+        open_scan(path)
+
+
 def test_a_damaged_chunk_names_its_file(tmp_path, raw):
     path = scans.write_virtual_nxtomo(tmp_path / "scan.nx", raw, compression="gzip", chunks=True)
     with h5py.File(tmp_path / "part1.h5") as file:

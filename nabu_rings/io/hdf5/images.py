@@ -276,7 +276,9 @@ class Sources:
             if (path, name) not in self._shapes:
                 with reading(path) as file:
                     self.files.append(path)
-                    self._add(source := follow(file, name), depth + 1)
+                    if not isinstance(source := follow(file, name), h5py.Dataset):
+                        raise InputError(f"{name} in {path} is not a dataset")
+                    self._add(source, depth + 1)
                     self._shapes[path, name] = source.shape
             if _is_unlimited(mapping.vspace):
                 n_mapped = dataset.size

@@ -28,6 +28,7 @@ LEAK_MARGIN = 1.5  # the sample is stronger in the first harmonics than in those
 LEVEL_OCTAVES = 5  # of columns, over which the usual drift is measured
 STEPS = (5, 4, 3, 3), (6, 5, 4, 3, 2, 2, 2, 2, 2, 2, 2, 2)  # of the solver: by round and harmonic
 NOISE_SIZE, COLUMN_SIZE = 2.0, 8.0  # times its noise, which a first estimate must pass to count
+MIN_COLUMN = 0.02  # of a pixel's precision
 LEVEL_MARGIN = 1.2  # times the leak: only power beyond this counts towards the usual drift
 SPARSITY = 3.0  # a pixel keeps its own variance only well above the usual level
 
@@ -61,6 +62,8 @@ def drifting_stripes(pixel: Shapes, mirror: Mirror, bins: Array, strength: float
     rhs = np.stack([bands.split.adjoint(weight * data[:, :, k]) for k in range(count)], axis=2)
     # A pixel may drift alone, or with its whole column.
     in_column = bands.n_z * pixel.precision(inverse * bands.is_tall)
+    # Beside a sharp edge the rows' common band says nothing, and must not be divided by.
+    in_column = np.maximum(in_column, MIN_COLUMN * diagonal.sum(axis=-1, keepdims=True) / bands.n_z)
     by_column = rhs.mean(axis=-1, keepdims=True)
     alone, together = (
         np.maximum(_weighted_power(pull, decay) / known - noise * float(decay.sum()), 0) / known

@@ -32,6 +32,7 @@ MIN_FLUCTUATION = 1e-4  # in attenuation, for data without noise
 MAX_SHAKE = 0.5  # columns by which the sample may move from one frame to the next
 MAX_BAD = 1 / 8  # of a row. Past this the pattern is the data's
 MIN_RESPONSE = 0.25  # a flank pixel joins the core if its gain, or the image's share in it, is less
+FLANK_DOUBT = 0.1  # a dense feature behind a flank is not in what is interpolated there
 MAX_LIGHT_SHARE = 0.85  # of a flank pixel's darkest bin
 
 ReadBins = Callable[[range], np.ndarray]  # the bins (z, bin, x) of some rows
@@ -218,7 +219,7 @@ def _match_flanks(bins: np.ndarray, plan: Repairs) -> tuple[np.ndarray, ...]:
     # Sorted over the angles, neighbouring pixels see nearly the same values.
     expected = np.exp(-plan.sums(np.sort(bins[plan.sources[:, 0], :, plan.sources[:, 1]])))
     seen = np.exp(-np.sort(bins[plan.pixels[:, 0], :, plan.pixels[:, 1]]))
-    gain, light = _fit_lines(expected, seen)
+    gain, light = _fit_lines(expected, seen, FLANK_DOUBT)
     response = np.minimum(gain, gain * expected.mean(axis=1) / seen.mean(axis=1))
     # Where the light is nearly all that a pixel sees, taking it away would blow up the rest.
     is_safe = light < MAX_LIGHT_SHARE * seen.min(axis=1)
@@ -244,14 +245,26 @@ def _own_share(
     return np.where(is_measured & (share > 0.1), share, 0), gain, light
 
 
-def _fit_lines(expected: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Fit ``seen = gain * expected + light`` to each pixel. Dark values count for more."""
-    weight = 1 / expected.astype(float)
-    weight /= weight.sum(axis=1, keepdims=True)
-    mean_expected, mean_seen = ((weight * v).sum(axis=1, keepdims=True) for v in (expected, seen))
-    spread = (weight * (expected - mean_expected) ** 2).sum(axis=1)
-    gain = (weight * (expected - mean_expected) * (seen - mean_seen)).sum(axis=1) / (spread + 1e-30)
-    return gain, mean_seen[:, 0] - gain * mean_expected[:, 0]
+def _fit_lines(
+    expected: np.ndarray, seen: np.ndarray, doubt: float = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """Fit ``seen = gain * expected + light`` to each pixel. Dark values count for more.
+
+    If there is `doubt` of what is expected, outliers count for less, and the gain stays near one
+    unless the values vary by more than that share.
+    """
+    weight = plain = 1 / expected.astype(float)
+    for _ in range(4 if doubt else 1):
+        weight = weight / weight.sum(axis=1, keepdims=True)
+        centre, level = ((weight * v).sum(axis=1, keepdims=True) for v in (expected, seen))
+        spread, product = (
+            (weight * (expected - centre) * v).sum(axis=1, keepdims=True) + (doubt * centre) ** 2
+            for v in (expected - centre, seen - level)
+        )
+        gain = product / (spread + 1e-30)
+        misfit = (seen - level - gain * (expected - centre)) ** 2
+        weight = plain / (misfit + 4 * np.median(misfit, axis=1, keepdims=True) + TINY)
+    return gain[:, 0], (level - gain * centre)[:, 0]
 
 
 def local_median(values: np.ndarray) -> np.ndarray:

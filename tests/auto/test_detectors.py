@@ -216,3 +216,26 @@ def test_a_quarter_turn_loses_its_fine_stripes():
     case = small_case("full")
     given, reference, degrees = case.striped[:, :90], case.reference[:, :90], np.arange(90.0)
     assert rms(auto(given, degrees) - reference) < 0.8 * rms(given - reference)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_noisy_pixels_in_the_air_are_filled_and_get_no_wild_response(seed):
+    rng, clean = np.random.default_rng(seed), small_case("clean").reference
+    faulty, where = clean.copy(), np.s_[1::3, :, 3:24:5]
+    faulty[where] += rng.normal(0, 0.03, faulty[where].shape)
+    assert abs((auto(faulty) - clean).mean(axis=1)).max() < 0.01
+
+
+def test_a_sharp_edge_that_turns_round_in_one_column_is_not_taken_for_a_faulty_pixel():
+    rng, degrees = np.random.default_rng(0), np.arange(120) * 1.5
+    x = np.arange(256) - 129.3 - 8 * np.cos(np.radians(degrees) + 0.4)[:, None]
+    path = 0.05 * np.sqrt(np.maximum(72**2 - x**2, 0))
+    assert not run(rng.normal(path, 0.005, (8, 120, 256)).astype("f"), degrees)[1].repaired.any()
+
+
+def test_a_small_dense_sample_that_does_not_drift_gets_no_drift():
+    rng, degrees = np.random.default_rng(0), np.arange(120) * 1.5
+    x = np.arange(256) - 129.3 - 1.5 * np.cos(np.radians(degrees) + 0.4)[:, None]
+    clean = rng.normal(0.1 * np.sqrt(np.maximum(6.5**2 - x**2, 0)), 0.005, (32, 120, 256))
+    stripes = rng.normal(0, 0.01, (32, 1, 256))
+    assert rms(auto((clean + stripes).astype("f"), degrees) - clean) < 0.7 * rms(stripes)

@@ -9,7 +9,7 @@ import pytest
 from benchmarks.quality import cases, contenders
 from benchmarks.quality.scoring import Scorer
 from nabu_rings import AutoDeringer, InputError, OptionError
-from nabu_rings.methods.auto import Defects, Summary, tiles
+from nabu_rings.methods.auto import Defects, Summary, tiles, wide
 
 from .scans import SEED, auto, rms, run, small_case
 
@@ -157,6 +157,27 @@ def test_a_flat_whose_pattern_did_cancel_changes_little():
     case, flat = small_case("full"), small_case("scintillator").flat
     with_flat = contenders.auto([cases.replace(case, flat=flat)])
     assert rms(with_flat - auto(case.striped)) < 0.01 * rms(case.reference - case.noiseless)
+
+
+def test_the_flat_s_own_noise_does_not_turn_the_beam_s_bands_into_rings():
+    case, rng = small_case("clean"), np.random.default_rng(0)
+    beam = 0.1 * np.sin(np.arange(16) / 1.3)[:, None] + 0.05 * np.sin(np.arange(256) / 3)
+    noise = rng.normal(0, 0.002, beam.shape)
+    striped = (case.reference + noise[:, None]).astype("f")
+    result = contenders.auto(
+        [cases.replace(case, striped=striped, flat=1e4 * np.exp(beam + noise))]
+    )
+    assert rms(result - case.reference) < rms(noise)
+
+
+def test_several_wide_tiles_do_as_well_as_one_and_give_one_axis(monkeypatch):
+    case = small_case("tall-wide", (200, 60, 256))
+    result, deringer = run(case.striped, case.known_degrees)
+    assert len(tiles.tile_rows(50, wide.HEIGHTS, wide.OVERLAP)) > 1
+    assert deringer.axis == pytest.approx(case.axis, abs=0.3)
+    monkeypatch.setattr(wide, "HEIGHTS", (50,))
+    whole = auto(case.striped, case.known_degrees)
+    assert rms(result - whole) < 0.2 * rms(whole - case.striped)
 
 
 def test_a_tall_scan_has_no_seams_and_a_crop_changes_distant_rows_little():

@@ -50,6 +50,9 @@ class Scan:
         """Return the bins of some rows. Of a full set, every other one tells enough."""
         return self.read(rows, range(0, self.sampling.n_bins, 1 + self.sampling.n_bins // N_BINS))
 
+    def all_bins(self, rows: Rows) -> np.ndarray:
+        return self.read(rows, range(self.sampling.n_bins))
+
     @property
     def noise(self) -> np.ndarray:
         return self.summary.noise if self.unit == 1 else self.summary.noise / np.float32(self.unit)
@@ -79,7 +82,7 @@ def inspect(scans: Sequence[Scan], flat: np.ndarray | None, settings: Settings) 
     covariance = np.sum(parallel_map(products, probes), axis=0)
     is_attenuation = first.unit == 1  # or else light has no meaning
     terms = defects.terms if is_attenuation else None
-    repairs = pixels.plan_repairs(first.bins, first.noise, faults, masks[1], covariance, terms)
+    repairs = pixels.plan_repairs(first.all_bins, first.noise, faults, masks[1], covariance, terms)
     if flat is not None and is_attenuation:
         flats.add_flat_terms(defects.terms, flat, probes, first.sampling.n_bins)
     if not any(scan.is_still for scan in scans):

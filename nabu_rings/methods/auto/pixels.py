@@ -73,8 +73,8 @@ def find_faults(
 ) -> Faults:
     """Inspect a scan's bins and its `noise`. The two masks are the user's."""
     n_z = len(noise)
-    planes = np.empty((5, *noise.shape), np.float32)
-    level, thin, swing, darkness, fluctuation = planes
+    planes = np.empty((6, *noise.shape), np.float32)
+    level, thin, swing, darkness, fluctuation, erratic = planes
     is_quiet, excluded, gaps, bad = np.zeros((4, *noise.shape), bool)
     motion, brightest = np.zeros((2, n_z))
 
@@ -98,7 +98,7 @@ def find_faults(
         excluded[z] = edges | protected[z] | is_dark_row[z, None] & ~faulty
         gaps[z] = dark_regions.find_dark_gaps(level[z]) & ~(excluded[z] | faulty)
         hidden = excluded[z] | gaps[z] | faulty
-        given = level[z], noise[z], darkness[z], fluctuation[z]
+        given = level[z], noise[z], darkness[z], fluctuation[z], erratic[z]
         wide = wide_defects.is_in_wide_run(named)
         bad[z] = _find_bad_pixels(*given, hidden, excluded[z] & (noise[z] == 0)) | named & ~wide
         holes[z] = holes[z] & defect[z] | wide
@@ -108,7 +108,10 @@ def find_faults(
 
 
 def _statistics(bins: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Return each pixel's mean, low quantile, range, darkness and fluctuation over the `bins`."""
+    """Return each pixel's mean, low quantile, range, darkness and fluctuation over the `bins`.
+
+    The last is that part of the fluctuation which no edge of the sample explains.
+    """
     most, thin = bins.max(axis=1), ranked_plane(bins, THIN_QUANTILE)
     level, swing, fine = bins.mean(axis=1), most - bins.min(axis=1), np.empty_like(bins)
     np.add(bins[..., :-2], bins[..., 2:], out=fine[..., 1:-1])
@@ -117,9 +120,12 @@ def _statistics(bins: np.ndarray) -> tuple[np.ndarray, ...]:
     fine -= bins
     fine -= ranked_plane(fine, 0.5)[:, None]
     fluctuation = ranked_plane(np.abs(fine, out=fine), ERRATIC_QUANTILE) / 2
+    # At an edge, a sound pixel may be anywhere between its neighbours.
+    fine[..., 1:-1] -= abs(bins[..., 2:] - bins[..., :-2]) / 2
+    erratic = ranked_plane(fine, ERRATIC_QUANTILE) / 2
     # The noise is a squared mean of roots, so the transmission is averaged likewise.
     roots = np.exp((bins[:, ::2] - most[:, None]) / 4).mean(axis=1)
-    return level, thin, swing, 4 * np.log(roots + TINY) + most, fluctuation
+    return level, thin, swing, 4 * np.log(roots + TINY) + most, fluctuation, erratic
 
 
 def _find_bad_pixels(
@@ -127,6 +133,7 @@ def _find_bad_pixels(
     noise: np.ndarray,
     darkness: np.ndarray,
     fluctuation: np.ndarray,
+    erratic: np.ndarray,
     hidden: np.ndarray,
     is_flat_edge: np.ndarray,
 ) -> np.ndarray:
@@ -155,7 +162,7 @@ def _find_bad_pixels(
         FLUCTUATION_OVER_NEIGHBOURS * np.max(_beside(fluctuation, (-3, -2, 2, 3)), axis=0),
         FLUCTUATION_OVER_NOISE * noise + shake + MIN_FLUCTUATION,
     )
-    excess = np.maximum(excess, is_peak * fluctuation / limit)
+    excess = np.maximum(excess, is_peak * erratic / limit)
     n_x = noise.shape[1]
     most = ranked(excess, 1 - int(MAX_BAD * n_x) / (n_x - 1))[:, None]
     return (excess > np.maximum(most, 1)) & ~hidden
@@ -241,7 +248,9 @@ def _own_share(
         (n / NOISE_PER_SIGMA) ** 2 for n in (noise * scale.mean(axis=1), sound_noise)
     )
     share = sound / (np.maximum(variance, sound) + misfit + TINY)
-    is_measured = (gain > 0) & (scale.max(axis=1) < 100) & (np.var(predicted, axis=1) > 4 * misfit)
+    # In the air any gain fits, and a large one would make the pixel look quiet.
+    is_measured = (gain > 0) & (gain < 2) & (scale.max(axis=1) < 100)
+    is_measured &= np.var(predicted, axis=1) > 4 * misfit
     return np.where(is_measured & (share > 0.1), share, 0), gain, light
 
 

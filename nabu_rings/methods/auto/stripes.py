@@ -92,7 +92,7 @@ class StripeFit:
         """Fit the binned detector, and join all terms."""
         known, scans, (n_z, n_x) = self.known, self.scans, self.known.shape
         coarse = np.zeros((3, *self.binned.blobs.shape), np.float32)
-        if coarse.shape[1] >= 4 and not self.choices.is_still:
+        if n_x >= tiles.NARROW / 2 and not self.choices.is_still:
             axes, light_share = [scan.axis for scan in scans], float(scans[0].unit == 1)
             coarse, axes = wide.fit_wide(
                 self.ops, self.binned, axes, known.shape, self.choices.strength, light_share

@@ -24,6 +24,7 @@ from .static import Scale, StaticFit, mirror_of
 HEIGHTS, OVERLAP = (24, 32), 4  # whole vectors of rows, and few enough to stay in the cache
 BINNING = 2  # octaves, along x and z, from the detector to the binned one
 N_BANDS = 5
+NARROW = 96  # columns. On fewer, the sample itself is no wider than a blob
 # Slow changes over faster ones, which show a change of the stripes: on average, and in one pixel.
 USUAL_CHANGE, RARE_CHANGE = 1.4, 150.0
 # A still sample's power in a band, over that in the next wider one: usually, and in few columns.
@@ -38,7 +39,7 @@ FINE = Scale(
     steps=6,
     step_growth=1.4,
     leak_margin=1.5,
-    centred_margin=1.2,
+    centred_margin=2.2,
     first_blob=0.15,
     min_blob=1e-4,
     blob_scale=0.07,
@@ -128,7 +129,7 @@ class TileModel:
     def __init__(self, ops: Operations, n_x: int, n_z: int) -> None:
         n_bands = min(N_BANDS, max(round(np.log2(n_x)) - 4, 3))
         self.ops, self.bands = ops, Bands(ops, n_x, n_z, n_bands, False, int(n_z <= 16))
-        self.shapes = Shapes(self.bands, FINE.narrow + FINE.blobs, 1)
+        self.shapes = Shapes(self.bands, FINE.narrow + FINE.blobs[: n_bands - 1 - (n_x < NARROW)], 1)
         self.narrow = Filter(ops, [binning(n_x, 2**BINNING)])
 
     def fit(self, sums: Array, images: np.ndarray, holes: np.ndarray, choices: Choices) -> TileFit:

@@ -16,10 +16,10 @@ from .io.opening import open_scan as open_scan
 from .io.scan import Scan as Scan
 from .methods.auto import AutoDeringer as AutoDeringer
 from .methods.base import Deringer as Deringer
-from .methods.profiles import SinoMeanDeringer as SinoMeanDeringer
 from .methods.munch import MunchDeringer as MunchDeringer
-from .methods.raven import RavenDeringer as RavenDeringer
+from .methods.profiles import SinoMeanDeringer as SinoMeanDeringer
 from .methods.profiles import TitarenkoDeringer as TitarenkoDeringer
+from .methods.raven import RavenDeringer as RavenDeringer
 from .methods.vo import VoDeringer as VoDeringer
 from .methods.vsnr import VSNRDeringer as VSNRDeringer
 from .methods.wavelets import WaveletsMedianDeringer as WaveletsMedianDeringer

@@ -271,7 +271,9 @@ class StaticFit:
         bands, shapes, rest = self.bands, self.shapes, self.bands.z.count - 1
         variance = bands.ops.xp.full((len(mean), 1, len(shapes.index), 1), TINY, np.float32)
         powers = [leak]
-        for shape, ((x_band, z_band), margin, octaves) in enumerate(self.scale.levels[: len(shapes.slices)]):
+        for shape, ((x_band, z_band), margin, octaves) in enumerate(
+            self.scale.levels[: len(shapes.slices)]
+        ):
             if shape >= len(self.scale.narrow) and z_band >= rest:
                 break  # in the band that all rows have in common, blobs cannot be told from sample
             band, part = (x_band, min(z_band, rest)), shapes.slices[shape]

@@ -12,7 +12,7 @@ from .contenders import PEERS, ours
 from .measure import Device, Host, best_seconds, time_contender, time_copy, timing_of
 from .stacks import SHAPE, striped_stack
 
-N_Z = {"cpu": 32, "cuda": 64}  # 32 rows are two tiles of auto, which two cores share evenly
+N_Z = {"cpu": 32, "cuda": 64}
 COUNTED_SHAPE = (40, 180, 256)
 COUNTED_AUTO_SHAPE = (32, *SHAPE)
 SWEEP_SHAPES = [(180, 2560), (1800, 512), SHAPE, (1800, 8192), (18000, 2560)]

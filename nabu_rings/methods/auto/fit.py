@@ -1,7 +1,7 @@
 """The second stage, fitting: the summaries of one or more scans give the detector's `Defects`.
 
 In order: the unit, faulty pixels, the axis, the flats' pattern, the fine scales in tiles, and the
-wide scales on the binned detector. The summaries are read in pieces, twice.
+wide scales on the binned detector. The summaries are read in pieces.
 """
 
 from collections.abc import Callable, Sequence

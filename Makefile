@@ -40,6 +40,7 @@ docs: $(DEV)/installed
 
 bench: $(DEV)/installed
 	$(DEV)/bin/python -m benchmarks.speed
+	$(DEV)/bin/python -m benchmarks.auto
 	$(DEV)/bin/python -m benchmarks.commands
 	$(DEV)/bin/python -m benchmarks.files
 	$(DEV)/bin/python -m benchmarks.batch

@@ -187,9 +187,8 @@ class StaticFit:
             misfit, model, interference = self._mean, None, self._pixel_power
             if self.coefficients is not None:
                 blobs, model = self.blobs, self.offsets
-                interference = interference + scale.interference * bands.power(
-                    bands.split(blobs), 1
-                )
+                among = bands.power(bands.split(blobs), 1)
+                interference = interference + scale.interference * among
                 misfit = self._misfit(model)
             inverse, precision = self._weigh()
             amid_others = shapes.precision(self._best / (1 + self._best * interference)) + TINY
@@ -230,9 +229,7 @@ class StaticFit:
     @property
     def unusual_blobs(self) -> Array:
         """The part of the blobs that stands out from their usual level."""
-        return self.shapes.draw(
-            self.coefficients * (self.is_blob - self.is_blob * self._usual / self.prior)
-        )
+        return self.shapes.draw(self.coefficients * self.is_blob * (1 - self._usual / self.prior))
 
     def _misfit(self, model: Array) -> Array:
         """Return what the `model` leaves of the mean, and judge anew how much of it is sample."""
@@ -271,9 +268,8 @@ class StaticFit:
         bands, shapes, rest = self.bands, self.shapes, self.bands.z.count - 1
         variance = bands.ops.xp.full((len(mean), 1, len(shapes.index), 1), TINY, np.float32)
         powers = [leak]
-        for shape, ((x_band, z_band), margin, octaves) in enumerate(
-            self.scale.levels[: len(shapes.slices)]
-        ):
+        levels = self.scale.levels[: len(shapes.slices)]
+        for shape, ((x_band, z_band), margin, octaves) in enumerate(levels):
             if shape >= len(self.scale.narrow) and z_band >= rest:
                 break  # in the band that all rows have in common, blobs cannot be told from sample
             band, part = (x_band, min(z_band, rest)), shapes.slices[shape]

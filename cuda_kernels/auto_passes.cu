@@ -111,7 +111,7 @@ extern "C" __global__ void find_spikes(Stack rows, int n_x, const Frames* __rest
         low = fminf(low, fminf(sign * before[near], sign * after[near]));
         high = fmaxf(high, fmaxf(sign * before[near], sign * after[near]));
     }
-    if (!(low - value > fmaxf(margin / 2, (high - low) / 3))) return;
+    if (!(low - value > fmaxf(margin / 2, high - low))) return;
     long long place = atomicAdd(count, 1);
     if (place >= capacity) return;
     spikes[3 * place] = z, spikes[3 * place + 1] = blockIdx.x, spikes[3 * place + 2] = x;

@@ -184,7 +184,7 @@ def _is_spike(sino: np.ndarray, frames: np.ndarray, x: int, margin: float, sign:
     for near in range(max(x - 1, 0), min(x + 2, sino.shape[1])):
         before, after = sign * sino[frames[0], near], sign * sino[frames[2], near]
         low, high = min(low, before, after), max(high, before, after)
-    return bool(low - value > max(margin / F(2), (high - low) / F(3)))
+    return bool(low - value > max(F(0.5) * margin, high - low))
 
 
 @compiled(reads(float32, 3), dense(int32, 2), dense(float32, 2), float32)

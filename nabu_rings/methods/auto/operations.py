@@ -121,8 +121,8 @@ class Operations:
         """Return the row, the index in `frames` and the column of each spike, as (spike, 3).
 
         `frames` (i, 3) has frames between their two neighbours. A spike is below the same pixel in
-        both by its `margins` (z, x), and below the three nearest by half that, and by a third of
-        their range. With a `sign` of -1, it is above.
+        both by its `margins` (z, x), and below the three nearest by half that, and by their range.
+        With a `sign` of -1, it is above.
         """
 
         def find(a: int, b: int) -> np.ndarray:

@@ -32,6 +32,7 @@ CENTRED_DECAY = 0.6  # with each octave, power on both sides says less: strong b
 TALL_CENTRED = 0.7  # but what is tall, as a tube or a round sample is, counts this many times
 NO_IMAGE_OCTAVES = 2  # a column with no mirror image asks the band this much coarser instead
 TALL_MARGIN = 10.0  # power in the rows' common band beyond this times the others' is a tall feature
+MAX_GROWTH = 3  # octaves. Wider blobs get no more prior, or they would fit the sample's outline
 SPARSITY = 2.0  # a narrow coefficient keeps its own variance only well above the usual level
 UNUSUAL, FIRST_VARIANCE = 3.0, 5.0  # power beyond that times the usual gives this times the prior
 COLUMN_STEP = 4.0  # of the solver, so that a column's stripe is not first taken for many pixels
@@ -152,7 +153,9 @@ class StaticFit:
         step = np.where(shapes.octaves[shapes.index, 1] < 0, COLUMN_STEP, step)
         self._per_step = 1 / (shapes.energy * shapes.area * constant(step))
         self._per_square = 1 / (SPARSITY * shapes.energy)
-        self._blob_scale = constant(scale.blob_scale * scale.blob_growth ** size[n_narrow:])
+        self._blob_scale = constant(
+            scale.blob_scale * scale.blob_growth ** size[n_narrow:].clip(0, MAX_GROWTH)
+        )
         z = shapes.bands.z
         is_tall = (z.band == z.count - 1) | (z.band > band + 1)
         usual = constant(scale.centred_margin * CENTRED_DECAY**band)

@@ -34,16 +34,16 @@ WIDE = Scale(
     rounds=(3, 3),
     steps=14,
     step_growth=2.0,
-    leak_margin=1.2,
+    leak_margin=1.8,
     centred_margin=0.15,
     first_blob=12.0,
     min_blob=3e-3,
-    blob_scale=0.22,
+    blob_scale=0.23,
     blob_growth=1.9,
     blob_power=1.7,
-    interference=0.4,
+    interference=1.5,
 )
-HINT = 4.0  # the fine scales see a blob's edges, and so only this part of its size
+HINT = 2.5  # the fine scales see a blob's edges, and so only this part of its size
 MIN_LIGHT = 3e-4  # in attenuation. Fainter light is left out, which spares its exponential
 ONE_ROW_SCALE = 0.18  # with no rows to compare, more of the sample passes for a blob
 

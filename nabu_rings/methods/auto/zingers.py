@@ -12,9 +12,9 @@ from .sampling import between_neighbours
 
 COUNTED_FRAMES = 48
 # In units of a pixel's noise: a spike that is counted, one that is removed, and its halo.
-COUNTED, REMOVED, HALO = 4.0, 2.4, 0.4
+COUNTED, REMOVED, HALO = 4.0, 2.7, 0.4
 BRIGHT_PER_DARK, MIN_COUNT = 1.5, 8
-KEPT = 0.25  # of the noise: a mended pixel was picked for being bright, and is so in part by chance
+KEPT = 0.3  # of the noise: a mended pixel was picked for being bright, and is so in part by chance
 TALL = 256  # rows
 MAX_AT_ONCE = 2**15  # spikes whose surroundings are held together
 
@@ -68,8 +68,8 @@ def _mended(
         frames[i][:, None, :, None],
         (x[:, None, None, None] + near).clip(0, n_x - 1),
     )
-    values = ops.download(sinos[tuple(map(ops.upload, block))]).reshape(-1, 27)
-    own, usual = values[:, 13], np.sort(values)[:, 13]
+    values = ops.download(sinos[tuple(map(ops.upload, block))])
+    own, usual = values[:, 1, 1, 1], np.median(values[:, :, ::2].reshape(-1, 18), axis=1)
     is_hit = own < usual - HALO * noise[z, x]
     usual -= (KEPT * noise[z, x]).astype(np.float32)
     return (z[is_hit], frames[i[is_hit], 1], x[is_hit]), usual[is_hit]

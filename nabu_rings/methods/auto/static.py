@@ -27,7 +27,7 @@ from .filters import Filter, blur, resample
 from .measurement import combined, pooled, redundancy
 from .shapes import Shape, Shapes
 
-MIN_LEAK = 0.015  # of the usual narrow stripes' power: no band is trusted without limit
+MIN_LEAK = 0.012  # of the usual narrow stripes' power: no band is trusted without limit
 CENTRED_DECAY = 0.6  # with each octave, power on both sides says less: strong blobs overlap too
 TALL_CENTRED = 0.7  # but what is tall, as a tube or a round sample is, counts this many times
 NO_IMAGE_OCTAVES = 2  # a column with no mirror image asks the band this much coarser instead

@@ -45,7 +45,6 @@ WIDE = Scale(
 )
 HINT = 2.5  # the fine scales see a blob's edges, and so only this part of its size
 MIN_LIGHT = 3e-4  # in attenuation. Fainter light is left out, which spares its exponential
-ONE_ROW_SCALE = 0.18  # with no rows to compare, more of the sample passes for a blob
 
 
 class Binned(NamedTuple):
@@ -91,10 +90,9 @@ def fit_wide(
     def fit(batch: list[tuple[int, list[Mirrored]]]) -> list[np.ndarray]:
         own = Binned(*(np.stack([maps[..., rows[i]] for i, _ in batch]) for maps in binned))
         images = np.array([[image_of(s.axis, middles[i]) for s in scans] for i, scans in batch])
-        scale = replace(WIDE, blob_scale=ONE_ROW_SCALE) if n_z == 1 else WIDE
         has_seam = any(axis and axis.pairing for axis in axes)
-        if any(axes) and not has_seam:  # only the seam tells a pair of blobs from a centred sample
-            scale = replace(scale, centred_margin=2.0)
+        # Only the seam tells a pair of blobs from a centred sample.
+        scale = replace(WIDE, centred_margin=2.0) if any(axes) and not has_seam else WIDE
         hint = ops.upload(HINT * abs(own.blobs[:, None]))
         static = StaticFit(scale, shapes, mirror_of(shapes.bands, images), strength, hint)
         return list(_fit(static, own, [scans for _, scans in batch], has_seam, light_share))

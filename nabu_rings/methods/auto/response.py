@@ -24,7 +24,7 @@ LEAK_MARGIN = 1.7
 SPARSITY = 3.0
 LEVEL_OCTAVES = 7
 # The variance of the error, as a share of that of the static stripes: for pixels, and other shapes.
-PIXEL_SHARE, WIDE_SHARE = 2.0, 0.4
+PIXEL_SHARE, WIDE_SHARE = 4.0, 0.4
 MIN_SIGNIFICANCE = 3.0  # standard errors, which the relation of slopes to offsets must pass
 MIN_LINEAR = 0.3  # bounds the step from the slope to b
 MIN_CURVE = 0.3  # as if even the air had this attenuation

@@ -24,6 +24,7 @@ THREADS = 128
 CG_PARTS = 64  # blocks of threads that share one map
 MIN_SPIKES = 2**16  # that there is room for at the first try
 DEVICE_SHARE = 2  # a tile needs this many times its memory on the host: its bands are not fused
+WIDE_BYTES = 520  # for each of the detector's pixels, if all wide tiles are in one batch
 _LIMITS = "MAX_LIGHT_EXPONENT", "MIN_STRAY_SHARE", "MAX_STRAY_SHARE", "NOISY_SHARE"
 MACROS: dict[str, Any] = {name: f"({getattr(auto_passes, name):e}f)" for name in _LIMITS} | {
     "BLOCK": THREADS,
@@ -79,7 +80,7 @@ class CudaAutoDeringer(AutoDeringer):
     def scratch_bytes(self, n_z: int) -> int:
         rows, line = tiles.tile_rows(max(n_z, 1)), 4 * self.n_x
         tile = DEVICE_SHARE * stripes.TILE_BYTES * len(rows[0]) * self.n_x
-        fitting = max(tile * min(len(rows), _batch_size(tile)), 520 * n_z * self.n_x)
+        fitting = max(tile * min(len(rows), _batch_size(tile)), WIDE_BYTES * n_z * self.n_x)
         copies = 3 * self.n_angles * line * min(n_z, self._chunk_rows() + 16)
         return max(fitting, copies + self.summary_bytes(n_z)) + 4000 * line + 2**22
 

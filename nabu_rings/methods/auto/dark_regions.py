@@ -44,9 +44,8 @@ def find_dark_rows(brightest: np.ndarray) -> np.ndarray:
 
 def _from_left(level: np.ndarray, is_constant: np.ndarray, is_bad: np.ndarray) -> np.ndarray:
     n_x = level.shape[1]
-    if not (
-        is_constant[:, 0].any() or np.any(level[:, :3].max(axis=1) > level.min(axis=1) + MIN_SHADOW)
-    ):
+    starts_dark = level[:, :3].max(axis=1) > level.min(axis=1) + MIN_SHADOW
+    if not (starts_dark | is_constant[:, 0]).any():
         return np.zeros(level.shape, bool)
     x, reach = np.arange(n_x), max(3, n_x // 64)
     padded = np.logical_and.accumulate(is_constant & (level == level[:, :1]), axis=1).sum(axis=1)

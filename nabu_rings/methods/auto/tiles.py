@@ -129,9 +129,8 @@ class TileModel:
     def __init__(self, ops: Operations, n_x: int, n_z: int) -> None:
         n_bands = min(N_BANDS, max(round(np.log2(n_x)) - 4, 3))
         self.ops, self.bands = ops, Bands(ops, n_x, n_z, n_bands, False, int(n_z <= 16))
-        self.shapes = Shapes(
-            self.bands, FINE.narrow + FINE.blobs[: n_bands - 1 - (n_x < NARROW)], 1
-        )
+        blobs = FINE.blobs[: n_bands - 1 - (n_x < NARROW)]  # no wider than the bands can measure
+        self.shapes = Shapes(self.bands, FINE.narrow + blobs, 1)
         self.narrow = Filter(ops, [binning(n_x, 2**BINNING)])
 
     def fit(self, sums: Array, images: np.ndarray, holes: np.ndarray, choices: Choices) -> TileFit:

@@ -292,6 +292,25 @@ def test_a_worker_that_does_not_share_the_folder_writes_nothing(
         scans.correct(scan, tmp_path / "out.h5", scheduler=threaded, progress=hide_the_runs_folder)
 
 
+@pytest.mark.parametrize(("kind", "waits"), [("ext4", False), ("nfs4", True), ("fuse.new", True)])
+def test_writes_wait_for_the_disk_only_where_they_could_be_lost(
+    tmp_path, threaded, monkeypatch, kind, waits
+):
+    kinds = {tmp_path.anchor: "xfs", tmp_path.resolve(): kind, tmp_path / "other": "nfs"}
+    mounts = [SimpleNamespace(mountpoint=str(place), fstype=kinds[place]) for place in kinds]
+    monkeypatch.setattr("psutil.disk_partitions", lambda all: mounts)
+    seen, write = set(), RawImages.write
+
+    def spy(self, *arguments):
+        seen.add((self.files[0].name, self.is_shared))
+        write(self, *arguments)
+
+    monkeypatch.setattr(RawImages, "write", spy)
+    source = scans.write_dxchange(tmp_path / "scan.h5", RAW, chunks=(1, 75, 50), compression="gzip")
+    scans.correct(source, tmp_path / "out.h5", scheduler=threaded)
+    assert seen == {("unpacked", waits), ("out.h5", waits)}
+
+
 def test_a_full_disk_on_a_worker_is_reported_as_such(scan, tmp_path, threaded, monkeypatch):
     def full(*arguments):
         raise OSError(28, "No space left on device")

@@ -21,7 +21,7 @@ from ...threads import ENVIRONMENT_VARIABLE, get_num_threads, using_threads
 from .. import memory
 from ..backends import why_not_on
 from ..files.planning import Pass
-from ..files.runner import Runner
+from ..files.runner import Runner, is_coherent
 from ..files.step import SlabResult
 
 SAME_FILES = "the input and the output must be on a file system that every worker has, at one path"
@@ -102,7 +102,8 @@ def run_task(pickled_function: bytes, pickled_arguments: bytes) -> tuple[Any, Ex
 def run_rows(work: Pass, folder: Path, worker: Worker, rows: range) -> list[SlabResult]:
     """Do some rows of a pass, as a run on this machine alone would. The client does any fit."""
     step = replace(work.step, backend=worker.backend)
-    target = work.target and _TargetOfRun(work.target.shared(), folder)
+    if target := work.target:
+        target = _TargetOfRun(target if is_coherent(folder) else target.shared(), folder)
     held_bytes = 0 if work.output else step.make_deringer("cpu").summary_bytes(len(rows))
     work = Pass(step, work.output, target, 0, held_bytes)
     return list(Runner(worker.limit).results(work, [rows], folder))

@@ -16,7 +16,7 @@ from ...threads import get_num_threads
 from .. import memory
 from .planning import Pass, fit_bytes
 from .processing import Processing, summed
-from .runner import Progress, Runner
+from .runner import Progress, Runner, is_coherent
 from .step import AnyStep, Step
 
 BLOCK_BYTES_PER_THREAD = 2**24
@@ -86,6 +86,8 @@ def _blocks(frames: Frames, rows: range, block_bytes: int) -> Iterator[tuple[sli
 def _copy_block(frames: Frames, copy: RawImages, rows: range, block: tuple[slice, range]) -> int:
     which, part = block
     values = frames[which].read(part)
+    if copy.is_shared and is_coherent(copy.files[0]):  # only the worker knows what it has mounted
+        copy = replace(copy, is_shared=False)
     copy.write(range(which.start, which.stop), part.start - rows.start, values)
     return values.nbytes
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
+import psutil
 
 from ...methods.base import Deringer
 from .. import memory
@@ -16,6 +17,9 @@ from .step import AnyStep, SlabResult
 
 # Called with the stage, such as "correcting", and the work done and in all.
 Progress: TypeAlias = Callable[[str, int, int], object]
+# File systems that keep each byte of all who write to one file: those of one machine, and those
+# that lock pages across a cluster.
+COHERENT = "apfs btrfs ext2 ext3 ext4 f2fs gpfs lustre ntfs overlay tmpfs xfs zfs"
 
 
 class Runner:
@@ -57,6 +61,13 @@ class Runner:
             except MemoryError:  # another program may have taken the GPU's memory since the plan
                 if not (max_rows := max(map(len, todo)) // 2):
                     raise
+
+
+def is_coherent(path: Path) -> bool:
+    """Return whether workers can write to one file there without waiting for the disk each time."""
+    place, mounts = path.resolve(), psutil.disk_partitions(all=True)
+    kinds = {Path(mount.mountpoint): mount.fstype.lower() for mount in mounts}
+    return next(filter(None, map(kinds.get, [place, *place.parents])), "") in COHERENT.split()
 
 
 def _run(work: Pass, deringer: Deringer, plan: Plan) -> Generator[SlabResult, None, None]:

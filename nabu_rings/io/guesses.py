@@ -63,6 +63,8 @@ MIN_SERIES_FILES = 3
 _ROLE_WORDS = set().union(*SURE_ROLES.values(), *LOOSE_ROLES.values())
 _NOT_THE_SAMPLE = _ROLE_WORDS | GENERAL | BEFORE | AFTER | FILLERS
 
+Tokens = tuple[str, ...]
+
 
 @dataclass(frozen=True)
 class Name:
@@ -82,7 +84,7 @@ class Name:
 
 
 @lru_cache(2**16)
-def tokens_of(name: str) -> tuple[str, ...]:
+def tokens_of(name: str) -> Tokens:
     """Split a name into lower-case words and numbers.
 
     A number stays with the word before it, so ``scan_2`` gives ``scan`` and ``scan#2``. After a
@@ -109,9 +111,14 @@ def sample_of(tokens: Iterable[str]) -> frozenset[str]:
 
 
 @lru_cache(2**16)
-def read_name(tokens: tuple[str, ...], sample: tuple[str, ...] = ()) -> Name:
-    """Read a name beside that of a sample, whose own words mark no role: see white_oak_dark."""
-    rest = set(Counter(tokens) - Counter(sample) if sample_of(tokens) else tokens)
+def read_name(tokens: Tokens, sample: Tokens = (), home: Tokens = ()) -> Name:
+    """Read a name beside that of a sample, whose own words mark no role: see white_oak_dark.
+
+    The name of the sample's folder, `home`, counts only where it is repeated whole.
+    """
+    rest = set(Counter(tokens) - Counter({*sample, *home * set(home).issubset(tokens)}))
+    if not (sample_of(tokens) or rest & _ROLE_WORDS):
+        rest = set(tokens)  # dark_1 is a dark, also beside dark_chocolate_1
     sure, loose = (
         [role for role, words in table.items() if words & rest]
         for table in (SURE_ROLES, LOOSE_ROLES)
@@ -147,11 +154,11 @@ def is_named_as_slices(name: str) -> bool:
 
 def refuse_a_scan_as(name: Name, where: object, frames: Frames, lengths: tuple[int, int]) -> None:
     """Refuse flats or darks that could be another scan. `lengths` are theirs and the scan's."""
-    role, is_sure = str(name.role), name.is_sure and name.role == "flats"  # a beam can move
+    role = str(name.role)
     if could_be_a_scan(name, *lengths):
         doubt = "its series is as long as a scan"
-    elif not is_sure and len(frames) >= MIN_SCAN_FILES and _turns(frames):
-        doubt = "seems to show a sample that turns"
+    elif sign := sign_of_a_sample(name, frames):
+        doubt = f"seems to show {sign}"
     else:
         return
     raise InputError(
@@ -403,8 +410,10 @@ DARK_SHARE = 0.4
 FLAT_EXCESS = 0.03
 # All frames are looked at, unless that means decompressing more than this.
 MAX_DECODED_PIXELS = 2**22
-# A sample that turns changes the shape of a row by this share.
-MIN_TURNED = 0.05
+# A sample that turns changes the shape of a row by this share, beyond a tilt of the beam.
+MIN_TURNED = 0.01
+# A shadow gets less than this share of what is on both sides of it.
+SHADOW = 0.8
 MIN_FLATS, MAX_FLATS = 4, 1000
 # A jump is at least this share of the level, and this many times the other steps.
 MIN_JUMP, MIN_JUMP_RATIO = 0.005, 5
@@ -469,17 +478,26 @@ def _flags_that_split(frames: Frames, row: int, roles: list[str]) -> list[str]:
     return flags
 
 
-def _turns(frames: Frames) -> bool:
-    """Return whether frames that are far apart differ in shape, as those of a sample do."""
-    for row in _some_rows(frames):
-        lines = _lines(frames[np.array([0, 1, len(frames) // 2, len(frames) - 1])], row)
-        parts = np.array_split(lines, min(16, lines.shape[1]), axis=1)
-        coarse = np.transpose([part.mean(axis=1, dtype=float) for part in parts])
-        shapes = coarse / np.abs(coarse).mean(axis=1, keepdims=True).clip(1e-30)
-        near, *far = np.std(shapes[1:] - shapes[0], axis=1)
-        if max(far) > max(MIN_TURNED, 3 * near):
-            return True
-    return False
+def sign_of_a_sample(name: Name, frames: Frames) -> str | None:
+    """Say what shows a sample in frames that are named as flats or darks, if anything does."""
+    if len(frames) < MIN_SCAN_FILES or (n := min(16, frames.shape[2] // 2)) < 4:
+        return None
+    picked = frames if frames.layout == "sinograms" else frames[:: len(frames) // 4]
+    lines = np.array([_lines(picked, z)[:: len(picked) // 4] for z in _some_rows(frames)], float)
+    # The axes: the row, the frame, one of n parts of the row, and the pixel in that.
+    parts = lines[..., : lines.shape[2] // n * n].reshape(*lines.shape[:2], n, -1)
+    parts /= np.abs(parts).mean(axis=(2, 3), keepdims=True).clip(1e-30)
+    noise = np.diff(parts[:, 1] - parts[:, 0]).std() / np.sqrt(2 * parts.shape[3])
+    changes, tilt = np.mean(parts - parts[:, :1], axis=3), np.linspace(-1, 1, n)
+    changes -= (changes @ tilt / (tilt @ tilt))[..., None] * tilt
+    turns = changes.std(axis=2).max() > max(MIN_TURNED, 3 * noise)
+    shapes = np.median(parts, axis=3)  # which the gaps between a detector's modules do not lower
+    sides = [np.maximum.accumulate(shapes[..., ::way], axis=2)[..., ::way] for way in (1, -1)]
+    has_shadow = np.median(np.max(SHADOW * np.minimum(*sides) - shapes, axis=2)) > 4 * noise
+    # Flats that are plainly named so may have a beam that moves, or the sample's holder.
+    if turns + int(has_shadow) > (name.is_sure and name.role == "flats"):
+        return "a sample that turns" if turns else "a sample's shadow"
+    return None
 
 
 def refuse_separate_stacks(scan: Scan, n_first: int) -> None:

@@ -135,7 +135,7 @@ def test_nothing_that_may_hold_images_is_left_out_in_silence(top, raw):
     write_dxchange(top / "a.h5", raw)
     write_dxchange(top / "b.dat", raw)
     write_dxchange(top / ".c.h5", raw)
-    write_tiffs(top / "x/air", raw.projections)
+    write_tiffs(top / "x/air", np.resize(raw.flats, (12, 3, 16)))
     write_tiffs(top / "y/bone_Rec", raw.projections)
     write_tiffs(top / "z", raw.projections[:3])
     for name in ("v.am", "v.nrrd", "notes.txt", ".DS_Store", *(f"p{i}.tif.gz" for i in range(9))):

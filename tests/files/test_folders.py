@@ -416,3 +416,106 @@ def test_an_unknown_folder_beside_a_scan_with_no_flats_is_refused(tmp_path, scan
     write(tmp_path, numbered("background/{}.tif", 3), FLAT)
     with pytest.raises(InputError, match=r"has no flats, unless .*background"):
         open_scan(tmp_path / scan)
+
+
+def imaged(top, **series):
+    """Write noisy frames. Each argument is a kind of frames, with their counts by their names."""
+    rng, x, files = np.random.default_rng(0), np.linspace(-1, 1, 48), {}
+    beam = 20000 * (1 - 0.15 * x**2) * rng.normal(1, 0.02, (4, 48))
+    samples = {"scans": (1, 0.3), "faint": (0.1, 0.3), "still": (1, 0), "flats": (0, 0)}
+    for kind, counts in series.items():
+        density, far = samples.get(kind, (0, 0))
+        for name, count in counts.items():
+            middle = far * np.cos(np.linspace(0, np.pi, count))[:, None, None]
+            depth = np.sqrt(np.maximum(1 - ((x - middle) / 0.4) ** 2, 0))
+            frames = rng.poisson(100 + beam * np.exp(-density * depth) * (kind != "darks"))
+            path = top / f"{name}{{:02}}.tif"
+            scans.write_tiffs(path.parent, frames.astype("u2"), path.name)
+            files[name] = [top / own for own in numbered(name + "{:02}.tif", count)]
+    return files
+
+
+def files_of(all_series):
+    return [file for series in all_series for file in series.frames.images.files]
+
+
+@pytest.mark.parametrize(
+    ("scan", "flats", "darks"),
+    [
+        ("{}_", "{}_flat_", "{}_dark_"),
+        ("{}_tomo_", "{}_ob/img_", "{}_dc/img_"),
+        ("{}/img_", "{0}/{0}_flat_", "{0}/{0}_dark_"),
+        ("{0}/{0}_", "{}_flat/img_", "{}_dark/img_"),
+        ("{}/Tomo/img_", "{0}/flat/{0}_", "{0}/dark/{0}_"),
+        ("{}/raw/", "{}_flat_", "{}_dark_"),
+    ],
+)
+@pytest.mark.parametrize(
+    "names",
+    [("air", "ref"), ("bone", "bone_ref"), ("black", "dark_choc"), ("empty", "empty_tube")],
+    ids="+".join,
+)
+def test_samples_called_like_a_role_each_get_their_own(tmp_path, names, scan, flats, darks):
+    own = [[pattern.format(name) for name in names] for pattern in (scan, flats, darks)]
+    counts = [dict.fromkeys(each, count) for each, count in zip(own, (20, 3, 3), strict=True)]
+    files = imaged(tmp_path, scans=counts[0], flats=counts[1], darks=counts[2])
+    found = {each.files[0]: each.path for each in Search([str(tmp_path)]).run().scans}
+    assert len(found) == 2
+    for expected in ([files[name] for name in each] for each in zip(*own, strict=True)):
+        opened = open_scan(found[expected[0][0]])
+        projections = list(opened.projections.images.files)
+        assert [projections, files_of(opened.flats), files_of(opened.darks)] == expected
+
+
+@pytest.mark.parametrize("flats", ["io_flat_", "io_flat/img_", "io/flat/img_", "io/flat_"])
+def test_the_flats_of_a_sample_called_like_a_role_are_not_shared(tmp_path, flats):
+    imaged(tmp_path, scans={"wet/img_": 60, "io/img_": 12}, flats={flats: 3})
+    files = imaged(tmp_path, flats={"flat/img_": 3})
+    assert files_of(open_scan(tmp_path / "wet").flats) == files["flat/img_"]
+
+
+def test_a_scan_in_a_folder_like_its_own_is_not_asked_about(tmp_path):
+    imaged(tmp_path, scans={"wet/Tomo/a_": 12, "air/Tomo/a_": 12, "black/Tomo/a_": 12})
+    scan = open_scan(tmp_path / "wet")
+    assert (scan.flats, scan.darks) == ([], [])
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_files_that_repeat_the_sample_take_the_role_of_their_folder(tmp_path, count):
+    flats, darks = {"ob/flat/ob_": count}, {"ob/dark/ob_": count}
+    files = imaged(tmp_path, scans={"ob/img_": 12}, flats=flats, darks=darks)
+    scan = open_scan(tmp_path / "ob")
+    assert [files_of(scan.flats), files_of(scan.darks)] == [files[n] for n in flats | darks]
+
+
+@pytest.mark.parametrize("kind", ["scans", "faint", "still"])
+@pytest.mark.parametrize("name", ["ref", "air", "black", "bone_dark"])
+def test_a_short_scan_called_like_a_role_is_told_by_its_pixels(tmp_path, name, kind):
+    imaged(tmp_path, scans={"bone/img_": 60})
+    imaged(tmp_path, **{kind: {f"{name}/img_": 10}})
+    role = "flats" if name in ("ref", "air") else "darks"
+    with pytest.raises(InputError, match=rf"{name}/.* seems to show a sample.*--{role}"):
+        open_scan(tmp_path / "bone")
+    assert {found.path.name for found in Search([str(tmp_path)]).run().scans} == {"bone", name}
+
+
+@pytest.mark.parametrize("fault", ["zingers", "gap", "drift", "few photons"])
+def test_imperfect_flats_are_not_taken_for_a_scan(tmp_path, fault):
+    rng, x = np.random.default_rng(0), np.linspace(-1, 1, 512)
+    middle = np.linspace(0, 0.02 * (fault == "drift"), 20)[:, None, None]
+    level = 2 if fault == "few photons" else 9000
+    flats = rng.poisson(level * np.exp(-((x - middle) ** 2)) * rng.normal(1, 0.03, (4, 512)))
+    flats[rng.random(flats.shape) < 0.002 * (fault == "zingers")] = 60000
+    flats[..., 250:264] *= fault != "gap"
+    scans.write_tiffs(tmp_path, flats.astype("u2"), "ref_{}.tif")
+    scans.write_tiffs(tmp_path, np.resize(flats // 2, (60, 4, 512)).astype("u2"))
+    assert len(files_of(open_scan(tmp_path).flats)) == 20
+
+
+@pytest.mark.parametrize("opened", ["bone", "bone/Tomo", "bone/Tomo/*.tif"])
+def test_flats_beside_the_sample_serve_the_projections_in_its_subfolder(tmp_path, opened):
+    files = imaged(tmp_path, scans={"bone/Tomo/a_": 12}, flats={"flats/a_": 3}, darks={"dark_": 2})
+    scan = open_scan(tmp_path / opened)
+    assert (files_of(scan.flats), files_of(scan.darks)) == (files["flats/a_"], files["dark_"])
+    nearer = imaged(tmp_path, flats={"bone/OB/a_": 2})
+    assert files_of(open_scan(tmp_path / opened).flats) == nearer["bone/OB/a_"]

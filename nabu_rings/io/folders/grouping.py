@@ -18,7 +18,15 @@ import numpy as np
 
 from ...errors import InputError, flag
 from .. import guesses, record, side_files
-from ..guesses import MIN_SCAN_FILES, MIN_SERIES_FILES, Name, read_name, sample_of, tokens_of
+from ..guesses import (
+    MIN_SCAN_FILES,
+    MIN_SERIES_FILES,
+    Name,
+    Tokens,
+    read_name,
+    sample_of,
+    tokens_of,
+)
 from ..paths import files_at, listing
 from ..side_files import Description
 from .series import FileSeries, grouped, series_of
@@ -31,8 +39,6 @@ ANGLE_LISTS = re.compile(
     r"|(.+)\.(?:raw)?tlt|(.*IMAT.*)_log\.txt",
     re.IGNORECASE,
 )
-
-Tokens = tuple[str, ...]
 
 
 class Offer(NamedTuple):
@@ -57,7 +63,7 @@ class ImageFolders:
         self.series_in, self.scans_in = cache(self._series_in), cache(self._scans_in)
         self.descriptions_in = cache(lambda own: [*Description.all_of(own, self.listing(own)[0])])
         self.role_folders_in = cache(self._role_folders_in)
-        self.served_from = cache(self._served_from)
+        self.served_from, self.is_sample = cache(self._served_from), cache(self._is_sample)
 
     def walk(self, folder: Path, depth: int = MAX_DEPTH) -> list[Path]:
         """List a folder and those below it."""
@@ -125,7 +131,8 @@ class ImageFolders:
             found = self.scans_in(path)
             if not found and self._settings_above(path):
                 found = [series for series in self.scans_in(path.parent) if series.folder == path]
-            if not any(series.is_long or series.descriptions for series in found):
+            sure = (s for s in found if s.is_long and (not s.name.role or s.shows_a_sample))
+            if not (any(series.descriptions for series in found) or any(sure)):
                 found = [series for folder in self.walk(path) for series in self.scans_in(folder)]
             if not any(series.is_long or series.descriptions for series in found):
                 found = self.named_as_air(path) or found
@@ -182,7 +189,11 @@ class ImageFolders:
         others, is_plain = _beside_a_role(series)
         if others is None or (is_plain and series.length < MIN_SCAN_FILES):
             return others is None
+        if series.shows_a_sample:
+            return True
         for place in (series.folder, homes_of(series.folder)[-1].parent, series.folder.parent):
+            if self._owner(series, place):
+                return False
             if served := self.served_from(place, others).get(series.files[0]):
                 # A scan whose own name has no such word counts first, and then any doubt.
                 return max(served)[1]
@@ -222,17 +233,40 @@ class ImageFolders:
         if scan.descriptions and not scan.descriptions[0].is_raw:
             return []
         homes, is_series = homes_of(scan.folder), len(scan.files) > 1
-        is_in_a_tree = len(homes) == 1 and is_series and _is_searched(scan.folder)
-        for place in [*homes, scan.folder.parent] if is_in_a_tree else homes:
+        for place in [*homes, homes[-1].parent] if is_series and _is_searched(homes[-1]) else homes:
             long = [s for s in self.series_in(place) if s.is_long and not s.is_slices]
             if place != scan.folder and any(not s.name.role for s in long):
                 continue  # the folder above is a scan of its own
-            is_alone = place in homes and is_series and sum(map(self._is_scan, long)) <= 1
+            rivals = (s for s in long if scan.files[0] not in s.files and self._is_scan(s))
+            is_alone = place in homes and is_series and not any(rivals)
             offers = self._offers_in(place, scan, is_alone)
+            name = _bare(_tokens_between(place, scan.folder)) or _bare(scan.tokens)
             own = [o for o in offers if o.decisive.role == role and o.series.reader is scan.reader]
+            own = [offer for offer in own if self._owner(offer.series, place) in ((), name)]
             if own := best_offers(self._by_number(own, scan, place), role):
                 return own
         return []
+
+    def _owner(self, series: FileSeries, place: Path) -> Tokens:
+        """Return the sample that flats or darks are named after, if that is called like a role.
+
+        So air_flat/ and air/flat/ belong to the scan air/, and are not for its neighbours.
+        """
+        tokens = _bare(_tokens_between(place, series.folder) + series.tokens)
+        splits = ((tokens[:end], tokens[end:]) for end in range(len(tokens), 0, -1))
+        starts = (start for start, rest in splits if read_name(start).role and read_name(rest).role)
+        owner = next((start for start in starts if self.is_sample(start, place)), ())
+        if guesses.PROJECTIONS & {*tokens_of(series.folder.name)} and series.shows_a_sample:
+            return tokens  # air/Tomo/ is surely another scan
+        return () if owner and series.shows_a_sample else owner
+
+    def _is_sample(self, name: Tokens, place: Path) -> bool:
+        """Return whether a series of this name, in or below `place`, shows a sample."""
+        tops = (own for own in self.role_folders_in(place) if _bare(tokens_of(own)) == name)
+        found = [s for s in self.series_in(place) if _bare(s.tokens) == name]
+        for folder in (own for top in tops for own in self.walk(place / top)):
+            found += self.series_in(folder)
+        return any(series.shows_a_sample for series in found)
 
     def _offers_in(self, place: Path, scan: FileSeries, is_alone: bool) -> Iterator[Offer]:
         """Yield the flats and darks in `place`, and in its folders that are named for them.
@@ -240,31 +274,37 @@ class ImageFolders:
         Their names may say more than their role and the sample only if the scan `is_alone` there.
         """
         sample, own = scan.tokens + _tokens_between(place, scan.folder), set(scan.files)
+        home = tokens_of(homes_of(scan.folder)[-1].name)
         for series in _without_copies(self.series_in(place)):
             is_named = series.name.role and own.isdisjoint(series.files)
             for part in _by_sample(series, sample) if is_named else []:
-                if (name := read_name(part.tokens, sample)).role and (is_alone or not name.others):
+                name = read_name(part.tokens, sample, home)
+                if name.role and (is_alone or not name.others):
                     yield Offer(part, name, name)
-        words = set(sample)
+        words = {*sample, *home}
         for child, others in self.role_folders_in(place).items():
             if (is_alone or others <= words) and not scan.folder.is_relative_to(place / child):
-                name, folder = read_name(tokens_of(child), sample), place / child
+                name, folder = read_name(tokens_of(child), sample, home), place / child
                 is_named = (name.role or name.is_general) and (name.is_sure or not name.others)
                 if is_named and _is_searched(folder) and not self.descriptions_in(folder):
-                    yield from self.offers_below(folder, sample)
+                    yield from self.offers_below(folder, sample, home)
 
     def _role_folders_in(self, place: Path) -> dict[str, frozenset[str]]:
         """List the folders with a word for flats or darks, and what else their names say."""
         names = {child: read_name(tokens_of(child)) for child in self.listing(place)[1]}
         return {child: own.others for child, own in names.items() if own.role or own.is_general}
 
-    def offers_below(self, folder: Path, sample: Tokens) -> Iterator[Offer]:
+    def offers_below(self, folder: Path, sample: Tokens, home: Tokens = ()) -> Iterator[Offer]:
         """Yield every series in and below a folder, with its names read beside `sample`."""
         for own in self.walk(folder, MAX_DEPTH - 1):
-            top, inner = (read_name(tokens_of(name), sample) for name in (folder.name, own.name))
+            top, inner = (read_name(tokens_of(at.name), sample, home) for at in (folder, own))
             for series in self.series_in(own):
                 for part in _by_sample(series, sample):
-                    yield Offer(part, inner if inner.role else top, read_name(part.tokens, sample))
+                    name = read_name(part.tokens, sample, home)
+                    words = tuple(token for token in _bare(part.tokens) if token[0] != "#")
+                    if (inner.role or top.role) and words == home:
+                        name = read_name(())  # for a sample called ob, dark/ob_1 is a dark
+                    yield Offer(part, inner if inner.role else top, name)
 
     def _by_number(self, offers: list[Offer], scan: FileSeries, place: Path) -> list[Offer]:
         """Beside tomo_1 and tomo_2, flat_2 is for tomo_2. Beside one, it is a second series."""
@@ -289,7 +329,7 @@ class ImageFolders:
         """
         homes = homes_of(scan.folder)
         is_shared = flats and not flats[0].is_relative_to(scan.folder)
-        for folder in [*homes, scan.folder.parent] if is_shared else homes:
+        for folder in [*homes, homes[-1].parent] if is_shared else homes:
             found = list(filter(None, map(ANGLE_LISTS.fullmatch, self.listing(folder)[0])))
             if len(found) == 1 and folder in homes and len(self.scans_in(folder)) <= 1:
                 return folder / found[0][0]
@@ -378,6 +418,11 @@ def _beside_a_role(series: FileSeries) -> tuple[frozenset[str] | None, bool]:
 def _tokens_between(top: Path, folder: Path) -> Tokens:
     """Return the words and numbers in the names of the folders from below `top` to `folder`."""
     return tuple(token for name in folder.relative_to(top).parts for token in tokens_of(name))
+
+
+def _bare(tokens: Tokens) -> Tokens:
+    """Leave out the words that say nothing, such as img."""
+    return tuple(token for token in tokens if token not in guesses.FILLERS)
 
 
 def _without_copies(all_series: list[FileSeries]) -> list[FileSeries]:

@@ -109,7 +109,7 @@ class FolderReader(Reader):
             if packed := next(filter(PACKED_IMAGES.fullmatch, folders.listing(path)[0]), None):
                 raise InputError(f"{path} holds packed images, such as {packed}: unpack them")
             hint = ": for those named as flats or darks, give a pattern in quotes"
-            hint *= bool(folders.series_in(path))
+            hint *= any(map(folders.series_in, folders.walk(path)))
             raise InputError(f"{path} holds no {self.name} projections{hint}")
         # A pattern may pick only some files of the series.
         for folder in [] if path.exists() else [series.folder, series.folder.parent]:

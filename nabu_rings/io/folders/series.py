@@ -17,6 +17,7 @@ import numpy as np
 
 from ...errors import InputError, RingsError
 from .. import guesses
+from ..frames import Frames
 from ..guesses import MIN_SCAN_FILES, MIN_SERIES_FILES, tokens_of
 from ..scan import Scan
 from ..side_files import ORNL_NAME, Description
@@ -95,6 +96,18 @@ class FileSeries:
         with suppress(RingsError):
             return self.reader.open_images(self.files[:1]).shape
         return 0, 0, 0
+
+    @cached_property
+    def shows_a_sample(self) -> bool:
+        """Whether the pixels are those of a scan, though the names are those of flats or darks."""
+        folder = self.folder.parent if guesses.is_generic(self.folder.name) else self.folder
+        name = guesses.read_name(self.tokens + tokens_of(folder.name))
+        with suppress(RingsError):
+            files = self.files[:: max(1, len(self.files) // MIN_SCAN_FILES)]
+            return bool(
+                guesses.sign_of_a_sample(name, Frames.whole(self.reader.open_images(files)))
+            )
+        return False
 
     @property
     def length(self) -> int:

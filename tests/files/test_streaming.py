@@ -1,5 +1,6 @@
 """Slabs, memory limits and compressed scans."""
 
+import shutil
 import threading
 import tracemalloc
 from collections import Counter
@@ -9,6 +10,7 @@ import pytest
 
 from nabu_rings import Deringer, OptionError, correct_file, open_scan
 from nabu_rings.pipeline import memory
+from nabu_rings.pipeline.files import workspace
 from nabu_rings.pipeline.files.planning import Pass
 from nabu_rings.pipeline.files.processing import Processing
 from nabu_rings.pipeline.table import METHODS
@@ -88,6 +90,25 @@ def test_slabs_shrink_when_memory_runs_out(scan_file, raw, tmp_path, monkeypatch
     assert list(tmp_path.iterdir()) == [scan_file]
     room = 1
     scans.assert_close(scans.correct(scan_file, tmp_path / "out.h5"), raw.expected())
+
+
+def test_a_resumed_run_needs_no_room_that_it_has_reserved(tmp_path, slab_height, monkeypatch):
+    def interrupt(stage, done, total):
+        if done:
+            raise KeyboardInterrupt
+
+    if workspace.file_system(tmp_path) not in workspace.RESERVING:
+        pytest.skip("no room is reserved on this file system")
+    raw = scans.raw_scan(n_angles=400, n_z=8, n_x=128)
+    source, n_bytes = scans.write_dxchange(tmp_path / "scan.h5", raw), 4 * raw.projections.size
+    monkeypatch.setattr(workspace, "MIN_FLUSHED_BYTES", 0)
+    slab_height(1, overlaps=False)
+    with pytest.raises(KeyboardInterrupt):
+        scans.correct(source, tmp_path / "out.h5", progress=interrupt)
+    assert 512 * (tmp_path / "out.h5.partial/unfinished/out.h5").stat().st_blocks > n_bytes
+    usage = shutil.disk_usage(tmp_path)._replace(free=n_bytes // 4)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    scans.assert_close(scans.correct(source, tmp_path / "out.h5", resume=True), raw.expected())
 
 
 def test_progress_rises_to_the_total(scan_file, tmp_path, slab_height):

@@ -23,7 +23,7 @@ import distributed
 from ... import __version__, validation
 from ...errors import BackendError, flag, one_line
 from ..backends import BACKENDS, choose_backend, wants_gpu
-from ..files.planning import ROWS_PER_MARGIN_ROW, Pass, Plan, cut, plan_slabs
+from ..files.planning import Pass, Plan, cut, plan_slabs
 from ..files.runner import Runner
 from ..files.step import AnyStep, SlabResult
 from .worker import Worker, describe, run_rows, run_task
@@ -136,7 +136,7 @@ class ClusterRunner(Runner):
         deringer = work.step.make_deringer("cpu")
         results = 4 * deringer.summary_bytes(1) if work.step.needs_fit else 0  # which it holds
         even = min(one_each // TASKS_PER_WORKER, most_bytes // max(4 * n_frames * n_x, results))
-        efficient = ROWS_PER_MARGIN_ROW * work.margin(deringer)
+        efficient = work.efficient_rows(deringer)
         n_rows = min(max(even, efficient, *(worker.n_threads for worker in workers)), one_each)
         chunk_rows = (work.step.frames.compressed_chunk_shape or (1, 1))[1]
         return max(1, n_rows - n_rows % chunk_rows * (n_rows > chunk_rows))

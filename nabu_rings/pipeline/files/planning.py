@@ -17,9 +17,10 @@ from .step import Slab, SlabResult
 
 # Smaller slabs take many small reads. Larger ones gain nothing, and leave less to overlap.
 SLAB_BYTES = 2**25, 2**29
-# A disk takes large pieces faster, so a pass that writes has fewer slabs than one that measures.
-TARGET_SLABS = 12, 5
-ROWS_PER_MARGIN_ROW = 8
+TARGET_SLABS = 12
+# A slab is written as one piece of each frame, and a disk takes smaller pieces slowly.
+PIECE_BYTES = 2**17
+ROWS_PER_MARGIN_ROW = 16
 # Up to this many times, decompressing a chunk again is cheaper than a copy on disk.
 MAX_DECOMPRESSIONS = 1.5
 # A slab this small runs whatever the limit, since Python's own memory varies by as much.
@@ -46,6 +47,14 @@ class Pass:
     def margin(self, deringer: Deringer) -> int:
         """Return the most rows that `slab` adds on one side."""
         return (getattr(self.step, "defects", None) or deringer).margin if self.output else 0
+
+    def efficient_rows(self, deringer: Deringer) -> int:
+        """Return the least height that wastes little on margins, and gives the disk long pieces."""
+        (n_frames, _, n_x), margin = self.step.frames.shape, self.margin(deringer)
+        is_in_pieces = self.output is not None and self.output.layout == "projections"
+        in_piece = is_in_pieces * PIECE_BYTES // (4 * n_x)
+        most = max(SLAB_BYTES[1] // (4 * n_frames * n_x), 4 * margin)
+        return min(max(ROWS_PER_MARGIN_ROW * margin, in_piece), most)
 
     def slab(self, deringer: Deringer, rows: range) -> Slab:
         return self.step.slab(deringer, rows) if self.output else Slab(rows, rows)
@@ -106,19 +115,16 @@ def plan_slabs(
             f" and the limit is {decimal(limit)}: raise {flag('max_memory')}"
         )
     low, high = (size // (4 * n_frames * n_x) for size in SLAB_BYTES)
-    efficient = max(n_threads, min(ROWS_PER_MARGIN_ROW * margin, max(high, 2 * margin)))
+    efficient = max(n_threads, work.efficient_rows(deringer))
     chunk_rows = (step.frames.compressed_chunk_shape or (1, 1))[1]
-    even = sum(map(len, todo)) // TARGET_SLABS[work.output is not None]
+    even = sum(map(len, todo)) // TARGET_SLABS
     wanted = min(max(min(max(even, low), high), efficient, chunk_rows), max_rows or n_z, tallest)
     n_rows = most_rows(wanted, True)
     overlaps = n_bytes(n_rows, True)[0] <= limit and 2 * n_rows >= min(wanted, efficient)
     n_rows = n_rows if overlaps else most_rows(wanted, False)
     if n_rows < tallest:
         n_rows -= n_rows % next((n for n in (chunk_rows, n_threads) if 1 < n <= n_rows), 1)
-    pieces = cut(todo, n_rows)
-    if work.output and chunk_rows == 1 and len(first := pieces[0]) // 4 > max(low, margin):
-        pieces[:1] = first[: len(first) // 4], first[len(first) // 4 :]  # the disk starts sooner
-    slabs = [work.slab(deringer, rows) for rows in pieces]
+    slabs = [work.slab(deringer, rows) for rows in cut(todo, n_rows)]
     overlaps &= len(slabs) > 1
     return Plan(slabs, overlaps, _rows_to_unpack(step, slabs), n_bytes(n_rows, overlaps)[0])
 

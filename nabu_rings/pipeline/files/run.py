@@ -170,7 +170,8 @@ def _fill(
             step = step.noting(warnings=[text])
         workspace.clear()
     tell(step)
-    safety.check_disk(workspace.folder.parent, disk_bytes(job, plan))
+    has_room = sum(map(len, todo)) / len(output.rows) * bool(workspace.done and workspace.reserves)
+    safety.check_disk(workspace.folder.parent, disk_bytes(job, plan) - has_room * output.n_bytes)
     if not workspace.done:
         workspace.create()
 

@@ -63,11 +63,16 @@ class Runner:
                     raise
 
 
-def is_coherent(path: Path) -> bool:
-    """Return whether workers can write to one file there without waiting for the disk each time."""
+def file_system(path: Path) -> str:
+    """Return the type of the file system that holds `path`, or "" if it is not known."""
     place, mounts = path.resolve(), psutil.disk_partitions(all=True)
     kinds = {Path(mount.mountpoint): mount.fstype.lower() for mount in mounts}
-    return next(filter(None, map(kinds.get, [place, *place.parents])), "") in COHERENT.split()
+    return next(filter(None, map(kinds.get, [place, *place.parents])), "")
+
+
+def is_coherent(path: Path) -> bool:
+    """Return whether workers can write to one file there without waiting for the disk each time."""
+    return file_system(path) in COHERENT.split()
 
 
 def _run(work: Pass, deringer: Deringer, plan: Plan) -> Generator[SlabResult, None, None]:
@@ -76,7 +81,7 @@ def _run(work: Pass, deringer: Deringer, plan: Plan) -> Generator[SlabResult, No
     depth = min(1 + plan.overlaps, len(slabs))
     with backend.activate():
         raws = [backend.host_buffer(size, frames.dtype) for _ in range(depth)]
-        outs = [backend.host_buffer(size, np.float32) for _ in range(depth)]
+        outs = [backend.host_buffer(size, np.float32) for _ in range(depth if work.output else 1)]
     writes: deque[Future[SlabResult]] = deque()
     with ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(1) as writer:
 
@@ -88,7 +93,7 @@ def _run(work: Pass, deringer: Deringer, plan: Plan) -> Generator[SlabResult, No
             loaded = reads.popleft().result()
             while writes and (len(writes) >= depth or writes[0].done()):
                 yield writes.popleft().result()
-            computed = work.compute(slab, deringer, loaded, outs[i % depth])
+            computed = work.compute(slab, deringer, loaded, outs[i % len(outs)])
             writes.append(writer.submit(work.write, *computed))
             if i + depth < len(slabs):
                 reads.append(read(i + depth))

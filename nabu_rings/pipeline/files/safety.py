@@ -154,7 +154,7 @@ def _stale_files(output: Output, overwrite: Permission) -> list[Path]:
     return stale
 
 
-def check_disk(folder: Path, n_bytes: int) -> None:
+def check_disk(folder: Path, n_bytes: float) -> None:
     if n_bytes > (free := shutil.disk_usage(folder).free):
         needs = f"the job needs {decimal(int(n_bytes))} of disk in {folder}"
         raise output_error(f"{needs}, which has {decimal(free)} free", errno.ENOSPC)

@@ -26,10 +26,12 @@ from ...locks import holding
 from . import safety
 from .job import VERSION_KEY, Job
 from .planning import checksum
-from .runner import Progress
+from .runner import Progress, file_system
 from .step import SlabResult
 
 MIN_FLUSHED_BYTES = 2**26
+# Elsewhere, reserving room may mean writing it.
+RESERVING = ("ext4", "xfs")
 LOCKS = ("lock", "lock.held")
 # What this and earlier releases keep in the folder. The first validates the rest, so it goes first.
 CONTENTS = "job.json slabs unfinished collected scratch replaced unpacked permits record side_file"
@@ -48,6 +50,9 @@ class Workspace:
         self.scratch = self.folder / "scratch" / uuid.uuid4().hex
         self.takes_slabs = output.writer.takes_slabs(output)
         self.done: list[SlabResult] = []
+        # Otherwise the disk finds room for each piece as it comes, which is slow and scatters them.
+        is_large = self.takes_slabs and output.n_bytes > MIN_FLUSHED_BYTES
+        self.reserves = is_large and file_system(self.folder) in RESERVING
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -131,14 +136,16 @@ class Workspace:
     def target(self, limit: int) -> Target:
         """Return where the slabs go. A large output is sent to the disk while it is computed.
 
-        One that is larger than `limit` also leaves the file cache, where it would only push other
-        files out. Collected slabs stay there, since they are read again.
+        It also leaves the file cache, so that the same few pages serve for all of it. Collected
+        slabs stay there, since they are read again.
         """
-        target, n_bytes = self._target(), self.output.n_bytes
-        if n_bytes <= min(limit, MIN_FLUSHED_BYTES) or not self.takes_slabs:
+        target = self._target()
+        if self.output.n_bytes <= min(limit, MIN_FLUSHED_BYTES) or not self.takes_slabs:
             return target
-        images = replace(target.images, flushes=True, drop_page_cache=n_bytes > limit)
-        return replace(target, images=images)
+        for path in target.images.files if self.reserves else ():
+            with open(path, "r+b") as file:
+                os.posix_fallocate(file.fileno(), 0, path.stat().st_size)
+        return replace(target, images=replace(target.images, flushes=True, drop_page_cache=True))
 
     def _target(self) -> Target:
         output = self.output

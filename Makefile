@@ -43,6 +43,7 @@ bench: $(DEV)/installed
 	$(DEV)/bin/python -m benchmarks.auto
 	$(DEV)/bin/python -m benchmarks.commands
 	$(DEV)/bin/python -m benchmarks.files
+	$(DEV)/bin/python -m benchmarks.interfaces
 	$(DEV)/bin/python -m benchmarks.batch
 	$(DEV)/bin/python -m benchmarks.nabu_step
 	$(DEV)/bin/python -m benchmarks.workers

@@ -14,6 +14,7 @@ from functools import lru_cache
 import numpy as np
 
 from ..errors import InputError, flag
+from ..preprocessing.data_kind import sample_indices
 from .frames import Frames, Images, runs
 from .messages import note, warn
 from .scan import Scan
@@ -429,16 +430,11 @@ def _levels(frames: Frames, row: int) -> np.ndarray:
     return np.concatenate([_lines(part, row).mean(axis=1, dtype=float) for part in parts])
 
 
-def _some_rows(frames: Frames) -> list[int]:
-    """Return three rows, since the sample may miss any one."""
-    return sorted({frames.shape[1] * quarters // 4 for quarters in (1, 2, 3)})
-
-
 def refuse_unmarked(scan: Scan, roles: list[str]) -> None:
     """Raise an `InputError` if some of the projections look like `roles`."""
     if not roles or scan.layout != "projections" or scan.shape[0] < MIN_FRAMES:
         return
-    rows = _some_rows(scan.projections)
+    rows, _ = sample_indices(scan.shape[1], scan.shape[0])
     if flags := max((_flags_that_split(scan.projections, row, roles) for row in rows), key=len):
         nones = " ".join(sorted({f"{text.split()[0]} none" for text in flags}))
         raise InputError(
@@ -483,7 +479,8 @@ def sign_of_a_sample(name: Name, frames: Frames) -> str | None:
     if len(frames) < MIN_SCAN_FILES or (n := min(16, frames.shape[2] // 2)) < 4:
         return None
     picked = frames if frames.layout == "sinograms" else frames[:: len(frames) // 4]
-    lines = np.array([_lines(picked, z)[:: len(picked) // 4] for z in _some_rows(frames)], float)
+    rows, _ = sample_indices(frames.shape[1], len(frames))
+    lines = np.array([_lines(picked, z)[:: len(picked) // 4] for z in rows], float)
     # The axes: the row, the frame, one of n parts of the row, and the pixel in that.
     parts = lines[..., : lines.shape[2] // n * n].reshape(*lines.shape[:2], n, -1)
     parts /= np.abs(parts).mean(axis=(2, 3), keepdims=True).clip(1e-30)

@@ -76,10 +76,6 @@ class Reader:
             other = self.read(path, Wanted(dataset, flats=False, darks=False))
         return other.angles if other.layout == UNSTATED else other.with_own_angles().angles
 
-    def parts(self, scan: Scan) -> set[Path]:
-        """Return every file that belongs to the scan, including those that are not read."""
-        return set(scan.files) | self.linked_files(scan.path)
-
     def linked_files(self, path: Path) -> set[Path]:
         """Return the files that `path` refers to, even if its scan cannot be read."""
         return set()

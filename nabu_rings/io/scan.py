@@ -188,12 +188,9 @@ class Scan:
         reach = interval * (n_frames + 1) / 2
         return float(positions.max() + reach if n_before else positions.min() - reach)
 
-    def before(self, n_frames: int) -> float:
-        return self.position_at(0, n_frames)
-
     def spread(self, sizes: list[int]) -> list[float]:
         """Return the positions of series of these sizes, evenly from before the scan to after."""
-        ends = self.before(sizes[0]), self.position_at(self.shape[0], sizes[-1])
+        ends = self.position_at(0, sizes[0]), self.position_at(self.shape[0], sizes[-1])
         return np.linspace(*ends, len(sizes)).tolist()
 
     def lengths_that_fit(self) -> set[int]:

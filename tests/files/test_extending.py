@@ -63,7 +63,7 @@ def test_a_reader_lists_the_scans_and_the_parts_of_a_file(tmp_path, raw):
     reader = find_reader(path)
     first, second = (open_scan(path, dataset=name) for name in reader.datasets(path))
     assert (first.dataset, second.dataset) == (scans.NX_DATA, scans.NX_DATA.replace("00/", "01/"))
-    assert reader.parts(second) == set(tmp_path.iterdir())
+    assert {*second.files, *reader.linked_files(second.path)} == set(tmp_path.iterdir())
 
 
 def test_a_batch_names_the_outputs_of_a_format_that_is_only_read(tmp_path, raw, monkeypatch):

@@ -21,6 +21,11 @@ from .formats import SPACING, levels
 CENTRE = 49.5, 54.5
 
 
+def voxels(path):
+    images = open_volume(path).images
+    return images.values(range(images.shape[0]))
+
+
 def expected(values):
     out = np.empty(values.shape, values.dtype.newbyteorder("="))
     remove_rings_from_slices(values.astype(out.dtype), CENTRE, backend="cpu", out=out)
@@ -56,7 +61,9 @@ def test_what_itk_writes_comes_back_with_its_geometry(tmp_path, ending, dtype, c
     values = levels(dtype)
     source = formats.write_with_itk(tmp_path / f"in.v1{ending}", values, compressed)
     volume = open_volume(source)
-    np.testing.assert_array_equal(volume.read(3, 7), values[3:7], strict=True)
+    np.testing.assert_array_equal(
+        volume.images.values(range(3, 7), dtype=volume.dtype), values[3:7], strict=True
+    )
     assert is_volume(source) and volume.spacing == pytest.approx(SPACING)
     geometry = formats.read_with_itk(source)[1]
     for overwrite in (False, True):
@@ -67,7 +74,7 @@ def test_what_itk_writes_comes_back_with_its_geometry(tmp_path, ending, dtype, c
         file.unlink()
     found, kept = formats.read_with_itk(output)
     np.testing.assert_array_equal(found, expected(values), strict=True)
-    assert (open_volume(output).read() == found).all()  # this tests a stream's checksum
+    assert (voxels(output) == found).all()  # this tests a stream's checksum
     assert kept == geometry
 
 
@@ -88,7 +95,7 @@ def test_nifti_keeps_its_scale_and_extensions(tmp_path):
     image.header.set_slope_inter(0.5, -7)
     image.header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", b"pear"))
     nibabel.save(image, tmp_path / "in.nii.gz")
-    assert (open_volume(tmp_path / "in.nii.gz").read() == 0.5 * values - 7).all()
+    assert (voxels(tmp_path / "in.nii.gz") == values).all()
     written = nibabel.load(correct(tmp_path / "in.nii.gz", tmp_path / "out.nii.gz").output)
     old, new = (gzip.decompress((tmp_path / f"{n}.nii.gz").read_bytes()) for n in ("in", "out"))
     assert new[: -values.nbytes] == old[: -values.nbytes]
@@ -152,7 +159,7 @@ def test_a_folder_of_nrecon(tmp_path):
 @pytest.mark.parametrize("mode", ["L", "RGB"])
 def test_jpeg_is_written_as_png(tmp_path, mode):
     source = formats.write_pictures(tmp_path / "in", levels("u1"), ".JPG", mode, quality=98)
-    values = open_volume(source).read()
+    values = voxels(source)
     assert abs(values - formats.read_pictures(source, ".JPG").astype(int)).max() <= 1
     done = correct(source, tmp_path / "out")
     assert "as PNG" in " ".join(done.notes) and not list(done.output.glob("*.JPG"))
@@ -199,7 +206,7 @@ def test_dicom_is_ordered_by_position_and_becomes_a_derived_series(tmp_path, dty
     source = formats.write_dicom(tmp_path / "in", values, change=change)
     shutil.copy(source / "IM0", source / "DICOMDIR")
     volume = open_volume(source)
-    assert (volume.read() == 2.0 * values - 1000).all() and volume.spacing == pytest.approx(SPACING)
+    assert (voxels(source) == values).all() and volume.spacing == pytest.approx(SPACING)
     output = correct(source, tmp_path / "out").output
     found, (spacing, origin) = formats.read_with_itk(output)
     assert (found == 2.0 * expected(values) - 1000).all() and not (output / "DICOMDIR").exists()
@@ -284,7 +291,7 @@ def test_a_bare_file_needs_its_shape_and_type(tmp_path):
     flags = "--shape", "12x100x110", "--dtype", ">u2", "--centre", "49.5,54.5", "--backend", "cpu"
     assert run("slices", *files, *flags).exit_code == 0
     assert files[1].read_bytes() == expected(values).astype(">u2").tobytes()
-    assert (open_volume(files[1]).read() == expected(values)).all()
+    assert (voxels(files[1]) == expected(values)).all()
 
 
 @pytest.mark.parametrize(

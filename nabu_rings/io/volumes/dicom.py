@@ -50,16 +50,14 @@ def read(path: Path) -> Volume:
     if first is None:
         raise InputError(f"{path} is DICOM, but holds no image")
     planes, steps = _in_order(planes)
-    scale = Packing()
     # With one scale for all, the stored integers are corrected, so that they can be dithered.
     if len({plane.packing for plane in planes}) == 1:
-        scale, planes = planes[0].packing, [plane._replace(packing=Packing()) for plane in planes]
+        planes = [plane._replace(packing=Packing()) for plane in planes]
     is_even = np.ptp(steps) <= EVEN * np.median(steps)
     y, x = _item(first, 0, "PixelSpacing") or (0, 0)
     uneven = f"the slices are {min(steps):g} to {max(steps):g} mm apart: are some missing?"
     spacing = spacing_in_metres([x, y, np.mean(steps) * is_even], "mm")
-    images, line = PlaneImages(planes, _decode), (scale.scale, scale.zero)
-    volume = Volume(path, "dicom", images, DicomWriter, spacing=spacing, scale=line)
+    volume = Volume(path, "dicom", PlaneImages(planes, _decode), DicomWriter, spacing=spacing)
     warnings = () if is_even else (uneven,)
     return replace(volume, is_stated=first.get("Modality") == "CT", warnings=warnings)
 

@@ -20,6 +20,5 @@ def read(path: Path) -> Volume:
         unit = image.header.get_xyzt_units()[0] if is_nifti else "mm"
     # Programs that leave the unit out mean millimetres.
     spacing = spacing_in_metres(image.header.get_zooms(), "mm" if unit == "unknown" else unit)
-    scale = float(stored.slope), float(stored.inter)
     own = tuple(Path(image.file_map[key].filename) for key in {"header"} & set(image.file_map))
-    return Volume(path, "nifti", block, BlockWriter, spacing=spacing, scale=scale, headers=own)
+    return Volume(path, "nifti", block, BlockWriter, spacing=spacing, headers=own)

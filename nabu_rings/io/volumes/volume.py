@@ -22,7 +22,6 @@ class Volume:
     copy_writer: str | type | None  # a class, or its name as "module:Class"
     dataset: str | None = None
     spacing: Spacing = (None, None, None)  # of the voxels along z, y and x in metres, if stated
-    scale: tuple[float, float] = (1.0, 0.0)  # the slope and intercept that give units such as HU
     headers: tuple[Path, ...] = ()  # the files that were read and hold no slices
     is_stated: bool = False  # whether its format or its header says that it is a reconstruction
     is_2d: bool = False  # whether it is one slice, stored without a z axis
@@ -53,18 +52,6 @@ class Volume:
     def files(self) -> list[Path]:
         """Every file that the volume is read from."""
         return list(dict.fromkeys(self.headers + self.images.files))
-
-    def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
-        """Read the slices ``start:stop`` as ``(n, n_y, n_x)``.
-
-        The type is `dtype`. If the file has a `scale`, that is applied, and the type is float32.
-        """
-        slices, (slope, intercept) = range(self.shape[0])[start:stop], self.scale
-        is_scaled = self.scale != (1, 0)
-        values = np.empty((len(slices), *self.shape[1:]), np.float32 if is_scaled else self.dtype)
-        if slices:
-            self.images.read(slices, range(self.shape[1]), values)
-        return np.float32(slope) * values + np.float32(intercept) if is_scaled else values
 
 
 def spacing_in_metres(steps: Any, unit: str) -> Spacing:

@@ -163,7 +163,8 @@ def check_disk(folder: Path, n_bytes: float) -> None:
 def _check_not_input(paths: Iterable[Path], source: Scan | Volume) -> None:
     if not (present := [path for path in paths if os.path.exists(path)]):
         return
-    inputs = reader_of(source).parts(source) if isinstance(source, Scan) else set(source.files)
+    linked = reader_of(source).linked_files(source.path) if isinstance(source, Scan) else ()
+    inputs = {*source.files, *linked}
     inputs |= {parent for file in inputs for parent in file.resolve().parents}
     for path in present:
         if any(path.samefile(file) for file in inputs if file.exists()):

@@ -41,7 +41,7 @@ def make_volume_step(volume: Volume, options: dict[str, Any], backend: str) -> S
     centre = options.pop("centre", None)
     if isinstance(options.get("protect"), str | os.PathLike):
         options["protect"] = read_mask_file("protect", Path(options["protect"]).expanduser()) != 0
-    volume.read(-1)  # a compressed file shows only at its end that it is cut
+    read_slice(volume, volume.shape[0] - 1)  # a compressed file shows only there that it is cut
     options["axis"] = axis = find_axis(lambda z: read_slice(volume, z), volume.shape, centre)
     if centre is None:
         _refuse_projections(volume, axis.is_found)

@@ -37,7 +37,7 @@ class Timing:
 
 def position_of(series: Series, scan: Scan) -> float:
     """Return when a series was taken. One that does not say is taken to be before the scan."""
-    return scan.before(len(series.frames)) if series.position is None else series.position
+    return scan.position_at(0, len(series.frames)) if series.position is None else series.position
 
 
 def find_timing(

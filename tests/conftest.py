@@ -43,7 +43,7 @@ def _usual_ctrl_c():
 
 @pytest.fixture(autouse=True)
 def _no_kept_plans():
-    plans.forget_plans()
+    vars(plans._this_thread).clear()
 
 
 @pytest.fixture

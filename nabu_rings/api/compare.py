@@ -15,8 +15,8 @@ from ..errors import OptionError
 from ..pipeline.files.processing import PREVIEW_ROWS
 from ..pipeline.files.run import StepLog
 from ..pipeline.files.runner import Progress
+from ..pipeline.files.safety import FIGURE_SUFFIXES, checked_place, writing
 from ..report.comparison import Comparison, Result
-from ..report.saving import FIGURE_SUFFIXES, checked_place, writing
 from ..report.views import Row
 from ..threads import get_num_threads, parallel_map, using_threads
 from .subject import Subject

@@ -8,11 +8,10 @@ from ..io.opening import Source
 from ..io.paths import absolute
 from ..io.scan import Scan
 from ..methods.base import Outcome
-from ..pipeline.choices import Choices
+from ..pipeline.choices import Choices, open_runner
 from ..pipeline.files.run import Correction, Progress, run_job
-from ..pipeline.inputs import open_runner
+from ..pipeline.files.safety import REPORT_SUFFIXES, checked_place
 from ..pipeline.memory import memory_limit
-from ..report.saving import REPORT_SUFFIXES, checked_place
 
 
 def correct_file(

@@ -17,12 +17,11 @@ from ..io.scan import Scan, Storage
 from ..io.volumes.volume import Volume
 from ..methods.backend import to_host
 from ..pipeline import table
-from ..pipeline.choices import Choices
+from ..pipeline.choices import Choices, as_scan
 from ..pipeline.files.processing import Processing, make_processing
 from ..pipeline.files.runner import Progress, Runner
 from ..pipeline.files.step import digest, to_jsonable
 from ..pipeline.files.volumes import make_volume_step, refuse_slices
-from ..pipeline.inputs import as_scan
 from ..pipeline.model.fit import measure_step, model_of
 from ..preprocessing.masks import as_path
 from ..report.views import SMALLEST_SIDE

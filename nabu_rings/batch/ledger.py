@@ -12,8 +12,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from ..io.stamps import Stamps
-from ..pipeline.files.safety import Receipt
-from ..report.saving import writing
+from ..pipeline.files.safety import Receipt, writing
 
 FOLDER_NAME = ".nabu_rings_batch"
 FORMAT_VERSION = 2

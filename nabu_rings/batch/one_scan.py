@@ -16,14 +16,12 @@ from ..io.search import Found
 from ..io.stamps import Stamps, hash_of, stamps_of
 from ..io.volumes.opening import open_volume
 from ..io.volumes.raw import DATA_SUFFIXES
-from ..pipeline.choices import Choices
+from ..pipeline.choices import Choices, as_scan
 from ..pipeline.files import safety
 from ..pipeline.files.job import Job
 from ..pipeline.files.run import Correction, run_job
 from ..pipeline.files.runner import Progress, Runner
-from ..pipeline.files.safety import Receipt
-from ..pipeline.inputs import as_scan
-from ..report.saving import REPORT_SUFFIXES, checked_place
+from ..pipeline.files.safety import REPORT_SUFFIXES, Receipt, checked_place
 from .format_1 import upgraded
 from .ledger import PICTURE_PREFIX, Entry, Ledger, ScanResult
 from .naming import Item

@@ -18,9 +18,8 @@ from ..io.search import Findings, Found, Search
 from ..locks import holding
 from ..pipeline import memory, table
 from ..pipeline.backends import BACKENDS
-from ..pipeline.choices import Choices
+from ..pipeline.choices import Choices, open_runner
 from ..pipeline.files.runner import Progress
-from ..pipeline.inputs import open_runner
 from ..report.words import printable
 from .ledger import Ledger, ScanResult
 from .naming import Item, name_outputs

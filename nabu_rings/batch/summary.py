@@ -16,7 +16,7 @@ from urllib.parse import quote
 from .. import __version__
 from ..errors import without_python_names
 from ..io.stamps import hash_of
-from ..report.saving import writing
+from ..pipeline.files.safety import writing
 from ..report.words import printable
 from .bad_pixels import Detector, find_detectors
 from .ledger import Entry, Ledger, ScanResult

@@ -11,8 +11,8 @@ from ..errors import InputError
 from ..io.opening import open_scan
 from ..pictures.drawing import BOLD, Sheet
 from ..pipeline.files.run import Correction, Progress
+from ..pipeline.files.safety import writing
 from ..report.geometry import Geometry
-from ..report.saving import writing
 from ..report.slices import round_slice
 from ..report.views import Row
 from .simulation import MARK, simulate, write_dxchange

@@ -77,11 +77,6 @@ def plan_for_array(
     return data, deringer
 
 
-def forget_plans() -> None:
-    """Drop the plans of this thread."""
-    vars(_this_thread).pop("plans", None)
-
-
 def warn_if_wrong_kind(
     method: Method, options: dict[str, Any], deringer: Deringer, data: Array, layout: str
 ) -> None:

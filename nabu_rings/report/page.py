@@ -18,10 +18,10 @@ from ..pictures.detector_map import maps_png
 from ..pictures.drawing import data_uri
 from ..pipeline.files.job import Job
 from ..pipeline.files.run import Correction
+from ..pipeline.files.safety import writing
 from ..pipeline.files.volumes import read_slice
 from ..threads import parallel_map
 from . import words
-from .saving import writing
 from .views import SMALLEST_SIDE, Row
 
 ROW_PLACES = (0.5, 0.25, 0.75)  # shares of the height. The page opens at the first

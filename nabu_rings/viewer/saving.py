@@ -7,9 +7,8 @@ import tifffile
 
 from ..errors import InputError, naming_failed_writes
 from ..io.paths import absolute
-from ..pipeline.files.safety import check_place
+from ..pipeline.files.safety import check_place, writing
 from ..pipeline.files.step import file_states
-from ..report.saving import writing
 from .session import Session
 
 MODEL_NAME = "detector.h5"

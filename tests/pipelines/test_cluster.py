@@ -17,9 +17,9 @@ from nabu_rings import BackendError, InputError, OptionError, correct_file, open
 from nabu_rings.cli import main
 from nabu_rings.io.raw import RawImages
 from nabu_rings.pipeline import table
+from nabu_rings.pipeline.choices import open_runner
 from nabu_rings.pipeline.files.job import make_job
 from nabu_rings.pipeline.files.planning import Pass
-from nabu_rings.pipeline.inputs import open_runner
 
 from ..files import plug_ins, scans
 from ..synthetic import distance, striped_sinograms

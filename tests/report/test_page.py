@@ -15,8 +15,8 @@ import tifffile
 from nabu_rings import open_scan
 from nabu_rings.demo.simulation import simulate, wide, write_dxchange
 from nabu_rings.pictures.detector_map import strongest
+from nabu_rings.pipeline.files.safety import writing
 from nabu_rings.report import page
-from nabu_rings.report.saving import writing
 
 QUICK = ("--method", "mean-subtraction")
 

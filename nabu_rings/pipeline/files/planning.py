@@ -46,7 +46,7 @@ class Pass:
 
     def margin(self, deringer: Deringer) -> int:
         """Return the most rows that `slab` adds on one side."""
-        return (getattr(self.step, "defects", None) or deringer).margin if self.output else 0
+        return (self.step.defects or deringer).margin if self.output else 0
 
     def efficient_rows(self, deringer: Deringer) -> int:
         """Return the least height that wastes little on margins, and gives the disk long pieces."""

@@ -11,7 +11,7 @@ from ...errors import InputError, OptionError, flag
 from ...io.frames import Frames
 from ...io.scan import Scan
 from ...io.writer import Output
-from ...methods.base import Deringer, Outcome
+from ...methods.base import Outcome
 from ...methods.flatfield import COUNTS, FlatField, Multiplication, restore_order, round_for_type
 from ...preprocessing.attenuation import stuck_pixels
 from .. import table
@@ -26,15 +26,10 @@ PREVIEW_ROWS = 16
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Processing(Step):
-    """A scan, its normalization and a method. For `auto`, `fitting.py` adds the `defects`."""
+    """A scan, its normalization and a method."""
 
     source: Scan
     normalization: Normalization
-    defects: Any = None
-
-    @property
-    def needs_fit(self) -> bool:
-        return self.entry.load("cpu").fits_detector and self.defects is None
 
     @property
     def n_blank(self) -> int:
@@ -69,7 +64,7 @@ class Processing(Step):
         for name in options.keys() & table.DATA_OPTIONS:
             own = flag("flats" if name == "air_level" else name)
             raise OptionError(f"for a file, {name} is not an option of the method: give {own}")
-        return Step.with_method(replace(self, defects=None), method, options, backend)
+        return super().with_method(method, options, backend)
 
     def surveyed(self) -> "Processing":
         if self.normalization.is_surveyed:
@@ -82,11 +77,6 @@ class Processing(Step):
         if self.entry.takes("angles") and self.normalization.angles is not None:
             options["angles"] = np.asarray(self.source.angles)[self.order]
         return (n_z if self.entry.load("cpu").fits_detector else 1, len(self.order), n_x), options
-
-    def slab(self, deringer: Deringer, rows: range) -> Slab:
-        if self.defects is None:
-            return super().slab(deringer, rows)
-        return Slab.around(rows, self.defects.margin, self.frames.shape[1])
 
     def flat_field(self, rows: range) -> FlatField:
         return self.normalization.flat_field(rows, self.frames.shape[2])

@@ -180,7 +180,7 @@ def _fill(
     if step.n_blank:
         safety.check_destination(output, overwrite, step.n_blank)
     progress("correcting", workspace.n_done, len(output.rows))
-    work = Pass(step, output, workspace.target(runner.limit))
+    work = Pass(step, output, workspace.target(runner))
     for result in runner.results(work, todo, workspace.scratch):
         workspace.add(result)
         progress("correcting", workspace.n_done, len(output.rows))

@@ -8,7 +8,9 @@ import errno
 import filecmp
 import os
 import shutil
-from collections.abc import Iterable
+import uuid
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
@@ -17,16 +19,19 @@ import h5py
 import numpy as np
 from rich.filesize import decimal
 
-from ...errors import InputError, RingsError, flag, output_error
+from ...errors import InputError, OptionError, RingsError, flag, naming_failed_writes, output_error
 from ...io import record
 from ...io.formats import accepting_reader, reader_of
 from ...io.hdf5 import images as hdf5
-from ...io.paths import reference_paths
+from ...io.paths import absolute, reference_paths
 from ...io.scan import Scan
 from ...io.stamps import Stamps, is_litter, stamps_of
 from ...io.volumes.opening import is_volume
 from ...io.volumes.volume import Volume
 from ...io.writer import Output
+
+FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
+REPORT_SUFFIXES = (".html", ".htm")
 
 
 @dataclass(frozen=True)
@@ -73,7 +78,7 @@ Permission: TypeAlias = bool | Receipt
 
 
 def check_place(
-    path: Path, source: Scan | Volume, overwrite: bool, is_folder: bool = False
+    path: Path, source: Scan | Volume | None, overwrite: bool, is_folder: bool = False
 ) -> None:
     """Raise an `InputError` unless a file or folder can be written at `path` with nothing lost."""
     _check_not_input([path], source)
@@ -88,6 +93,29 @@ def check_place(
         raise InputError(f"{path} exists and is not {wanted}: choose another name")
     if not overwrite:
         raise InputError(f"{path} exists: give {flag('overwrite', True)} to replace it")
+
+
+def checked_place(
+    name: str | os.PathLike[str], suffixes: Collection[str], scan: Scan | Volume, overwrite: bool
+) -> Path:
+    """Check the name of a figure or a report. Call this before the work, so that none is wasted."""
+    path = absolute(name)
+    if path.suffix.lower() not in suffixes:
+        raise OptionError(f"the name {path.name} must end in {' or '.join(suffixes)}")
+    check_place(path, scan, overwrite)
+    return path
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """Yield a temporary file with the same suffix, and rename it to `path` afterwards."""
+    unfinished = path.with_name(f".nabu-rings-{uuid.uuid4().hex}.partial{path.suffix}")
+    try:
+        with naming_failed_writes(path):
+            yield unfinished
+            os.replace(unfinished, path)
+    finally:
+        unfinished.unlink(missing_ok=True)
 
 
 def check_destination(output: Output, overwrite: Permission, n_blank: int = 0) -> list[Path]:
@@ -160,8 +188,8 @@ def check_disk(folder: Path, n_bytes: float) -> None:
         raise output_error(f"{needs}, which has {decimal(free)} free", errno.ENOSPC)
 
 
-def _check_not_input(paths: Iterable[Path], source: Scan | Volume) -> None:
-    if not (present := [path for path in paths if os.path.exists(path)]):
+def _check_not_input(paths: Iterable[Path], source: Scan | Volume | None) -> None:
+    if source is None or not (present := [path for path in paths if os.path.exists(path)]):
         return
     linked = reader_of(source).linked_files(source.path) if isinstance(source, Scan) else ()
     inputs = {*source.files, *linked}

@@ -67,6 +67,7 @@ class Step:
     backend: str = "cpu"
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    defects: Any = None  # those of `auto`, once `fitting.py` has found them
 
     @property
     def method(self) -> str:
@@ -75,7 +76,7 @@ class Step:
     @property
     def needs_fit(self) -> bool:
         """Whether all rows must be measured before any can be corrected."""
-        return False
+        return self.entry.load("cpu").fits_detector and self.defects is None
 
     @property
     def n_blank(self) -> int:
@@ -100,7 +101,7 @@ class Step:
         options = table.options_for(entry, options, backend, chosen)
         options = table.full_options(entry, options, chosen)
         options = {name: value for name, value in options.items() if name not in table.DATA_OPTIONS}
-        step = replace(self, entry=entry, options=options, backend=chosen)
+        step = replace(self, entry=entry, options=options, backend=chosen, defects=None)
         return step.noting(warnings=[fallback] if fallback else []).checked()
 
     def checked(self: AnyStep) -> AnyStep:
@@ -129,6 +130,9 @@ class Step:
         return (1, len(self.frames), self.frames.shape[2]), self.options
 
     def slab(self, deringer: Deringer, rows: range) -> Slab:
+        """Add the rows that the method needs. Fitted defects need fewer than any could."""
+        if self.defects is not None:
+            return Slab.around(rows, self.defects.margin, self.frames.shape[1])
         return Slab(rows, range(*deringer.rows_needed(rows.start, rows.stop, self.frames.shape[1])))
 
     def read(self, rows: range, buffer: np.ndarray) -> Any:

@@ -26,7 +26,7 @@ from ...locks import holding
 from . import safety
 from .job import VERSION_KEY, Job
 from .planning import checksum
-from .runner import Progress, file_system
+from .runner import Progress, Runner, file_system
 from .step import SlabResult
 
 MIN_FLUSHED_BYTES = 2**26
@@ -133,19 +133,20 @@ class Workspace:
         left = sorted(set(self.output.rows).difference(*(result.rows for result in self.done)))
         return [range(left[run][0], left[run][-1] + 1) for run in runs(np.array(left))]
 
-    def target(self, limit: int) -> Target:
+    def target(self, runner: Runner) -> Target:
         """Return where the slabs go. A large output is sent to the disk while it is computed.
 
-        It also leaves the file cache, so that the same few pages serve for all of it. Collected
-        slabs stay there, since they are read again.
+        It also leaves the file cache, so that the same few pages serve for all of it. What will
+        be read again stays there: collected slabs, and those of a cluster if they fit.
         """
-        target = self._target()
-        if self.output.n_bytes <= min(limit, MIN_FLUSHED_BYTES) or not self.takes_slabs:
+        target, n_bytes = self._target(), self.output.n_bytes
+        if n_bytes <= min(runner.limit, MIN_FLUSHED_BYTES) or not self.takes_slabs:
             return target
         for path in target.images.files if self.reserves else ():
             with open(path, "r+b") as file:
                 os.posix_fallocate(file.fileno(), 0, path.stat().st_size)
-        return replace(target, images=replace(target.images, flushes=True, drop_page_cache=True))
+        drops = n_bytes > runner.limit or not runner.is_remote
+        return replace(target, images=replace(target.images, flushes=True, drop_page_cache=drops))
 
     def _target(self) -> Target:
         output = self.output

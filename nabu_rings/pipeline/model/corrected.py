@@ -12,9 +12,8 @@ from ...errors import InputError
 from ...io.frames import Frames, runs
 from ...io.scan import Scan
 from ...methods.flatfield import read_frames
-from ..choices import SCAN_READING
+from ..choices import SCAN_READING, as_scan
 from ..files.step import Slab
-from ..inputs import as_scan
 from .detector import DetectorModel
 from .fit import fit_detector, scan_id
 from .raw_chunks import as_model
@@ -86,15 +85,19 @@ class CorrectedScan:
         needed = self.model.defects.frames_needed(np.flatnonzero(np.isin(used, frames)))
         read = np.union1d(frames, used[needed])
         _, n_z, n_x = self.shape
-        own_frames = np.searchsorted(read, frames) if len(read) > len(frames) else slice(None)
-        own_columns = columns if len(columns) < n_x else slice(None)
         margin = self.model.defects.margin
         height = max(8 * margin + 1, BLOCK_BYTES // (4 * len(read) * n_x))
         for run in runs((rows - rows[0]) // height, step=0):
             near = Slab.around(range(rows[run][0], rows[run][-1] + 1), margin, n_z).loaded
             values = self.model.apply(read_frames(self.frames, read, near), frames=read, rows=near)
-            block[:, run] = values[:, rows[run] - near.start][own_frames][..., own_columns]
+            values = values[_index(np.searchsorted(read, frames))][..., _index(columns)]
+            block[:, run] = values[:, _index(rows[run] - near.start)]
         return block
+
+
+def _index(numbers: np.ndarray) -> Any:
+    """Return ascending numbers as a slice if they are consecutive, since that copies nothing."""
+    return slice(numbers[0], numbers[-1] + 1) if np.ptp(numbers) < len(numbers) else numbers
 
 
 def _without_masks(index: Any) -> tuple[Any, ...]:

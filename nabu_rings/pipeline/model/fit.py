@@ -13,7 +13,7 @@ from ... import __version__
 from ...errors import InputError
 from ...io.output import choose_writer
 from ...io.scan import Scan
-from ..choices import SCAN_READING
+from ..choices import SCAN_READING, as_scan, open_runner
 from ..files import fitting
 from ..files.planning import Pass
 from ..files.processing import Processing, make_processing
@@ -21,7 +21,6 @@ from ..files.run import StepLog
 from ..files.runner import Progress, Runner
 from ..files.step import digest, to_jsonable
 from ..flatfield.references import sample
-from ..inputs import as_scan, open_runner
 from .detector import DetectorModel
 
 

@@ -2,20 +2,20 @@
 
 import json
 import os
-import uuid
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 
-from ...errors import InputError, flag, naming_failed_writes, one_line
+from ...errors import InputError, one_line
 from ...io.hdf5.safe_file import SafeFile
 from ...io.paths import absolute
 from ...io.record import MODEL_FORMAT, is_model
 from ...methods.auto import Defects
 from ...methods.auto.defects import MODEL_VERSION, check_model_version
 from ...methods.flatfield import FlatField
+from ..files.safety import check_place, writing
 
 ARRAYS = {"beams": "f4", "darks": "f4", "eigen_flats": "f2", "per_frame": "f4", "is_blank": "?"}
 ABOUT = {"air_level", "strength", "has_flats", "scans", "scan_id", "notes", "warnings"}
@@ -24,34 +24,26 @@ ABOUT = {"air_level", "strength", "has_flats", "scans", "scan_id", "notes", "war
 def checked_path(given: str | os.PathLike[str], overwrite: bool) -> Path:
     """Return the path of a model to write. Nothing but a model is ever replaced."""
     path = absolute(given)
-    if not path.parent.is_dir():
-        raise InputError(f"the folder {path.parent} does not exist")
     if os.path.lexists(path) and not is_model(path):
         raise InputError(f"{path} exists and is not a detector model: choose another name for it")
-    if path.exists() and not overwrite:
-        raise InputError(f"{path} exists: give {flag('overwrite', True)} to replace it")
+    check_place(path, None, overwrite)
     return path
 
 
 def save(path: Path, defects: Defects, field: FlatField | None, about: dict[str, Any]) -> None:
-    unfinished = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     arrays = {f"defects/{name}": values for name, values in defects.arrays().items()}
     for name, dtype in ARRAYS.items() if field else ():
         arrays[f"flat_field/{name}"] = getattr(field, name).astype(dtype)
-    try:
-        with naming_failed_writes(path):
-            with SafeFile(unfinished, "w", libver=("v110", "v110")) as file:
-                file.attrs.update(format=MODEL_FORMAT, format_version=MODEL_VERSION)
-                file.attrs["about"] = json.dumps(about)
-                for name, values in arrays.items():
-                    file.create_dataset(name, data=values, **_checksummed(values))
-                if field:
-                    file["flat_field"].attrs.update(take_log=field.take_log, faint=field.faint)
-            with open(unfinished, "r+b") as written:
-                os.fsync(written.fileno())
-            unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
+    with writing(path) as unfinished:
+        with SafeFile(unfinished, "w", libver=("v110", "v110")) as file:
+            file.attrs.update(format=MODEL_FORMAT, format_version=MODEL_VERSION)
+            file.attrs["about"] = json.dumps(about)
+            for name, values in arrays.items():
+                file.create_dataset(name, data=values, **_checksummed(values))
+            if field:
+                file["flat_field"].attrs.update(take_log=field.take_log, faint=field.faint)
+        with open(unfinished, "r+b") as written:
+            os.fsync(written.fileno())
 
 
 def _checksummed(values: np.ndarray) -> dict[str, Any]:

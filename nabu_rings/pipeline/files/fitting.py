@@ -14,7 +14,7 @@ from ...io.raw import RawImages
 from ...methods.flatfield import FlatField
 from ...threads import get_num_threads
 from .. import memory
-from .planning import Pass, fit_bytes
+from .planning import Pass, Plan, field_bytes, fit_bytes
 from .processing import Processing, summed
 from .runner import Progress, Runner, is_coherent
 from .step import AnyStep, Step
@@ -31,13 +31,17 @@ class Measured(NamedTuple):
     stuck: np.ndarray
 
 
-def made_ready(step: Step, runner: Runner, rows: range, folder: Path, progress: Progress) -> Step:
-    """Return the step that corrects slabs. It reads a copy in `folder`, if any `rows` need one."""
-    step = unpacked(step, runner, rows, folder, progress)
+def made_ready(step: Step, runner: Runner, plan: Plan, folder: Path, progress: Progress) -> Step:
+    """Return the step that corrects slabs. It reads a copy in `folder`, if the `plan` has one."""
+    step = unpacked(step, runner, plan.unpacked, folder, progress)
     if not (isinstance(step, Processing) and step.needs_fit):
         return step
-    defects = _own_defects(step) or fit([measure(step, runner, folder, progress)], runner, progress)
-    return replace(step, defects=defects)
+    if defects := _own_defects(step):
+        return replace(step, defects=defects)
+    scan = measure(step, runner, folder, progress)
+    if not runner.is_remote and plan.n_bytes + field_bytes(step, len(scan.stuck)) < runner.limit:
+        step = replace(step, measured_field=scan.field)
+    return replace(step, defects=fit([scan], runner, progress))
 
 
 def unpacked(

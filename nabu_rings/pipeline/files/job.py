@@ -113,6 +113,7 @@ class Job:
         assert isinstance(step, Processing)
         ignored = dict.fromkeys(("flats", "darks", "angles"), "none")
         stored = open_whole(output.path, dataset=output.dataset, layout=output.layout, **ignored)
+        step = replace(step, measured_field=None)
         normalization = replace(step.normalization, motion=None)
         if output.writer.is_copy:  # it needs the flats and darks of the input
             frames = replace(step.source.projections, images=stored.projections.images)

@@ -155,10 +155,10 @@ def fit_bytes(step: Any, deringer: Any, n_scans: int) -> int:
     """Return the least memory for fitting some scans like that of `step`, with their flats."""
     if not (step.needs_fit and n_scans):
         return 0
-    return int(deringer.fit_bytes(n_scans) + n_scans * _field_bytes(step, step.frames.shape[1]))
+    return int(deringer.fit_bytes(n_scans) + n_scans * field_bytes(step, step.frames.shape[1]))
 
 
-def _field_bytes(step: Any, n_rows: int) -> int:
+def field_bytes(step: Any, n_rows: int) -> int:
     n_planes = len(step.all_frames) + 2 + MAX_EIGEN_FLATS * (len(step.all_frames) > 1)
     return int(4 * n_planes * n_rows * step.frames.shape[2])
 
@@ -167,7 +167,7 @@ def _slab_bytes(work: Pass, deringer: Any, n_rows: int, overlaps: bool) -> tuple
     """Return the memory on the host, and on any device, for slabs that load `n_rows`."""
     step, (n_frames, n_z, n_x) = work.step, work.step.frames.shape
     buffers = [size * n_frames * n_rows * n_x for size in (step.frames.dtype.itemsize, 4)]
-    host, field = work.held_bytes, _field_bytes(step, n_rows)
+    host, field = work.held_bytes, field_bytes(step, n_rows)
     if deringer.fits_detector:
         scratch = 2 * deringer.summary_bytes(n_rows) + buffers[1] * (step.options["strength"] < 1)
         host += MODEL_PIXEL_BYTES * n_z * n_x
@@ -177,8 +177,9 @@ def _slab_bytes(work: Pass, deringer: Any, n_rows: int, overlaps: bool) -> tuple
         host += (1 + overlaps) * sum(1 << (size - 1).bit_length() for size in buffers)
     else:
         host += (1 + overlaps) * sum(buffers) + scratch
-    # One series of flats as read, and one row of it being sorted.
-    series = (len(each) * n_x * (n_rows * each.dtype.itemsize + 16) for each in step.all_frames[1:])
+    # One series of flats as read, and a row of it being sorted in each thread.
+    sorting = 16 * min(get_num_threads(), n_rows)
+    series = (len(f) * n_x * (n_rows * f.dtype.itemsize + sorting) for f in step.all_frames[1:])
     host += max(series, default=0) + 3 * field
     host += 8 * n_x * max(n_frames, n_rows)  # an image as it is converted or moved for writing
     host += getattr(step.frames.images, "retained_bytes", 0)

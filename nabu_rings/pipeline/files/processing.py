@@ -30,6 +30,7 @@ class Processing(Step):
 
     source: Scan
     normalization: Normalization
+    measured_field: FlatField | None = None  # of all rows, if a fit has left it
 
     @property
     def n_blank(self) -> int:
@@ -79,6 +80,8 @@ class Processing(Step):
         return (n_z if self.entry.load("cpu").fits_detector else 1, len(self.order), n_x), options
 
     def flat_field(self, rows: range) -> FlatField:
+        if self.measured_field:
+            return self.measured_field.part(rows=slice(rows.start, rows.stop))
         return self.normalization.flat_field(rows, self.frames.shape[2])
 
     def flat_of(self, field: FlatField) -> np.ndarray | None:

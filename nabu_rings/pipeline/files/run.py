@@ -176,7 +176,7 @@ def _fill(
         workspace.create()
 
     workspace.scratch.mkdir(parents=True)
-    tell(step := made_ready(step, runner, plan.unpacked, workspace.scratch, progress))
+    tell(step := made_ready(step, runner, plan, workspace.scratch, progress))
     if step.n_blank:
         safety.check_destination(output, overwrite, step.n_blank)
     progress("correcting", workspace.n_done, len(output.rows))

@@ -11,6 +11,7 @@ import numpy as np
 import psutil
 
 from ...methods.base import Deringer
+from ...threads import get_num_threads, using_threads
 from .. import memory
 from .planning import Pass, Plan, plan_slabs
 from .step import AnyStep, SlabResult
@@ -83,10 +84,11 @@ def _run(work: Pass, deringer: Deringer, plan: Plan) -> Generator[SlabResult, No
         raws = [backend.host_buffer(size, frames.dtype) for _ in range(depth)]
         outs = [backend.host_buffer(size, np.float32) for _ in range(depth if work.output else 1)]
     writes: deque[Future[SlabResult]] = deque()
+    with_our_threads = using_threads(get_num_threads())  # a Dask worker has only some of the cores
     with ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(1) as writer:
 
         def read(i: int) -> Future[Any]:
-            return reader.submit(work.step.read, slabs[i].loaded, raws[i % depth])
+            return reader.submit(with_our_threads(work.step.read), slabs[i].loaded, raws[i % depth])
 
         reads = deque(read(i) for i in range(depth))
         for i, slab in enumerate(slabs):

@@ -15,6 +15,7 @@ from ...preprocessing import data_kind as kinds
 from ...preprocessing.angles import filtering_order
 from ...preprocessing.attenuation import bright_level
 from ...preprocessing.data_kind import Guess
+from ...threads import parallel_map
 from .references import Check, sample
 from .timing import Timing, dark_at
 
@@ -195,10 +196,11 @@ def _order(scan: Scan, notes: list[str]) -> tuple[np.ndarray, np.ndarray | None]
 
 def _median_frame(values: np.ndarray) -> np.ndarray:
     """Take each pixel's median. Sorting contiguous lists is several times as fast as NumPy's."""
-    median = np.empty(values.shape[1:], np.float32)
-    for z, line in enumerate(median):
+
+    def of_row(z: int) -> np.ndarray:
         by_pixel = values[:, z].T.astype(np.float32, order="C")
         by_pixel.sort()
         with np.errstate(invalid="ignore"):
-            line[:] = by_pixel[:, (len(values) - 1) // 2] / 2 + by_pixel[:, len(values) // 2] / 2
-    return median
+            return by_pixel[:, (len(values) - 1) // 2] / 2 + by_pixel[:, len(values) // 2] / 2
+
+    return np.array(parallel_map(of_row, range(values.shape[1])))

@@ -18,19 +18,20 @@ extern "C" __global__ void along_x(long long count, int n_out, int n_in, int n_z
     out[i] = total;
 }
 
-extern "C" __global__ void along_z(long long count, int n_x, int n_in, int n_out,
-                                   const float* __restrict__ matrices, const int* __restrict__ used,
-                                   const int* __restrict__ edges, const float* __restrict__ maps,
+// `parts` is as in `Tables`, and each of the `matrices` has the shape (height, width).
+extern "C" __global__ void along_z(long long count, int n_parts, int height, int width,
+                                   const float* __restrict__ matrices,
+                                   const int* __restrict__ parts, const float* __restrict__ maps,
                                    float* out) {
-    long long i = thread_index(), line = i / n_out;
+    long long i = thread_index();
     if (i >= count) return;
-    int z = i % n_out, part = 0, n_blocks = (n_out + LANES - 1) / LANES;
-    while (line % n_x >= edges[part + 1]) part++;
-    const int* rows = used + (long long)(part * n_blocks + z / LANES) * (n_in + 1);
-    const float* column = matrices + (long long)part * n_in * n_blocks * LANES + z;
+    const int *ends = parts + 4 * n_parts, *part = parts;
+    int at = i % ends[1];
+    for (; at >= part[5]; part += 4) matrices += height * width;
+    int line = (at - part[1]) / part[3], z = (at - part[1]) % part[3];
+    maps += i / ends[1] * ends[0] + part[0] + line * part[2];
     float total = 0;
-    for (int k = 1; k <= rows[0]; k++)
-        total = fmaf(maps[line * n_in + rows[k]], column[rows[k] * n_blocks * LANES], total);
+    for (int k = 0; k < part[2]; k++) total = fmaf(maps[k], matrices[k * width + z], total);
     out[i] = total;
 }
 
@@ -91,7 +92,7 @@ extern "C" __global__ void regress(long long count, int n_bins, int n_x, int n_z
 // A step of conjugate gradients is these three kernels. The grid is (parts of a map, maps).
 // `sums` (2, map, part) holds the parts of the two inner products, so the result is repeatable.
 struct Vectors {
-    float *solution, *residual, *direction, *product, *precision, *preconditioner;
+    float *solution, *residual, *direction, *precision, *preconditioner, *product;
 };
 
 #define EACH_VALUE                                                                       \

@@ -1,124 +1,158 @@
-"""The kernels of `auto`'s fit, on contiguous maps (n, x, z). A vector runs along z.
+"""The kernels of `auto`'s fit, on contiguous maps (x, z) that are flattened. A vector runs along z.
 
 They allocate their own results, which then start on a vector's boundary and cost no Python time.
 """
 
 from typing import Any
 
+import numba
 import numpy as np
 from numba import boolean, float32, int32, int64, types
 
 from .jit import compiled, dense, helper, reads
-from .simd import load, maximum, minimum, multiply_add, splat, store
+from .simd import REGISTER, load, maximum, minimum, multiply_add, splat, store
 
-LANES, HALF, WIDE, MANY_BINS = 8, 16, 32, 64
+LANES, HALF, WIDE, MANY_BINS = REGISTER, 16, 32, 8 * REGISTER
 CHUNK = 48  # samples of a band whose bins stay in the cache together
 LINE = 512  # values along z that stay in the cache while all rows of a matrix use them
 SORTED = 128  # columns that are sorted together
+MAX_CHAIN = 6  # filters that a step of the solver goes through
 ZERO, ONE = np.float32(0), np.float32(1)
 MIN_DIVISOR = np.float32(1e-30)  # keeps a solved system from dividing by zero
 SPARSE = dense(int32, 1), dense(int32, 1), dense(float32, 1)
-TABLES = *SPARSE, dense(float32, 3), dense(int32, 3), dense(int32, 1)
+ALONG_Z = dense(float32, 3), dense(int32, 2)
+TABLES = types.Tuple((*SPARSE, *ALONG_Z, int64, int64, boolean, int64, int64))
+
+
+@numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)
+def _aligned(size: int) -> np.ndarray:
+    """Return an empty array that starts on a line of the cache."""
+    room = np.empty(size + HALF, np.float32)
+    first = np.int64(-room.ctypes.data // 4 % HALF)
+    return room[first : first + size]
 
 
 @helper
-def _row_times(matrix: Any, x: int, maps: np.ndarray, z: int, lanes: int, count: int) -> Any:
-    """Return row `x` of a sparse matrix times the vectors at ``maps[:, z]``."""
+def _row_times(
+    matrix: Any, x: int, maps: np.ndarray, n_z: int, z: int, lanes: int, count: int
+) -> Any:
+    """Return row `x` of a sparse matrix times the vectors at `z` of a map that is `n_z` high."""
     starts, columns, weights = matrix
     total = splat(ZERO, lanes)
     for i in range(np.uint64(starts[x]), np.uint64(starts[x + 1])):
-        total = multiply_add(weights[i], load(maps, (columns[i], z), lanes, count), total)
+        total = multiply_add(weights[i], load(maps, (columns[i] * n_z + z,), lanes, count), total)
     return total
 
 
 @helper
-def _along_x(matrix: Any, maps: np.ndarray, out: np.ndarray) -> None:
+def _along_x(matrix: Any, maps: np.ndarray, n_z: int, out: np.ndarray) -> None:
     """Write ``matrix @ maps`` to `out`."""
-    (starts, columns, weights), n_z = matrix, maps.shape[1]
-    for x in range(len(out) if n_z == 1 else 0):
+    starts, columns, weights = matrix
+    for x in range(len(starts) - 1 if n_z == 1 else 0):
         single = ZERO
         for i in range(np.uint64(starts[x]), np.uint64(starts[x + 1])):
-            single += weights[i] * maps[np.uint32(columns[i]), 0]
-        out[x, 0] = single
+            single += weights[i] * maps[np.uint32(columns[i])]
+        out[x] = single
     for first in range(0, n_z if n_z > 1 else 0, LINE):
         stop = min(first + LINE, n_z)
-        for x in range(len(out)):
-            z = first
+        for x in range(len(starts) - 1):
+            z, at = first, x * n_z
             while z + WIDE <= stop:
-                store(out, (x, z), _row_times(matrix, x, maps, z, WIDE, WIDE), WIDE)
+                store(out, (at + z,), _row_times(matrix, x, maps, n_z, z, WIDE, WIDE), WIDE)
                 z += WIDE
             if z + HALF <= stop:
-                store(out, (x, z), _row_times(matrix, x, maps, z, HALF, HALF), HALF)
+                store(out, (at + z,), _row_times(matrix, x, maps, n_z, z, HALF, HALF), HALF)
                 z += HALF
             while z < stop:
-                store(out, (x, z), _row_times(matrix, x, maps, z, LANES, n_z - z), n_z - z)
+                store(out, (at + z,), _row_times(matrix, x, maps, n_z, z, LANES, n_z - z), n_z - z)
                 z += LANES
 
 
 @helper
 def _block_times(
-    matrix: np.ndarray, used: np.ndarray, z: int, maps: np.ndarray, first: int, stop: int,
-    out: np.ndarray, at: int, count: int,
+    matrix: np.ndarray, z: int, lanes: int, maps: np.ndarray, n_in: int, lines: Any,
+    out: np.ndarray, place: Any,
 ) -> None:  # fmt: skip
-    """Write the vector `z` of ``maps[first:stop] @ matrix`` to ``out[:, at]``.
+    """Write the vector `z` of some `lines` (first, stop) of ``maps @ matrix`` to `out`.
 
-    `used` lists the rows of the matrix that count, after their number.
+    `place` has the index for line 0, the step to the next, and the number of values to write.
     """
-    last, one = np.uint64(stop - 1), np.uint64(1)
-    for a in range(np.uint64(first), np.uint64(stop), np.uint64(4)):
-        b = min(a + one, last)  # four sums hide each other's latency
-        c = min(b + one, last)
-        d = min(c + one, last)
-        p = q = r = s = splat(ZERO, LANES)
-        for i in range(one, np.uint64(used[0]) + one):
-            k = np.uint32(used[i])
-            row = load(matrix, (k, z), LANES, LANES)
-            p, q = multiply_add(maps[a, k], row, p), multiply_add(maps[b, k], row, q)
-            r, s = multiply_add(maps[c, k], row, r), multiply_add(maps[d, k], row, s)
-        store(out, (a, at), p, count)
-        store(out, (b, at), q, count)
-        store(out, (c, at), r, count)
-        store(out, (d, at), s, count)
+    last, (at, step, count) = lines[1] - 1, place
+    for a in range(lines[0], lines[1], 6):  # six sums hide each other's latency
+        b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+        e, f = min(a + 4, last), min(a + 5, last)
+        p = q = r = s = t = u = splat(ZERO, lanes)
+        for k in range(n_in):
+            row = load(matrix, (k, z), lanes, lanes)
+            p = multiply_add(maps[np.uint64(a * n_in + k)], row, p)
+            q = multiply_add(maps[np.uint64(b * n_in + k)], row, q)
+            r = multiply_add(maps[np.uint64(c * n_in + k)], row, r)
+            s = multiply_add(maps[np.uint64(d * n_in + k)], row, s)
+            t = multiply_add(maps[np.uint64(e * n_in + k)], row, t)
+            u = multiply_add(maps[np.uint64(f * n_in + k)], row, u)
+        store(out, (at + a * step,), p, count)
+        store(out, (at + b * step,), q, count)
+        store(out, (at + c * step,), r, count)
+        store(out, (at + d * step,), s, count)
+        store(out, (at + e * step,), t, count)
+        store(out, (at + f * step,), u, count)
 
 
 @helper
-def _along_z(matrices: Any, used: Any, edges: Any, maps: np.ndarray, out: np.ndarray) -> None:
+def _along_z(matrices: np.ndarray, parts: np.ndarray, maps: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(matrices)):
-        for first in range(edges[i], edges[i + 1], CHUNK):
-            stop = min(first + CHUNK, edges[i + 1])
-            for z in range(0, out.shape[1], LANES):
-                rows, count = used[i, z // LANES], out.shape[1] - z
-                _block_times(matrices[i], rows, z, maps, first, stop, out, z, count)
+        given, n_in, n_out = maps[parts[i, 0] : parts[i + 1, 0]], parts[i, 2], parts[i, 3]
+        for first in range(0, len(given) // n_in, CHUNK):
+            lines = first, min(first + CHUNK, len(given) // n_in)
+            for z in range(0, n_out, HALF):
+                place = parts[i, 1] + z, n_out, n_out - z
+                _block_times(matrices[i], z, HALF, given, n_in, lines, out, place)
 
 
-@compiled(*TABLES, int64, boolean, dense(float32, 3))
-def apply_filter(
-    starts: np.ndarray, columns: np.ndarray, weights: np.ndarray, matrices: np.ndarray,
-    used: np.ndarray, edges: np.ndarray, n_z: int, z_is_first: bool, maps: np.ndarray,
-) -> np.ndarray:  # fmt: skip
-    """See `Operations.filter`."""
-    matrix, n_x = (starts, columns, weights), len(starts) - 1
-    out = np.empty((len(maps), n_x, n_z or maps.shape[2]), np.float32)
-    between = np.empty((edges[-1], n_z if z_is_first else maps.shape[2]), np.float32)
-    for n in range(len(maps)):
-        source, target = maps[n], between if n_z and not z_is_first else out[n]
-        if z_is_first:
-            _along_z(matrices, used, edges, source, between)
+@helper
+def _sizes(tables: Any) -> Any:
+    """Return the number of values that a filter takes of a map, holds between, and gives."""
+    starts, _, _, matrices, _, n_x, n_z, z_is_first, z_in, z_out = tables
+    before, after = n_x * n_z, (len(starts) - 1) * n_z
+    if z_is_first:
+        return z_in, before, after
+    return before, after, z_out if len(matrices) else after
+
+
+@numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy", _nrt=False)
+def _filter(tables: Any, maps: np.ndarray, between: np.ndarray, out: np.ndarray) -> int:
+    """Filter all the `maps`, and return the number of values written."""
+    starts, columns, weights, matrices, parts, _, n_z, z_is_first, _, _ = tables
+    n_in, _, n_out = _sizes(tables)
+    for n in range(len(maps) // n_in):
+        source, target = maps[n * n_in :], out[n * n_out :]
+        for is_z in (z_is_first, not z_is_first):
+            if not is_z:
+                is_last = z_is_first or len(matrices) == 0
+                _along_x((starts, columns, weights), source, n_z, target if is_last else between)
+            elif len(matrices):
+                _along_z(matrices, parts, source, between if z_is_first else target)
             source = between
-        _along_x(matrix, source, target)
-        if not z_is_first:
-            _along_z(matrices, used, edges, target, out[n])
+    return len(maps) // n_in * n_out
+
+
+@compiled(TABLES, dense(float32, 1))
+def apply_filter(tables: Any, maps: np.ndarray) -> np.ndarray:
+    """See `Operations.filter`."""
+    n_in, n_between, n_out = _sizes(tables)
+    out = _aligned(len(maps) // n_in * n_out)
+    _filter(tables, maps, _aligned(n_between), out)
     return out
 
 
 @helper
 def _split_rows(tables: Any, z: int, bins: np.ndarray, out: np.ndarray) -> None:
-    """Write one vector of the `bins`' bands along z to `out` (x, bin * lane)."""
-    matrix, used, n_x = tables[3][0], tables[4][0, z // LANES], bins.shape[1]
+    """Write one vector of the bands along z of the `bins` (bin, value) to `out` (x, bin * lane)."""
+    matrix, n_in, n_x = tables[3][0], tables[4][0, 2], tables[5]
     for first in range(0, n_x, CHUNK):
         for n in range(len(bins)):
-            stop = min(first + CHUNK, n_x)
-            _block_times(matrix, used, z, bins[n], first, stop, out, n * LANES, LANES)
+            lines, place = (first, min(first + CHUNK, n_x)), (n * LANES, len(out) // n_x, LANES)
+            _block_times(matrix, z, LANES, bins[n], n_in, lines, out, place)
 
 
 @helper
@@ -126,8 +160,9 @@ def _filter_bins(
     matrix: Any, x: int, lines: np.ndarray, first: int, out: np.ndarray, at: int
 ) -> None:
     """Write row `x` of a sparse matrix times `lines`, which start at `first`, to ``out[at]``."""
-    for k in range(0, out.shape[1] - LANES, MANY_BINS):
-        total = _row_times(matrix, x, lines, k - first * lines.shape[1], MANY_BINS, MANY_BINS)
+    width = out.shape[1]
+    for k in range(0, width - LANES, MANY_BINS):
+        total = _row_times(matrix, x, lines, width, k - first * width, MANY_BINS, MANY_BINS)
         store(out, (at, k), total, MANY_BINS)
 
 
@@ -207,7 +242,7 @@ def _regress_chunk(
             own = load(values, (x, b * LANES), LANES, LANES)
             rise = own - load(values, (x, before * LANES), LANES, LANES)
             fall = own - load(values, (x, after * LANES), LANES, LANES)
-            store(changes, (x, b * LANES), rise * rise + fall * fall, LANES)
+            store(changes, (x * values.shape[1] + b * LANES,), rise * rise + fall * fall, LANES)
     for x in range(start, stop):
         _filter_bins(blur, x, changes, low, work, 1)
         if len(regressor):
@@ -219,8 +254,10 @@ def _regress_chunk(
 
 
 @compiled(
-    *map(types.Tuple, (TABLES, SPARSE, TABLES)),
-    *[dense(float32, 3)] * 2,
+    TABLES,
+    types.Tuple(SPARSE),
+    TABLES,
+    *[dense(float32, 2)] * 2,
     float32,
     dense(float32, 2),
     dense(float32, 3),
@@ -237,10 +274,17 @@ def regress(
 ) -> None:
     """See `Operations.regress`, for one tile. The bands of all bins never leave the cache."""
     width = -(-len(bins) * LANES // MANY_BINS) * MANY_BINS + LANES
-    rows = np.zeros((bins.shape[1], width), np.float32)
-    lights = np.zeros((regressor.shape[1] * (len(regressor) > 0), width), np.float32)
-    values = np.zeros((CHUNK + 2 * np.diff(blur[0]).max(), width), np.float32)
-    scratch = rows, lights, values, np.zeros_like(values), np.zeros((3, width), np.float32)
+    n_lines = CHUNK + 2 * np.diff(blur[0]).max()
+    rows, lights = _aligned(split[5] * width), _aligned(sample[5] * width * (len(regressor) > 0))
+    values, changes, work = (
+        _aligned(n_lines * width),
+        _aligned(n_lines * width),
+        _aligned(3 * width),
+    )
+    changes[:] = work[:] = 0
+    if len(bins) * LANES % MANY_BINS:  # or the unused lanes could hold values that are slow
+        rows[:] = lights[:] = 0
+    scratch = rows, lights, values.reshape(-1, width), changes, work.reshape(-1, width)
     matrices = split[:3], blur, sample[:3]
     for z in range(0, out.shape[2], LANES):
         _split_rows(split, z, bins, rows)
@@ -258,41 +302,56 @@ def _total(lanes: np.ndarray, vector: Any) -> Any:
     return total
 
 
-@compiled(*[dense(float32, 2)] * 6, dense(float32, 1))
-def cg_step(
-    solution: np.ndarray,
-    residual: np.ndarray,
-    direction: np.ndarray,
-    product: np.ndarray,
-    precision: np.ndarray,
-    preconditioner: np.ndarray,
-    error: np.ndarray,
-) -> None:
-    """See `Operations.cg_step`. The vectors are (map, value)."""
-    size, lanes = solution.shape[1], np.empty(WIDE, np.float32)
-    for t in range(len(solution)):
-        sums = splat(ZERO, WIDE)
-        for i in range(0, size, WIDE):
-            at, left = (t, i), size - i
-            along = load(direction, at, WIDE, left)
-            pushed = load(product, at, WIDE, left) + load(precision, at, WIDE, left) * along
-            store(product, at, pushed, left)
-            sums += along * pushed
-        length, sums = error[t] / (_total(lanes, sums) + MIN_DIVISOR), splat(ZERO, WIDE)
-        for i in range(0, size, WIDE):
-            at, left = (t, i), size - i
-            rest = load(residual, at, WIDE, left)
-            rest = multiply_add(-length, load(product, at, WIDE, left), rest)
-            store(residual, at, rest, left)
-            sums += rest * (load(preconditioner, at, WIDE, left) * rest)
-        new_error = _total(lanes, sums)
-        kept, error[t] = new_error / (error[t] + MIN_DIVISOR), new_error
-        for i in range(0, size, WIDE):
-            at, left = (t, i), size - i
-            along = load(direction, at, WIDE, left)
-            store(solution, at, multiply_add(length, along, load(solution, at, WIDE, left)), left)
-            scaled = load(preconditioner, at, WIDE, left) * load(residual, at, WIDE, left)
-            store(direction, at, multiply_add(kept, along, scaled), left)
+@helper
+def _cg_step(vectors: Any, product: np.ndarray, error: Any, lanes: np.ndarray) -> Any:
+    """Take a step of conjugate gradients, and return the new error."""
+    solution, residual, direction, precision, preconditioner = vectors
+    size, sums = len(solution), splat(ZERO, WIDE)
+    for i in range(0, size, WIDE):
+        at, left = (i,), size - i
+        along = load(direction, at, WIDE, left)
+        pushed = load(product, at, WIDE, left) + load(precision, at, WIDE, left) * along
+        store(product, at, pushed, left)
+        sums += along * pushed
+    length, sums = error / (_total(lanes, sums) + MIN_DIVISOR), splat(ZERO, WIDE)
+    for i in range(0, size, WIDE):
+        at, left = (i,), size - i
+        rest = multiply_add(-length, load(product, at, WIDE, left), load(residual, at, WIDE, left))
+        scaled = load(preconditioner, at, WIDE, left) * rest
+        store(residual, at, rest, left)
+        store(product, at, scaled, left)
+        sums += rest * scaled
+    new_error = _total(lanes, sums)
+    kept = new_error / (error + MIN_DIVISOR)
+    for i in range(0, size, WIDE):
+        at, left = (i,), size - i
+        along = load(direction, at, WIDE, left)
+        store(solution, at, multiply_add(length, along, load(solution, at, WIDE, left)), left)
+        store(direction, at, multiply_add(kept, along, load(product, at, WIDE, left)), left)
+    return new_error
+
+
+@compiled(
+    types.UniTuple(TABLES, MAX_CHAIN),
+    int64,
+    dense(float32, 1),
+    types.UniTuple(dense(float32, 1), 5),
+    float32,
+    int64,
+)
+def solve(chain: Any, count: int, weight: np.ndarray, vectors: Any, error: Any, steps: int) -> None:
+    """See `Operations.solve`, for one tile. The first `count` filters are the chain."""
+    size = len(weight)
+    for i in range(count):
+        size = max(size, max(_sizes(chain[i])))
+    between, even, odd, lanes = _aligned(size), _aligned(size), _aligned(size), _aligned(WIDE)
+    for _ in range(steps):
+        values = vectors[2]
+        for i in range(count):
+            values, even, odd = even[: _filter(chain[i], values, between, even)], odd, even
+            for k in range(len(weight) if 2 * (i + 1) == count else 0):
+                values[k] *= weight[k]
+        error = _cg_step(vectors, values, error, lanes)
 
 
 @compiled(reads(float32, 3), int64)

@@ -28,7 +28,6 @@ WIDE_BYTES = 520  # for each of the detector's pixels, if all wide tiles are in 
 _LIMITS = "MAX_LIGHT_EXPONENT", "MIN_STRAY_SHARE", "MAX_STRAY_SHARE", "NOISY_SHARE"
 MACROS: dict[str, Any] = {name: f"({getattr(auto_passes, name):e}f)" for name in _LIMITS} | {
     "BLOCK": THREADS,
-    "LANES": auto_fit.LANES,
     "MAX_BINS": N_BINS,
     "MIN_DIVISOR": f"{auto_fit.MIN_DIVISOR:e}f",
 }
@@ -170,22 +169,21 @@ class CudaOperations(Operations):
             capacity = found
 
     def filter(self, tables: Tables, maps: Array) -> Array:
+        sizes = len(tables.starts) - 1, tables.n_x, tables.n_z
+
         def along_x(maps: Array) -> Array:
-            out = empty(*maps.shape[:-2], len(tables.starts) - 1, maps.shape[-1])
-            _each_value(
-                "along_x", out.size, out.shape[-2], *maps.shape[-2:], *tables[:3], maps, out
-            )
+            out = empty(maps.size // sizes[1] * sizes[0])
+            _each_value("along_x", out.size, *sizes, *tables[:3], maps, out)
             return out
 
         def along_z(maps: Array) -> Array:
-            out = empty(*maps.shape[:-1], tables.n_z)
-            _each_value("along_z", out.size, *maps.shape[-2:], tables.n_z, *tables[3:6], maps, out)
+            out = empty(maps.size // tables.z_in * tables.z_out)
+            _each_value("along_z", out.size, *tables.matrices.shape, *tables[3:5], maps, out)
             return out
 
-        maps = cp.ascontiguousarray(maps)
         if tables.z_is_first:
             return along_x(along_z(maps))
-        return along_z(along_x(maps)) if tables.n_z else along_x(maps)
+        return along_z(along_x(maps)) if len(tables.matrices) else along_x(maps)
 
     def take_x(self, maps: Array, index: Array) -> Array:
         out, sizes = empty(*maps.shape), (math.prod(maps.shape[2:-2]), *maps.shape[-2:])
@@ -203,23 +201,31 @@ class CudaOperations(Operations):
         cosines: Array,
         n_kept: int,
     ) -> Array:
-        values = self.filter(split, bins)
-        lights = NULL if regressor is None else self.filter(sample, regressor)
-        out = empty(*bins.shape[:2], 4 + n_kept, *values.shape[3:])
+        size = len(split.starts) - 1, split.n_z
+        values = self.filter(split, bins.ravel())
+        lights = NULL if regressor is None else self.filter(sample, regressor.ravel())
+        out = empty(*bins.shape[:2], 4 + n_kept, *size)
         given = *blur[:3], values, lights, float(floor_factor), cosines, len(cosines), n_kept, out
-        _each_value("regress", out.size // out.shape[2], *values.shape[2:], *given)
+        _each_value("regress", out.size // out.shape[2], bins.shape[2], *size, *given)
         return out
 
-    def cg_step(self, vectors: Sequence[Array], error: Array) -> Array:
+    def solve(
+        self, chain: list[Tables], weight: Array, vectors: Sequence[Array], error: Array, steps: int
+    ) -> None:
         n_maps, size = vectors[0].shape
         grid = min(blocks(size, 8 * THREADS), CG_PARTS), n_maps
-        pointers = np.array(tuple(vector.data.ptr for vector in vectors), _VECTORS)
         sums, new_error = empty(2, n_maps, grid[0]), empty(n_maps)
-        for name, more in [("curvature", ()), ("move", (error,)), ("turn", (error, new_error))]:
-            launch(
-                f"auto_fit.cu:cg_{name}", grid, (THREADS,), pointers, size, sums, *more, **MACROS
-            )
-        return new_error
+        for _ in range(steps):
+            product = vectors[2]
+            for done, tables in enumerate(chain, 1):
+                product = self.filter(tables, product)
+                if 2 * done == len(chain):
+                    product *= weight.ravel()
+            pointers = np.array(tuple(each.data.ptr for each in (*vectors, product)), _VECTORS)
+            for name, more in [("curvature", ()), ("move", (error,)), ("turn", (error, new_error))]:
+                given = pointers, size, sums, *more
+                launch(f"auto_fit.cu:cg_{name}", grid, (THREADS,), *given, **MACROS)
+            error, new_error = new_error, error
 
 
 @cache

@@ -18,34 +18,27 @@ from .operations import Operations
 TINY = 1e-12  # a variance far below any noise, in attenuation squared
 REACH = 2  # octaves over which a band's power is averaged, to steady it
 LEVEL_CLIP = 5.0  # in `Bands.level`: a power counts up to this times its variance
+FEW_ROWS = 16  # up to which the fine bands are sampled twice as densely along x
 MIN_LEVEL = 1e-3  # of the leak
-VECTOR = 8  # the bands along z are filled up to a multiple of this
 
 
 class Octaves:
-    """The bands along one axis of `n` samples: the differences of blurs by `octaves`.
+    """The bands along one axis of `n` samples. Band j has a sample about every ``steps[j]``.
 
-    Band j has a sample about every ``steps[j]``. With `has_rest`, the last blur is a band too.
+    `shares` are their shares of the spectrum. ``rows(j, positions)`` gives the matrix of a band.
     """
 
     def __init__(
-        self, n: int, octaves: list[int], steps: list[float], low_pass: Callable[..., Any]
+        self, n: int, steps: list[float], shares: np.ndarray, rows: Callable[[int, np.ndarray], Any]
     ) -> None:
-        self.n, self.steps, self.count = n, steps, len(steps)
+        self.n, self.steps, self.count, self.shares = n, steps, len(steps), shares
         self.grids = [grid(n, step) for step in steps]
         self.slices = sections([len(at) for at in self.grids])
         self.positions = np.concatenate(self.grids)
         self.band = np.repeat(np.arange(self.count), [len(at) for at in self.grids])
-        # Each band's share of the spectrum, and that times the pixels that a sample stands for.
-        below = [1 / n if each == WHOLE_COLUMN else 0.5**each for each in octaves]
-        self.shares = -np.diff([*below, 0])[: self.count]
-        self.weights = (self.shares * [n / len(at) for at in self.grids])[self.band]
-
-        def band(j: int, at: np.ndarray) -> sparse.csr_matrix:
-            finer = low_pass(n, octaves[j], at)
-            return finer - low_pass(n, octaves[j + 1], at) if j + 1 < len(octaves) else finer
-
-        self.split = sparse.vstack([band(j, at) for j, at in enumerate(self.grids)], "csr")
+        self.weights = (shares * [n / len(at) for at in self.grids])[self.band]
+        parts = [sparse.csr_matrix(rows(j, at)) for j, at in enumerate(self.grids)]
+        self.split = sparse.vstack(parts, "csr")
 
     def blur_bands(self, octaves: Callable[[int], int]) -> sparse.csr_matrix:
         """Return the matrix that blurs band j by ``octaves(j)``, counted on the full grid."""
@@ -71,25 +64,61 @@ class Octaves:
         return np.sum(points**2) / len(places), np.array(gains)
 
 
+def _differences(n: int, n_details: int, has_rest: bool, dense: int) -> Octaves:
+    """Return the differences of blurs, and the last blur if `has_rest`."""
+
+    def rows(j: int, at: np.ndarray) -> sparse.csr_matrix:
+        finer = blur_keeping_slopes(n, j, at)
+        return finer - blur_keeping_slopes(n, j + 1, at) if j < n_details else finer
+
+    octaves = np.arange(n_details + has_rest)
+    steps = 2.0 ** np.maximum(np.minimum(octaves, n_details - 1) - dense, 0)
+    return Octaves(n, steps.tolist(), 0.5 ** np.minimum(octaves + 1, n_details), rows)
+
+
+def _differences_to_mean(n: int) -> Octaves:
+    """Return the differences of blurs that end in the mean, and that mean."""
+    octaves = [*range(max(n > 1, round(np.log2(n)))), WHOLE_COLUMN]
+    steps = [2.0**i for i in octaves[:-1]] + [n]
+
+    def rows(i: int, at: np.ndarray) -> sparse.csr_matrix:
+        finer = blur(n, octaves[i], at)
+        return finer if octaves[i] == WHOLE_COLUMN else finer - blur(n, octaves[i + 1], at)
+
+    return Octaves(n, steps, -np.diff(1 / np.array(steps), append=0), rows)
+
+
+def _wavelets(n: int) -> Octaves:
+    """Return orthogonal wavelets, and the mean. They have half as many samples as differences."""
+
+    def orthonormal(rows: np.ndarray) -> np.ndarray:
+        left, _, right = np.linalg.svd(rows, full_matrices=False)
+        return left @ right
+
+    rest, parts = np.eye(n), []
+    while len(rest) > 1:
+        smooth = blur(len(rest), 1).toarray()
+        rough = np.linalg.matrix_power(np.eye(len(rest)) - smooth, 2)
+        high = orthonormal(rough[1::2] / rest.sum(axis=1))  # which leaves out a constant
+        parts.append(high @ rest)
+        rest = orthonormal(smooth[::2] - smooth[::2] @ high.T @ high) @ rest
+    parts.append(abs(rest))
+    shares = np.array([len(part) / n for part in parts])
+    return Octaves(n, (1 / shares).tolist(), shares, lambda i, _: parts[i] * shares[i] ** 0.5)
+
+
 class Bands:
     """The bands of maps of `n_z` rows and `n_x` columns.
 
-    Along x there are `n_details` bands, and then the low-pass rest if `has_rest`.
+    Along x there are `n_details` bands. On the binned detector, which `is_wide`, the low-pass rest
+    follows. There, and along x, the sample is so strong in the wider bands that wavelets would
+    alias it. The fine scales use them along z, which halves their work.
     """
 
-    def __init__(
-        self, ops: Operations, n_x: int, n_z: int, n_details: int, has_rest: bool, dense: int = 0
-    ) -> None:
+    def __init__(self, ops: Operations, n_x: int, n_z: int, n_details: int, is_wide: bool) -> None:
         self.ops, self.n_x, self.n_z, self.n_details = ops, n_x, n_z, n_details
-        x_steps = [
-            2.0 ** max(0, min(j, n_details - 1) - dense) for j in range(n_details + has_rest)
-        ]
-        self.x = Octaves(n_x, list(range(n_details + 1)), x_steps, blur_keeping_slopes)
-        z_details = list(range(max(n_z > 1, round(np.log2(n_z)))))
-        z_steps = [2.0**i for i in z_details]
-        n_filled = -sum(len(grid(n_z, step)) for step in z_steps) % VECTOR if n_z > 4 else 1
-        z_steps.append(n_z / (n_filled or VECTOR))
-        self.z = Octaves(n_z, [*z_details, WHOLE_COLUMN], z_steps, blur)
+        self.x = _differences(n_x, n_details, is_wide, int(n_z <= FEW_ROWS and not is_wide))
+        self.z = _differences_to_mean(n_z) if is_wide else _wavelets(n_z)
         self.size = len(self.x.positions)
         self.split = Filter(ops, [self.x.split], [self.z.split])
         self.tall = self.z.slices[-1]  # the band that all rows have in common
@@ -145,21 +174,11 @@ class Bands:
         """Average each band over `reach` octaves more than its own scale."""
 
         def make() -> Filter:
-            along_z = [self.z.blur_bands(lambda i: i + 1)] if is_whole else []
+            along_z = [sparse.block_diag([blur(len(at), 1) for at in self.z.grids])] * is_whole
             return Filter(self.ops, [self.x.blur_bands(lambda j: j + reach)], along_z)
 
         is_whole = bands.shape[-1] == len(self.z.positions)
         return self.once(("mean", reach, is_whole), make)(bands)
-
-    def weighting(self, weight: Array) -> Callable[[Array], Array]:
-        """Return the function that splits a map, multiplies by `weight`, and goes back."""
-
-        def weighted(maps: Array) -> Array:
-            bands = self.split(maps)
-            bands *= weight
-            return self.split.adjoint(bands)
-
-        return weighted
 
     def power(self, bands: Array, reach: int = REACH) -> Array:
         return self.local_mean(bands * bands, reach)

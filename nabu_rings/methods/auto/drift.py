@@ -17,7 +17,7 @@ from .filters import Filter
 from .measurement import regress
 from .operations import ON_HOST
 from .sampling import cosines
-from .shapes import Shapes
+from .shapes import Shapes, solve
 from .static import Mirror, centred_power
 
 N_HARMONICS, N_LEAK_HARMONICS = 12, 8
@@ -58,7 +58,6 @@ def drifting_stripes(pixel: Shapes, mirror: Mirror, bins: Array, strength: float
 
     inverse = strength / variance
     weight, diagonal = bands.weights * inverse, pixel.precision(inverse)
-    push = bands.weighting(weight)
     rhs = np.stack([bands.split.adjoint(weight * data[:, :, k]) for k in range(count)], axis=2)
     # A pixel may drift alone, or with its whole column.
     in_column = bands.n_z * pixel.precision(inverse * bands.is_tall)
@@ -82,8 +81,10 @@ def drifting_stripes(pixel: Shapes, mirror: Mirror, bins: Array, strength: float
         for k in range(min(count, len(steps))):
             prior = usual[:, :, k] + size * float(decay[k] / SPARSITY) + TINY
             start = amplitudes[:, :, k].copy()
-            pull = rhs[:, :, k] - push(start)
-            amplitudes[:, :, k] = pixel.solve(push, pull, prior, diagonal, start, steps[k])
+            pull = rhs[:, :, k] - bands.split.adjoint(weight * bands.split(start))
+            amplitudes[:, :, k] = solve(
+                [bands.split], weight, pull, prior, diagonal, start, steps[k]
+            )
         size = _weighted_power(amplitudes, decay)
     return amplitudes
 

@@ -6,14 +6,13 @@ borders mirrored. A blurred map needs fewer samples, so most filters also change
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from ...cpu.auto_fit import LANES
+from ...cpu.auto_fit import HALF
 from ..backend import Array
-from .operations import Operations, Tables
+from .operations import ON_HOST, Operations, Tables
 
 WHOLE_COLUMN = -1  # as octaves along z: the mean of the tile's rows
 
@@ -78,60 +77,65 @@ def sections(lengths: Sequence[int]) -> list[slice]:
 
 
 class Filter:
-    """A linear map of (..., x, z), and its adjoint.
+    """A linear map of (..., x, z).
 
     Parameters
     ----------
     along_x
         A matrix, or several whose results are laid end to end along x.
     along_z
-        A matrix for each of those, or none to leave z alone.
+        A matrix for each of those, or none to leave z alone. If their results differ in height,
+        they are flattened, and the whole has the shape (..., value, 1).
     """
 
     def __init__(self, ops: Operations, along_x: Sequence, along_z: Sequence = ()) -> None:
-        self.ops = ops
+        self.ops, lengths = ops, [matrix.shape[0] for matrix in along_x]
         self._x = sparse.vstack(list(map(sparse.csr_matrix, along_x)), "csr", np.float32)
-        self._z = np.array([m.toarray() if sparse.issparse(m) else m for m in along_z], "f")
+        self._x.sum_duplicates()
+        self._x.eliminate_zeros()
+        self._z = [m.toarray() if sparse.issparse(m) else m for m in along_z]
+        self._given = self._x.shape[1], self._z[0].shape[1] if along_z else 1
         # A single matrix along z is applied on the side where x is shorter.
-        self._z_is_first = len(self._z) == 1 and self._x.shape[1] <= self._x.shape[0]
-        self._lengths = [self._x.shape[1]] if self._z_is_first else [m.shape[0] for m in along_x]
-        self.tables = self._tables(self._x, [m.T for m in self._z], self._z_is_first)
+        z_is_first = len(along_z) == 1 and self._x.shape[1] <= self._x.shape[0]
+        self._lengths = [self._x.shape[1]] if z_is_first else lengths[: len(along_z)]
+        heights = [len(matrix) for matrix in self._z] or [1]
+        is_flat = len(set(heights)) > 1
+        self.shape = (int(np.dot(lengths, heights)), 1) if is_flat else (sum(lengths), heights[0])
+        self.tables = self._tables(z_is_first)
 
     def __call__(self, maps: Array) -> Array:
-        return self.ops.filter(self.tables, maps)
-
-    def adjoint(self, maps: Array) -> Array:
-        return self.ops.filter(self._backward, maps)
+        tables, (n_x, n_z) = self.tables, self.shape
+        if not self._z and maps.shape[-1] != 1:
+            tables = tables._replace(n_z=(n_z := maps.shape[-1]))
+        return self.ops.filter(tables, maps.ravel()).reshape(*maps.shape[:-2], n_x, n_z)
 
     @cached_property
-    def _backward(self) -> Tables:
-        return self._tables(self._x.T.tocsr(), self._z, len(self._z) > 0 and not self._z_is_first)
+    def adjoint(self) -> "Filter":
+        other = object.__new__(Filter)
+        other.ops, other._x, other._z = self.ops, self._x.T.tocsr(), [m.T for m in self._z]
+        other._lengths, other._given, other.shape = self._lengths, self.shape, self._given
+        other.tables = other._tables(bool(self._z) and not self.tables.z_is_first)
+        return other
 
-    def _tables(self, along_x: sparse.csr_matrix, along_z: Any, z_is_first: bool) -> Tables:
-        along_x.sum_duplicates()
-        along_x.eliminate_zeros()
-        parts = along_x.indptr.astype(np.int32), along_x.indices.astype(np.int32), along_x.data
-        in_blocks = self._in_blocks(along_z, self._lengths[: len(along_z)])
-        return Tables._make([*map(self.ops.upload, parts), *in_blocks, z_is_first])
-
-    def _in_blocks(self, along_z: Any, lengths: list[int]) -> list[Any]:
-        matrices = np.array(along_z, "f") if len(along_z) else np.zeros((0, 0, 0), "f")
-        count, n_in, n_z = matrices.shape
-        blocks = np.zeros((count, n_in, n_z + -n_z % LANES), np.float32)
-        blocks[..., :n_z] = matrices
-        is_used = np.swapaxes(
-            blocks.reshape(count, n_in, -(-n_z // LANES), LANES).any(axis=3), 1, 2
-        )
-        used = np.dstack([is_used.sum(axis=2), np.argsort(~is_used, kind="stable")])
-        edges = np.cumsum([0, *lengths], dtype=np.int32)
-        return [*map(self.ops.upload, (blocks, used.astype(np.int32), edges)), n_z]
-
-    def and_along_z(self, matrix: np.ndarray, maps: Array) -> Array:
-        """Apply a filter that leaves z alone, and then this `matrix` along z."""
-        in_blocks = self._in_blocks([matrix.T], [self._x.shape[0]])
-        return self.ops.filter(Tables._make([*self.tables[:3], *in_blocks, False]), maps)
+    def _tables(self, z_is_first: bool) -> Tables:
+        sides = np.array([matrix.shape[::-1] for matrix in self._z], np.int32).reshape(-1, 2)
+        n_in, n_out = sides.max(axis=0, initial=0)
+        matrices = np.zeros((len(sides), n_in, n_out + -n_out % HALF), np.float32)
+        for padded, matrix in zip(matrices, self._z, strict=True):
+            padded[: matrix.shape[1], : len(matrix)] = matrix.T
+        parts = np.zeros((len(sides) + 1, 4), np.int32)
+        parts[1:, :2], parts[:-1, 2:] = np.cumsum(sides * np.c_[self._lengths], axis=0), sides
+        rows = self._x.indptr.astype(np.int32), self._x.indices.astype(np.int32), self._x.data
+        n_z = int(n_out if z_is_first else n_in) or 1
+        arrays = map(self.ops.upload, (*rows, matrices, parts))
+        return Tables._make([*arrays, self._x.shape[1], n_z, z_is_first, *parts[-1, :2].tolist()])
 
     def mix(self, stack: Array) -> Array:
         """Apply the matrix along x to axis -3 of a `stack` of maps."""
         mixed = self(stack.reshape(*stack.shape[:-2], -1))
         return mixed.reshape(*mixed.shape[:-1], *stack.shape[-2:])
+
+
+def along_z(matrix: np.ndarray, maps: np.ndarray) -> np.ndarray:
+    """Apply a matrix along z alone, on the host. BLAS would start threads of its own."""
+    return Filter(ON_HOST, [sparse.identity(maps.shape[-2])], [matrix])(maps)

@@ -25,21 +25,23 @@ class SparseRows(NamedTuple):
 
 
 class Tables(NamedTuple):
-    """A filter: the `SparseRows` along x, and a matrix along z for each part of x.
+    """A filter: the `SparseRows` along x, for maps (n_x, n_z), and matrices along z.
 
-    `matrices[i]` multiplies the part ``edges[i]:edges[i + 1]`` from the right, and gives `n_z`
-    values. For each block of its columns, ``used[i, block]`` counts the rows that are not zero, and
-    then lists them. An `n_z` of 0 leaves z alone.
+    Each of those multiplies a part of the flattened map from the right. Row i of `parts` has where
+    that part starts, where its result starts, and the shape of ``matrices[i]``. A last row has the
+    ends, which are `z_in` and `z_out`. With no matrices, z is left alone.
     """
 
     starts: Array
     columns: Array
     weights: Array
     matrices: Array
-    used: Array
-    edges: Array
+    parts: Array
+    n_x: int
     n_z: int
     z_is_first: bool
+    z_in: int
+    z_out: int
 
 
 class Operations:
@@ -135,11 +137,8 @@ class Operations:
     # The fit
 
     def filter(self, tables: Tables, maps: Array) -> Array:
-        """Return the maps (..., x, z), filtered along x and z."""
-        out = auto_fit.apply_filter(
-            *tables, np.ascontiguousarray(maps).reshape(-1, *maps.shape[-2:])
-        )
-        return out.reshape(maps.shape[:-2] + out.shape[1:])
+        """Filter flattened maps, which lie end to end."""
+        return auto_fit.apply_filter(tuple(tables), maps)
 
     def take_x(self, maps: Array, index: Array) -> Array:
         """Return ``maps[tile, scan, ..., index[tile, scan], :]`` for each tile and scan."""
@@ -169,21 +168,26 @@ class Operations:
         `n_kept`, and those. The number of `cosines` is a multiple of four.
         """
         size = len(split.starts) - 1, split.n_z
+        n_bins = bins.shape[2]
         out = np.empty((*bins.shape[:2], 4 + n_kept, *size), np.float32)
         for at in np.ndindex(bins.shape[:2]):
-            maps = bins[at], bins[at][:0] if regressor is None else regressor[at]
-            auto_fit.regress(split[:6], blur[:3], sample[:6], *maps, floor_factor, cosines, out[at])
+            own = bins[at].reshape(n_bins, -1)
+            maps = own, own[:0] if regressor is None else regressor[at].reshape(n_bins, -1)
+            auto_fit.regress(split[:], blur[:3], sample[:], *maps, floor_factor, cosines, out[at])
         return out
 
-    def cg_step(self, vectors: Sequence[Array], error: Array) -> Array:
-        """Take one step of conjugate gradients, in place, for each map.
+    def solve(
+        self, chain: list[Tables], weight: Array, vectors: Sequence[Array], error: Array, steps: int
+    ) -> None:
+        """Take some steps of conjugate gradients, in place, for each tile of a batch.
 
-        The `vectors` (map, value) are the solution, the residual, the direction, the data's part of
-        the matrix times the direction, the prior's precision and the preconditioner. `error` has
-        each map's sum of ``preconditioner * residual**2``. Return that after the step.
+        The data's part of the matrix is the `chain` of filters, with `weight` applied halfway. The
+        `vectors` (tile, value) are the solution, the residual, the direction, the prior's precision
+        and the preconditioner. `error` has each tile's sum of ``preconditioner * residual**2``.
         """
-        auto_fit.cg_step(*vectors, error)
-        return error
+        filled = tuple(map(tuple, chain + chain[:1] * (auto_fit.MAX_CHAIN - len(chain))))
+        flat = tuple(vector.reshape(-1) for vector in vectors)
+        auto_fit.solve(filled, len(chain), weight.reshape(-1), flat, error.item(), steps)
 
 
 ON_HOST = Operations()

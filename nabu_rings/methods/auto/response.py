@@ -15,7 +15,7 @@ from ..backend import Array
 from .bands import TINY
 from .filters import Filter, blur, regular_grid, resample
 from .measurement import Measured, Regressor, combined, redundancy
-from .shapes import Shapes
+from .shapes import Shapes, solve
 from .static import StaticFit
 
 LIGHT_SHARE = 0.5  # of the curve of single pixels. That of wide defects is all light
@@ -77,8 +77,9 @@ class Response:
         weight, pixels = bands.weights * inverse, np.s_[:, :, shapes.slices[0]]
         diagonal = shapes.precision(inverse) / (shapes.energy * shapes.area)
         slope = self._slope - bands.split(expected)
-        pull, push = bands.split.adjoint(weight * slope), bands.weighting(weight)
+        filters = shapes.draw, bands.split
         level = bands.level(slope, leak, (0, 0), LEVEL_OCTAVES) / float(shapes.gains[0, 0, 0])
+        level = shapes.spread(level)[pixels]
         # A shape in the air may reach into a dense sample, where a small b makes a large change.
         largest = static.prior * shapes.area / shapes.look(self.square)
         prior, slopes = WIDE_SHARE * largest + TINY**2, None
@@ -86,8 +87,9 @@ class Response:
             prior[pixels] = PIXEL_SHARE * largest[pixels] + TINY**2
             if slopes is not None:
                 prior[pixels] = np.minimum(prior[pixels], level + slopes[pixels] ** 2 / SPARSITY)
-            rest = pull if slopes is None else pull - push(shapes.draw(slopes))
-            slopes = shapes.solve(push, rest, prior + TINY**2, diagonal, slopes, STEPS)
+            misfit = slope if slopes is None else slope - bands.split(shapes.draw(slopes))
+            pull = shapes.look(bands.split.adjoint(weight * misfit))
+            slopes = solve(filters, weight, pull, prior + TINY**2, diagonal, slopes, STEPS)
         slope = expected + shapes.draw(slopes)
         light = self.light_share * slope  # the slope of -log(1 + b exp(p)) against exp(p)
         return slope - light, -light / np.maximum(1 + light * self.usual, MIN_LINEAR)
@@ -98,8 +100,8 @@ class Response:
         At low counts no single slope can be measured. But if the curves are wrong throughout, they
         cause a share of every pixel's offset, which grows with the attenuation.
         """
-        bands, pixels = static.bands, np.s_[:, :, static.shapes.slices[0]]
-        offsets, share = static.coefficients[pixels], self.usual / static.prior[pixels]
+        bands, finest = static.bands, static.shapes.finest
+        offsets, share = finest(static.coefficients), self.usual / finest(static.prior)
         predictor = bands.split(offsets * share)
         weighted = weight * predictor * (bands.is_detail - bands.is_detail * bands.from_octave(2))
         covariance, power = (

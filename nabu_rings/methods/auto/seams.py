@@ -52,6 +52,14 @@ class Seams:
         self._mirror = Filter(
             bands.ops, [sparse.block_diag(matrices) if matrices[1:] else matrices[0]]
         )
+        same = sparse.identity(paired[0, 0].size, np.float32, "csr")
+        stacks = [
+            sparse.vstack(
+                [same, *(sparse.diags(s.paired.ravel() * 1.0) @ (same - s.matrix) for s in t)]
+            )
+            for t in tiles
+        ]
+        self.stack = Filter(bands.ops, [sparse.block_diag(stacks) if stacks[1:] else stacks[0]])
         self.bands, self.jump, self.paired = bands, bands.constant(jump), bands.constant(paired)
         slopes = np.gradient(sides[:, :, 0], axis=2) * (SHIFT / STEP)
         self._misalignment = bands.power(bands.split(bands.constant(slopes)), 1)
@@ -59,16 +67,6 @@ class Seams:
 
     def mirrored(self, maps: Array) -> Array:
         return self._mirror(maps.reshape(1, -1, 1)).reshape(maps.shape)
-
-    def less_its_image(self, model: Array) -> Array:
-        model = model if model.shape == self.jump.shape else model + 0 * self.jump
-        return (model - self.mirrored(model)) * self.paired
-
-    def adjoint(self, maps: Array) -> Array:
-        """Return the adjoint of `less_its_image`, for each scan."""
-        maps = maps * self.paired
-        maps -= self._mirror.adjoint(maps.reshape(1, -1, 1)).reshape(maps.shape)
-        return maps
 
     def measure(self, changes: Array) -> tuple[Array, Array]:
         """Return the seam's bands and their inverse variance, after `changes` to its two sides."""

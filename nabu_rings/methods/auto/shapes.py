@@ -2,10 +2,10 @@
 
 The problem: real defects have every size, and each is sparse only in a shape of its own size. So
 the model is a sum of maps, each blurred to one shape. The coefficients of all shapes lie end to end
-along x in one array. A wide shape has one every few columns, which stands for them all.
+in one array. A wide shape has one every few pixels, which stands for them all.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import sparse
@@ -24,27 +24,39 @@ class Shapes:
     Attributes
     ----------
     slices, index
-        Where each shape's coefficients are, and the shape (x, 1) of each coefficient.
+        Where each shape's coefficients are, and the shape (value, 1) of each coefficient.
     area, energy
-        (x, 1): the columns that a coefficient stands for, and the sum of squares of its shape.
+        (value, 1): the pixels that a coefficient stands for, and the sum of squares of its shape.
     gains, band_gains
         The energy of each shape in each band, as (shape, x band, z band) and as (shape, x, z).
+    look, draw
+        The filter from a map to the coefficients, and its adjoint: the sum of the shapes.
+    sample, spread
+        The filters that read a map (x, z) and a line (x, 1) at each coefficient.
+    precision
+        The filter from the bands' inverse variance to how well each shape is measured.
     """
 
     def __init__(self, bands: Bands, shapes: Sequence[Shape], density: int) -> None:
         ops, n_x, n_z = bands.ops, bands.n_x, bands.n_z
-        grids = [grid(n_x, 2 ** max(0, j - density)) for j, _ in shapes]
-        lengths = [len(at) for at in grids]
-        self.slices, self.index = sections(lengths), np.repeat(range(len(shapes)), lengths)[:, None]
+        at_x = [grid(n_x, 2 ** max(0, j - density)) for j, _ in shapes]
+        at_z = [grid(n_z, n_z if i < 0 else 2 ** max(0, i - density)) for _, i in shapes]
+        along_x = [blur(n_x, j, at) for (j, _), at in zip(shapes, at_x, strict=True)]
+        along_z = [blur(n_z, i, at) for (_, i), at in zip(shapes, at_z, strict=True)]
         self.bands, self.octaves = bands, np.array(shapes)
-        along_z = [blur(n_z, i) for _, i in shapes]
-        along_x = [blur(n_x, j, at) for (j, _), at in zip(shapes, grids, strict=True)]
-        self.look = Filter(ops, along_x, along_z if self.octaves[:, 1].any() else [])
-        self.sample = Filter(ops, [blur(n_x, 0, np.concatenate(grids))])
+        self.look = Filter(ops, along_x, along_z)
+        self.draw = self.look.adjoint
+        columns = [blur(n_x, 0, at) for at in at_x]
+        self.sample = Filter(ops, columns, [blur(n_z, 0, at) for at in at_z])
+        self.spread = Filter(ops, columns, [np.ones((len(at), 1)) for at in at_z])
 
+        counts = np.array([len(x) * len(z) for x, z in zip(at_x, at_z, strict=True)])
+        lengths = counts // self.look.shape[1]
+        self.slices = sections(lengths)
+        self.index = np.repeat(range(len(shapes)), counts).reshape(self.look.shape)
         x_energy, x_gain = zip(*(bands.x.response(j) for j, _ in shapes), strict=True)
         z_energy, z_gain = zip(*(bands.z.response(i) for _, i in shapes), strict=True)
-        self.area = bands.constant((n_x / np.array(lengths))[self.index])
+        self.area = bands.constant((n_x * n_z / counts)[self.index])
         self.energy = bands.constant(np.multiply(x_energy, z_energy)[self.index])
         self.gains = np.array(x_gain)[:, :, None] * np.array(z_gain)[:, None]
         self.band_gains = bands.constant(self.gains[:4, bands.x.band[:, None], bands.z.band])
@@ -53,11 +65,11 @@ class Shapes:
             parts = zip(octaves.shares * gain, octaves.grids, strict=True)
             return sparse.hstack([weight * resample(at, given) for weight, given in parts], "csr")
 
-        self._precision = Filter(
+        self.precision = Filter(
             ops,
             [
                 blur(len(at), min(j, density)) @ weighted_sum(bands.x, gain, at)
-                for (j, _), gain, at in zip(shapes, x_gain, grids, strict=True)
+                for (j, _), gain, at in zip(shapes, x_gain, at_x, strict=True)
             ],
             [
                 matrix @ weighted_sum(bands.z, gain, np.arange(n_z))
@@ -65,41 +77,36 @@ class Shapes:
             ],
         )
 
-    def draw(self, coefficients: Array) -> Array:
-        """Return the sum of the shapes, (tile, n_x, n_z). `look` is the adjoint of this."""
-        return self.look.adjoint(coefficients)
+    def finest(self, coefficients: Array) -> Array:
+        """Return those of the first shape, which has one for each pixel, as a map (x, z)."""
+        size = self.bands.n_x, self.bands.n_z
+        return coefficients[:, :, self.slices[0]].reshape(*coefficients.shape[:2], *size)
 
-    def precision(self, inverse_variance: Array) -> Array:
-        """Return how well each shape is measured, if the bands have this inverse variance."""
-        return self._precision(inverse_variance)
 
-    def solve(
-        self,
-        push: Callable[[Array], Array],
-        pull: Array,
-        prior: Array,
-        diagonal: Array,
-        start: Array | None,
-        steps: int,
-    ) -> Array:
-        """Improve the coefficients `start`, in place, by conjugate gradients. None is zeros.
+def solve(
+    filters: Sequence[Filter],
+    weight: Array,
+    pull: Array,
+    prior: Array,
+    diagonal: Array,
+    start: Array | None,
+    steps: int,
+) -> Array:
+    """Improve the coefficients `start`, in place, by conjugate gradients. None is zeros.
 
-        The data `pull` on their drawing as it is now, and less so by ``push(change)`` once that
-        changes. `diagonal` is roughly that of this matrix for the coefficients: it preconditions.
-        """
-        precision, residual = 1 / prior, self.look(pull)
-        preconditioner = 1 / (diagonal + precision)
-        if start is None:
-            start = np.zeros_like(residual)
-        else:
-            residual -= precision * start
-        direction = preconditioner * residual
-        shape = -1, residual.shape[-2] * residual.shape[-1]
-        error = (direction * residual).reshape(shape).sum(axis=1)
-        vectors = [
-            v.reshape(shape) for v in (start, residual, direction, precision, preconditioner)
-        ]
-        for _ in range(steps):
-            pushed = self.look(push(self.draw(direction))).reshape(shape)
-            error = self.bands.ops.cg_step([*vectors[:3], pushed, *vectors[3:]], error)
-        return start
+    The `filters` lead from them to what was measured, which has this `weight`. Its `pull` is on the
+    coefficients as they are, and is used up. `diagonal` is roughly that of the data's matrix.
+    """
+    precision, residual = 1 / prior, pull
+    preconditioner = 1 / (diagonal + precision)
+    if start is None:
+        start = np.zeros_like(residual)
+    else:
+        residual -= precision * start
+    direction = preconditioner * residual
+    vectors = [
+        v.reshape(len(v), -1) for v in (start, residual, direction, precision, preconditioner)
+    ]
+    chain = [each.tables for each in (*filters, *(each.adjoint for each in filters[::-1]))]
+    filters[0].ops.solve(chain, weight, vectors, (vectors[1] * vectors[2]).sum(axis=1), steps)
+    return start

@@ -14,9 +14,8 @@ A tube or a wire on the axis does not move, so it looks like a stripe. But it sh
 of the axis, and a stripe does not.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -25,17 +24,17 @@ from ..backend import Array
 from .bands import TINY, Bands
 from .filters import Filter, blur, resample
 from .measurement import combined, pooled, redundancy
-from .shapes import Shape, Shapes
+from .shapes import Shape, Shapes, solve
 
-MIN_LEAK = 0.012  # of the usual narrow stripes' power: no band is trusted without limit
+MIN_LEAK = 0.005  # of the usual narrow stripes' power: no band is trusted without limit
 CENTRED_DECAY = 0.6  # with each octave, power on both sides says less: strong blobs overlap too
 TALL_CENTRED = 0.7  # but what is tall, as a tube or a round sample is, counts this many times
-NO_IMAGE_OCTAVES = 2  # a column with no mirror image asks the band this much coarser instead
 TALL_MARGIN = 10.0  # power in the rows' common band beyond this times the others' is a tall feature
 MAX_GROWTH = 3  # octaves. Wider blobs get no more prior, or they would fit the sample's outline
+INTERFERENCE = 1.5  # among other blobs, a blob is measured less well by this times their power
 SPARSITY = 2.0  # a narrow coefficient keeps its own variance only well above the usual level
 UNUSUAL, FIRST_VARIANCE = 3.0, 5.0  # power beyond that times the usual gives this times the prior
-COLUMN_STEP = 4.0  # of the solver, so that a column's stripe is not first taken for many pixels
+COLUMN_STEP = 6.0  # of the solver, so that a column's stripe is not first taken for many pixels
 # Where nothing but the mean measures a blob, it gets this share of its variance. It gets all where
 # the seam gives that share of its precision.
 NO_SEAM_SHARE, FULL_SEAM_SHARE = 0.5, 0.4
@@ -47,8 +46,8 @@ class Scale:
 
     Attributes
     ----------
-    narrow, blobs
-        The shapes.
+    narrow, blobs, density
+        As for `Shapes`.
     levels
         For the first shapes: the band (x, z) that shows the usual level, the margin over what is
         known to be in that band, and the octaves of columns to average over.
@@ -56,6 +55,9 @@ class Scale:
         From this band on, what changes slowly with the angle is sample, and not a drift.
     rounds, steps
         Of reweighting, before and after the other terms; and of the solver in each.
+    doubt
+        In the first rounds, these shares of the narrow stripes' power are added to the leak. The
+        bands then weigh more alike, and the solver needs fewer steps.
     step_growth
         Wide blobs converge last, so the solver's steps grow by this with each octave.
     leak_margin
@@ -65,16 +67,16 @@ class Scale:
     first_blob, min_blob, blob_scale, blob_growth, blob_power
         A blob's prior, over the variance of its measurement, is at first `first_blob`. Then it is
         ``(blob_scale * blob_growth**octaves * size / error) ** blob_power + min_blob``.
-    interference
-        Among other blobs, a blob is measured less well by this times their power.
     """
 
     narrow: tuple[Shape, ...]
     blobs: tuple[Shape, ...]
+    density: int
     levels: tuple[tuple[tuple[int, int], float, int], ...]
     first_slow_band: int
     rounds: tuple[int, int]
     steps: int
+    doubt: tuple[float, ...]
     step_growth: float
     leak_margin: float
     centred_margin: float
@@ -83,7 +85,6 @@ class Scale:
     blob_scale: float
     blob_growth: float
     blob_power: float
-    interference: float
 
 
 class Mirror(NamedTuple):
@@ -97,12 +98,14 @@ class Mirror(NamedTuple):
 
 
 class Seam(NamedTuple):
-    """The bands of ``stripes - mirrored stripes``, their inverse variance, and the mirroring."""
+    """The bands of ``stripes - mirrored stripes``, and their inverse variance.
+
+    `stack` leads from all tiles' models, flattened, to each model followed by these differences.
+    """
 
     odd: Array
     inverse: Array
-    less_its_image: Callable[[Array], Array]
-    adjoint: Callable[[Array], Array]
+    stack: Filter
 
 
 def mirror_of(bands: Bands, images: np.ndarray) -> Mirror:
@@ -122,7 +125,7 @@ def centred_power(bands: Bands, mirror: Mirror, excess: Array) -> Array:
     """Return the part of the power `excess` (tile, scan, x, z) on both sides of the axis."""
     excess = np.maximum(excess, 0)
     opposite = bands.ops.take_x(excess, mirror.images) * mirror.paired
-    opposite += (1 - mirror.paired) * bands.coarser(excess, NO_IMAGE_OCTAVES)
+    opposite += (1 - mirror.paired) * bands.coarser(excess, 1)  # no image: ask the next band
     return np.minimum(excess, opposite)
 
 
@@ -144,15 +147,16 @@ class StaticFit:
         self.scale, self.shapes, self.mirror, self.strength = scale, shapes, mirror, strength
         self.bands, self.hint = shapes.bands, hint
         self.coefficients: Array = None
+        self._doubts = iter(scale.doubt)
         constant, band = shapes.bands.constant, shapes.bands.x.band[:, None]
         is_blob, size = shapes.index >= len(scale.narrow), shapes.octaves[shapes.index, 0]
         self.is_blob = constant(is_blob)
-        n_narrow = int(np.sum(~is_blob))
+        n_narrow = shapes.slices[len(scale.narrow)].start
         self._parts = slice(n_narrow), slice(n_narrow, None)
         step = scale.step_growth ** (is_blob * (size - size[is_blob].min()))
         step = np.where(shapes.octaves[shapes.index, 1] < 0, COLUMN_STEP, step)
         self._per_step = 1 / (shapes.energy * shapes.area * constant(step))
-        self._per_square = 1 / (SPARSITY * shapes.energy)
+        self._per_square = 1 / (SPARSITY * shapes.energy * shapes.area**2)
         self._blob_scale = constant(
             scale.blob_scale * scale.blob_growth ** size[n_narrow:].clip(0, MAX_GROWTH)
         )
@@ -171,7 +175,8 @@ class StaticFit:
         self._mean, self._pixel_power = mean, sum(powers[1:2])
         self._seam = seam and seam._replace(inverse=seam.inverse / self._alike)
         self._leak = (self.scale.leak_margin / self.strength) * leak
-        self._leak += MIN_LEAK * sum(powers[2:3], self._pixel_power)
+        self._narrow_power = sum(powers[2:3], self._pixel_power)
+        self._leak += MIN_LEAK * self._narrow_power
         self._best = pooled(bands.is_detail / self._leak)  # the low-pass rest is the sample
         self._blob_share: Array = NO_SEAM_SHARE
         if self._seam is not None:
@@ -191,7 +196,7 @@ class StaticFit:
             if self.coefficients is not None:
                 blobs, model = self.blobs, self.offsets
                 among = bands.power(bands.split(blobs), 1)
-                interference = interference + scale.interference * among
+                interference = interference + INTERFERENCE * among
                 misfit = self._misfit(model)
             inverse, precision = self._weigh()
             amid_others = shapes.precision(self._best / (1 + self._best * interference)) + TINY
@@ -218,8 +223,8 @@ class StaticFit:
             self.prior, prior = prior, prior * shapes.area
             diagonal[others] += rivalry / prior[others]
             steps = scale.steps * (2 if bands.n_z < 4 else 1)  # few rows tell shapes less well
-            pull, push = self._equations(inverse, misfit, model)
-            self.coefficients = shapes.solve(push, pull, prior, diagonal, self.coefficients, steps)
+            equations = self._equations(inverse, misfit, model)
+            self.coefficients = solve(*equations, prior, diagonal, self.coefficients, steps)
 
     @property
     def offsets(self) -> Array:
@@ -246,22 +251,26 @@ class StaticFit:
         """Return the inverse variance of the mean's bands, and how well each shape is measured."""
         inverse = (self.centred_margin * self._alike) * self.kept
         inverse += self._leak
+        if doubt := next(self._doubts, 0):
+            inverse += doubt * self._narrow_power
         np.divide(self.bands.is_detail, inverse, out=inverse)
         total = pooled(inverse if self._seam is None else inverse + self._seam.inverse)
         return inverse, self.shapes.precision(total) + TINY
 
-    def _equations(self, inverse: Array, misfit: Array, model: Array) -> tuple[Array, Callable]:
-        """Return the data's pull on a `model` that leaves this `misfit`, and the data's matrix."""
-        seam, split = self._seam, self.bands.split
+    def _equations(self, inverse: Array, misfit: Array, model: Array) -> tuple[Any, Array, Array]:
+        """Return the filters, the weight and the pull for `solve`. `misfit` is that of `model`."""
+        seam, split, shapes = self._seam, self.bands.split, self.shapes
         weight = self.bands.weights * inverse
-        pull, push = split.adjoint(pooled(weight * misfit)), self.bands.weighting(pooled(weight))
+        weight, pull = pooled(weight), pooled(weight * misfit)
         if seam is None:
-            return pull, push
-        seam_weight = self.bands.weights * seam.inverse / 2  # each pair is there twice
-        odd = seam.odd if model is None else seam.odd - split(seam.less_its_image(model))
-        pull += pooled(seam.adjoint(split.adjoint(seam_weight * odd)))
-        by_seam = self.bands.weighting(seam_weight)
-        return pull, lambda m: push(m) + pooled(seam.adjoint(by_seam(seam.less_its_image(m))))
+            return [shapes.draw, split], weight, shapes.look(split.adjoint(pull))
+        odd, size = seam.odd, (len(misfit), -1, self.bands.n_x, self.bands.n_z)
+        if model is not None:
+            odd = odd - split(seam.stack(model.reshape(-1, 1)).reshape(size)[:, 1:])
+        by_seam = self.bands.weights * seam.inverse / 2  # each pair is there twice
+        pull = split.adjoint(np.concatenate([pull, by_seam * odd], axis=1))
+        pull = shapes.look(seam.stack.adjoint(pull.reshape(-1, 1)).reshape(size))
+        return [shapes.draw, seam.stack, split], np.concatenate([weight, by_seam], axis=1), pull
 
     def _usual_levels(self, mean: Array, leak: Array) -> tuple[Array, list[Array]]:
         """Return the variance that all coefficients of a shape have, and the powers in the bands.
@@ -269,7 +278,7 @@ class StaticFit:
         Those are the `leak`, and then the power of each of the first shapes.
         """
         bands, shapes, rest = self.bands, self.shapes, self.bands.z.count - 1
-        variance = bands.ops.xp.full((len(mean), 1, len(shapes.index), 1), TINY, np.float32)
+        variance = bands.ops.xp.full((len(mean), 1, *shapes.index.shape), TINY, np.float32)
         powers = [leak]
         levels = self.scale.levels[: len(shapes.slices)]
         for shape, ((x_band, z_band), margin, octaves) in enumerate(levels):
@@ -278,7 +287,7 @@ class StaticFit:
             band, part = (x_band, min(z_band, rest)), shapes.slices[shape]
             level = bands.level(mean, margin * sum(powers[1:], leak), band, octaves)
             level /= float(shapes.gains[shape][band])
-            variance[:, :, part] += shapes.sample(level)[:, :, part]
+            variance[:, :, part] += shapes.spread(level)[:, :, part]
             powers.append(bands.sample(level) * shapes.band_gains[shape])
         return variance, powers
 

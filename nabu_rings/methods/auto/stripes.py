@@ -14,7 +14,7 @@ from . import dark_regions, drift, pixels, seams, tiles, wide
 from .apply import subtract_at
 from .axis import clip_zingers, mirror_columns
 from .defects import LIGHT, OFFSET, SLOPE, Defects
-from .filters import Filter, blur
+from .filters import Filter, along_z, blur
 from .inspection import Scan
 from .measurement import merging
 from .operations import ON_HOST, Operations
@@ -99,12 +99,12 @@ class StripeFit:
             )
             for scan, axis in zip(scans, axes, strict=True):
                 scan.axis = axis
-        along_z, along_x = wide.enlarging(n_z), Filter(ON_HOST, [wide.enlarging(n_x)])
+        to_rows, along_x = wide.enlarging(n_z), Filter(ON_HOST, [wide.enlarging(n_x)])
         coarse = np.ascontiguousarray(coarse.reshape(-1, coarse.shape[2]).T)
 
         def join(z: slice) -> None:
             first, is_fitted = known.terms[z], ~known.excluded[z]
-            rows = (along_z[z] @ coarse).reshape(len(first), 3, -1)
+            rows = (to_rows[z] @ coarse).reshape(len(first), 3, -1)
             terms = self.terms[z] + along_x(rows.transpose(1, 2, 0)).transpose(2, 0, 1)
             first[:, LIGHT] += terms[:, LIGHT] * np.exp(-first[:, OFFSET])
             first[:, OFFSET] += terms[:, OFFSET] - terms[:, SLOPE] * first[:, OFFSET]
@@ -171,7 +171,7 @@ class StripeFit:
         def binned(maps: np.ndarray, step: int, along_x: Filter) -> tuple[int, np.ndarray]:
             matrix = self._along_z[step][:, z] * weight
             first, last = np.flatnonzero(matrix.any(axis=1))[[0, -1]]
-            return first, along_x.and_along_z(matrix[first : last + 1], maps)
+            return first, along_z(matrix[first : last + 1], along_x(maps))
 
         slack = np.array([CLIP * scan.summary.noise[z].T / scan.unit for scan in self.scans])
         views = clip_zingers(fitted.views.swapaxes(2, 3), slack[:, None].swapaxes(2, 3))

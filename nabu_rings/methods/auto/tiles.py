@@ -33,19 +33,20 @@ HOLE_ERROR = 0.1  # in attenuation: what is interpolated says little about the p
 FINE = Scale(
     narrow=(PIXEL, COLUMN),
     blobs=((1, 1), (2, 2), (3, 3)),
+    density=1,
     levels=(((0, 0), 1.0, 5), ((0, -1), 1.0, 7), ((1, 1), 1.2, 7), ((2, 2), 1.5, 8)),
     first_slow_band=2,
     rounds=(3, 2),
-    steps=6,
+    steps=5,
+    doubt=(0.5, 0.15, 0.04),
     step_growth=1.4,
-    leak_margin=1.8,
-    centred_margin=1.5,
+    leak_margin=1.4,
+    centred_margin=1.2,
     first_blob=0.15,
     min_blob=1e-4,
     blob_scale=0.055,
     blob_growth=2.0,
     blob_power=1.0,
-    interference=1.0,
 )
 
 
@@ -128,9 +129,9 @@ class TileModel:
 
     def __init__(self, ops: Operations, n_x: int, n_z: int) -> None:
         n_bands = min(N_BANDS, max(round(np.log2(n_x)) - 4, 3))
-        self.ops, self.bands = ops, Bands(ops, n_x, n_z, n_bands, False, int(n_z <= 16))
+        self.ops, self.bands = ops, Bands(ops, n_x, n_z, n_bands, False)
         blobs = FINE.blobs[: n_bands - 1 - (n_x < NARROW)]  # no wider than the bands can measure
-        self.shapes = Shapes(self.bands, FINE.narrow + blobs, 1)
+        self.shapes = Shapes(self.bands, FINE.narrow + blobs, FINE.density)
         self.narrow = Filter(ops, [binning(n_x, 2**BINNING)])
 
     def fit(self, sums: Array, images: np.ndarray, holes: np.ndarray, choices: Choices) -> TileFit:
@@ -206,7 +207,7 @@ class TileModel:
         ops, (n_x, n_z) = self.ops, bins.shape[-2:]
         pixel = self.bands.once(
             "drift",
-            lambda: Shapes(Bands(ops, n_x, n_z, drift.X_BANDS, False, int(n_z <= 16)), [PIXEL], 0),
+            lambda: Shapes(Bands(ops, n_x, n_z, drift.X_BANDS, False), [PIXEL], 0),
         )
         mirror = mirror_of(pixel.bands, images)
         return drift.drifting_stripes(pixel, mirror, bins, choices.strength)[:, 0]

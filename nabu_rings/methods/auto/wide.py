@@ -29,10 +29,12 @@ TILE_BYTES = 2000  # for each of a tile's samples
 WIDE = Scale(
     narrow=(),
     blobs=((0, 0), (1, 1), (2, 1), (2, 2), (3, 2), (4, 3), (5, 4), (6, 5)),
+    density=2,
     levels=(((0, 0), 1.0, 6),),
     first_slow_band=0,
     rounds=(3, 3),
     steps=14,
+    doubt=(),
     step_growth=2.0,
     leak_margin=1.8,
     centred_margin=0.15,
@@ -41,7 +43,6 @@ WIDE = Scale(
     blob_scale=0.23,
     blob_growth=1.9,
     blob_power=1.7,
-    interference=1.5,
 )
 HINT = 2.5  # the fine scales see a blob's edges, and so only this part of its size
 MIN_LIGHT = 3e-4  # in attenuation. Fainter light is left out, which spares its exponential
@@ -62,7 +63,7 @@ def _shapes(ops: Operations, n_x: int, n_z: int) -> Shapes:
     bands = Bands(ops, n_x, n_z, n_details, True)
     # In a single row, the widest blob could as well be the outline of a round sample.
     widest = max(n_details - (n_z == 1), 1)
-    return Shapes(bands, [blob for blob in WIDE.blobs if blob[0] <= widest], 2)
+    return Shapes(bands, [blob for blob in WIDE.blobs if blob[0] <= widest], WIDE.density)
 
 
 def fit_wide(
@@ -125,7 +126,7 @@ def _fit(
         changes = base[:, :, None] + sums[:, :, n_bins:] - sides
         if seams is None:
             return None
-        return Seam(*seams.measure(changes), seams.less_its_image, seams.adjoint)
+        return Seam(*seams.measure(changes), seams.stack)
 
     response = Response(static.shapes, bins, light_share, 0)
     found = measure(bands, bins, WIDE.first_slow_band, response.regressor)

@@ -21,6 +21,7 @@ from .simd import (
 
 F = np.float32
 LANES, GROUP = 16, 4
+AHEAD = 27  # a repair's usual number of sources: those of the next one are fetched meanwhile
 # The term for stray light sees attenuations up to this size, and these shares of the light.
 MAX_LIGHT_EXPONENT, MIN_STRAY_SHARE, MAX_STRAY_SHARE = 10.0, -3.0, 0.995
 NOISY_SHARE = 0.75  # faint light takes no more than this, or it would blow up the photon noise
@@ -165,6 +166,9 @@ def repair_pixels(
             totals[:] = 0
             for k in range(starts[i], starts[i + 1]):
                 z, x, weight = np.uint32(sources[k, 0]), np.uint32(sources[k, 1]), weights[k]
+                if k % 4 == 0 and k + AHEAD < len(sources):  # neighbours share a cache line
+                    for frame in some:
+                        prefetch(rows, (sources[k + AHEAD, 0], frame, sources[k + AHEAD, 1]))
                 for j in range(len(some)):
                     totals[j] += weight * rows[z, np.uint32(some[j]), x]
             for j in range(len(some)):

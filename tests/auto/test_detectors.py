@@ -6,6 +6,7 @@ import pytest
 from benchmarks.quality import cases, contenders, hybrids
 from benchmarks.quality.scoring import Scorer, slice_rms
 from nabu_rings import NonFiniteWarning
+from nabu_rings.methods.auto.steps import find_faulty_columns
 
 from .scans import SEED, auto, rms, run, small_case
 
@@ -120,6 +121,13 @@ def test_runs_of_faulty_columns_are_removed_without_opposite_views(n_z):
     stripes[60:63], stripes[90:102], stripes[125:132], stripes[160:162] = 0.1, -0.2, 0.1, 0.1
     clean = case.reference[:n_z]
     assert rms(auto(clean + stripes, case.known_degrees) - clean) < rms(stripes) / 8
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_stripes_that_are_strong_only_behind_the_sample_make_no_runs_of_columns(seed):
+    level = np.random.default_rng(seed).normal(0, 0.002, (1, 1024))
+    level[:, 400:700] *= 20
+    assert not find_faulty_columns(level, np.ones(1024, bool), np.arange(1024)).any()
 
 
 def test_a_dense_sample_beside_bright_defects_is_not_taken_for_a_shadow():

@@ -22,7 +22,6 @@ MAX_ROW_CHANGE = 0.3  # of the jump, over the tile's rows. The edge of a blob ch
 MIN_STEP = 1e-3  # in attenuation, for data without noise
 SLOPE_SHARE = 1 / 8  # of the detector: the length of the gentle slope on each side
 MAX_WIDTH = 32  # columns. A single one is left to the fit
-MIN_RUN_SIGNIFICANCE = 4.0  # of a jump, in standard deviations of the differences between columns
 MIN_JUMP = 2e-3  # in attenuation, for data without noise
 # The next three are shares of the jump.
 MAX_BLUR = 0.3  # which the next difference on either side may add
@@ -40,10 +39,10 @@ def find_faulty_columns(level: np.ndarray, used: np.ndarray, image: np.ndarray) 
     jumps = np.diff(level.mean(axis=0), prepend=level[:, 0].mean())
     jumps -= local_median(jumps[None])[0]
     size, beside = abs(jumps), np.pad(abs(jumps), 1)
-    at = np.flatnonzero(
-        (size > max(MIN_RUN_SIGNIFICANCE * 1.48 * ranked(size, 0.5), MIN_JUMP))
-        & (np.maximum(beside[:-2], beside[2:]) < MAX_BLUR * size)
-    )
+    at = np.flatnonzero((size > MIN_JUMP) & (np.maximum(beside[:-2], beside[2:]) < MAX_BLUR * size))
+    # Stripes may be much stronger behind the sample than in the air, so only those nearby count.
+    usual = ranked(_around(size, at), 0.5).max(axis=1)
+    at = at[size[at] > MIN_SIGNIFICANCE * 1.48 * usual]
     is_tall = np.ptp(pool_rows(level[:, at] - level[:, at - 1]), axis=0) < MAX_RUN_CHANGE * size[at]
     # A centred sample has the opposite jump on its other side.
     has_image = image[at - 1] - image[at] == 1
@@ -79,7 +78,7 @@ def find_steps(
     # Only the largest jumps, which stand out among those nearby, are looked at one by one.
     places = np.argsort(-size)[: 4 + len(x) // 64]
     places = places[(places >= REACH) & (places <= len(x) - REACH)]
-    nearby = np.pad(size, NEARBY, "reflect")[places[:, None] + np.arange(2 * NEARBY)]
+    nearby = _around(size, places).reshape(-1, 2 * NEARBY)
     least = np.maximum(MIN_SIGNIFICANCE * 1.48 * ranked(nearby, 0.5), MIN_STEP)
     least = np.maximum(least, nearby[:, NEARBY - REACH : NEARBY + REACH].max(axis=1))
     for at in places[size[places] >= least]:
@@ -112,6 +111,11 @@ def find_steps(
     offsets = sum((step * (x >= at) for at, step in whole.items()), np.zeros(len(x)))
     edges = np.array([0, *sorted(whole), len(x)])
     return (offsets - offsets[edges[np.diff(edges).argmax()]] + slopes).astype(np.float32)
+
+
+def _around(line: np.ndarray, at: np.ndarray) -> np.ndarray:
+    """Return the values before each place and from it on, as (place, 2, NEARBY)."""
+    return np.pad(line, NEARBY, "reflect")[at[:, None, None] + np.arange(2 * NEARBY).reshape(2, -1)]
 
 
 def _agree(estimates: np.ndarray, jump: float) -> bool:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ...threads import parallel_map
 from .axis import Probe
 from .defects import OFFSET, SLOPE
 from .filters import Filter, blur, grid, resample
@@ -33,7 +34,8 @@ def add_flat_terms(
     is_lit = np.isfinite(flat) & (flat > 0)
     log = np.log(np.where(is_lit, flat, 1), dtype=np.float32)
     pattern = np.pad(np.where(is_lit, log - _smooth(log, is_lit), 0), 1, "edge")
-    fine, *wide = map(np.hstack, zip(*(_examples(pattern, p, n_bins) for p in probes), strict=True))
+    examples = parallel_map(lambda probe: _examples(pattern, probe, n_bins), probes)
+    fine, *wide = map(np.hstack, zip(*examples, strict=True))
     amounts = _fit_amounts(fine)
     if not amounts.any():
         return

@@ -24,17 +24,17 @@ N_HARMONICS, N_LEAK_HARMONICS = 12, 8
 N_KNOTS = 25  # between which the drift is a straight line
 STEP = 2.0**-14  # in attenuation, of the drift's 16-bit values
 X_BANDS = 3  # drifts are narrow; wider bands are too full of sample to show them
-LEAK_MARGIN = 1.5  # the sample is stronger in the first harmonics than in those that measure it
+LEAK_MARGIN = 3.0  # the sample is stronger in the first harmonics than in those that measure it
 LEVEL_OCTAVES = 5  # of columns, over which the usual drift is measured
-STEPS = (5, 4, 3, 3), (6, 5, 4, 3, 2, 2, 2, 2, 2, 2, 2, 2)  # of the solver: by round and harmonic
-NOISE_SIZE, COLUMN_SIZE = 2.0, 8.0  # times its noise, which a first estimate must pass to count
+STEPS = (4, 3, 2), (5, 4, 3, 2, 2, 2, 2, 2, 1, 1, 1, 1)  # of the solver: by round and harmonic
+NOISE_SIZE = 8.0  # times its noise, which a first estimate must pass to count
 MIN_COLUMN = 0.02  # of a pixel's precision
-LEVEL_MARGIN = 1.2  # times the leak: only power beyond this counts towards the usual drift
+LEVEL_MARGIN = 1.6  # times the leak: only power beyond this counts towards the usual drift
 SPARSITY = 3.0  # a pixel keeps its own variance only well above the usual level
 
 # Slow sample near the axis is wider than a pixel. Power in the wider bands beyond this times what
 # the finest band predicts is sample. That share of it counts as error in every band.
-WIDE_MARGIN, WIDE_SHARE = 2.0, 0.3
+WIDE_MARGIN, WIDE_SHARE = 2.0, 0.2
 
 
 def drifting_stripes(pixel: Shapes, mirror: Mirror, bins: Array, strength: float) -> Array:
@@ -68,7 +68,7 @@ def drifting_stripes(pixel: Shapes, mirror: Mirror, bins: Array, strength: float
         np.maximum(_weighted_power(pull, decay) / known - noise * float(decay.sum()), 0) / known
         for pull, known, noise in [
             (rhs, diagonal, NOISE_SIZE),
-            (by_column, in_column, COLUMN_SIZE / bands.n_z if bands.n_z > 3 else np.inf),
+            (by_column, in_column, NOISE_SIZE / bands.n_z if bands.n_z > 3 else np.inf),
         ]
     )
     # The solver would find a column's drift last, so it starts from that, without its side lobes.

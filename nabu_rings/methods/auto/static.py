@@ -27,7 +27,7 @@ from .measurement import combined, pooled, redundancy
 from .shapes import Shape, Shapes, solve
 
 MIN_LEAK = 0.005  # of the usual narrow stripes' power: no band is trusted without limit
-CENTRED_DECAY = 0.6  # with each octave, power on both sides says less: strong blobs overlap too
+CENTRED_DECAY = 0.7  # with each octave, power on both sides says less: strong blobs overlap too
 TALL_CENTRED = 0.7  # but what is tall, as a tube or a round sample is, counts this many times
 TALL_MARGIN = 10.0  # power in the rows' common band beyond this times the others' is a tall feature
 MAX_GROWTH = 3  # octaves. Wider blobs get no more prior, or they would fit the sample's outline

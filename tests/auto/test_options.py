@@ -55,7 +55,7 @@ def test_a_known_axis_is_used_where_none_can_be_found():
         rms(auto(case.reference + wide, case.known_degrees, **given) - case.reference)
         for given in ({"axis": case.axis}, {})
     ]
-    assert left[0] < left[1] / 2
+    assert left[0] < left[1] / 5
 
 
 @pytest.mark.parametrize("kind", ["attenuation", "transmission"])

@@ -1,4 +1,4 @@
-"""The shapes that stripes are made of: a pixel, a whole column, and blobs of every octave.
+"""The shapes that stripes are made of: a pixel, a narrow or wide column, and blobs of every octave.
 
 The problem: real defects have every size, and each is sparse only in a shape of its own size. So
 the model is a sum of maps, each blurred to one shape. The coefficients of all shapes lie end to end
@@ -15,7 +15,7 @@ from .bands import Bands, Octaves
 from .filters import WHOLE_COLUMN, Filter, blur, grid, resample, sections
 
 Shape = tuple[int, int]  # octaves of blur along (x, z)
-PIXEL, COLUMN = (0, 0), (0, WHOLE_COLUMN)
+PIXEL, COLUMN, WIDE_COLUMN = (0, 0), (0, WHOLE_COLUMN), (1, WHOLE_COLUMN)
 
 
 class Shapes:
@@ -59,7 +59,7 @@ class Shapes:
         self.area = bands.constant((n_x * n_z / counts)[self.index])
         self.energy = bands.constant(np.multiply(x_energy, z_energy)[self.index])
         self.gains = np.array(x_gain)[:, :, None] * np.array(z_gain)[:, None]
-        self.band_gains = bands.constant(self.gains[:4, bands.x.band[:, None], bands.z.band])
+        self.band_gains = bands.constant(self.gains[:, bands.x.band[:, None], bands.z.band])
 
         def weighted_sum(octaves: Octaves, gain: np.ndarray, at: np.ndarray) -> sparse.csr_matrix:
             parts = zip(octaves.shares * gain, octaves.grids, strict=True)

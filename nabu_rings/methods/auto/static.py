@@ -34,7 +34,7 @@ MAX_GROWTH = 3  # octaves. Wider blobs get no more prior, or they would fit the 
 INTERFERENCE = 1.5  # among other blobs, a blob is measured less well by this times their power
 SPARSITY = 2.0  # a narrow coefficient keeps its own variance only well above the usual level
 UNUSUAL, FIRST_VARIANCE = 3.0, 5.0  # power beyond that times the usual gives this times the prior
-COLUMN_STEP = 6.0  # of the solver, so that a column's stripe is not first taken for many pixels
+COLUMN_STEP = 3.0  # of the solver, so that a column's stripe is not first taken for many pixels
 # Where nothing but the mean measures a blob, it gets this share of its variance. It gets all where
 # the seam gives that share of its precision.
 NO_SEAM_SHARE, FULL_SEAM_SHARE = 0.5, 0.4
@@ -49,8 +49,8 @@ class Scale:
     narrow, blobs, density
         As for `Shapes`.
     levels
-        For the first shapes: the band (x, z) that shows the usual level, the margin over what is
-        known to be in that band, and the octaves of columns to average over.
+        For the shapes that have a usual level, which their own band (x, z) shows: the margin over
+        what is known to be in that band, and the octaves of columns to average over.
     first_slow_band
         From this band on, what changes slowly with the angle is sample, and not a drift.
     rounds, steps
@@ -72,7 +72,7 @@ class Scale:
     narrow: tuple[Shape, ...]
     blobs: tuple[Shape, ...]
     density: int
-    levels: tuple[tuple[tuple[int, int], float, int], ...]
+    levels: dict[Shape, tuple[float, int]]
     first_slow_band: int
     rounds: tuple[int, int]
     steps: int
@@ -152,7 +152,8 @@ class StaticFit:
         is_blob, size = shapes.index >= len(scale.narrow), shapes.octaves[shapes.index, 0]
         self.is_blob = constant(is_blob)
         n_narrow = shapes.slices[len(scale.narrow)].start
-        self._parts = slice(n_narrow), slice(n_narrow, None)
+        first_tall = shapes.slices[sum(j == 0 for j, _ in scale.narrow)].start
+        self._parts = slice(n_narrow), slice(n_narrow, None), slice(first_tall, n_narrow)
         step = scale.step_growth ** (is_blob * (size - size[is_blob].min()))
         step = np.where(shapes.octaves[shapes.index, 1] < 0, COLUMN_STEP, step)
         self._per_step = 1 / (shapes.energy * shapes.area * constant(step))
@@ -190,7 +191,7 @@ class StaticFit:
     def refine(self, rounds: int) -> None:
         """Set the priors from the solution so far, and solve again, so many times."""
         bands, shapes, scale = self.bands, self.shapes, self.scale
-        narrow, wide = (np.s_[:, :, part] for part in self._parts)
+        narrow, wide, tall = (np.s_[:, :, part] for part in self._parts)
         for _ in range(rounds):
             misfit, model, interference = self._mean, None, self._pixel_power
             if self.coefficients is not None:
@@ -205,6 +206,7 @@ class StaticFit:
                 unusual = np.maximum(self._power - UNUSUAL * (self._expected + self.kept), 0)
                 evidence = shapes.precision(pooled(inverse) * pooled(inverse * unusual))
                 prior = FIRST_VARIANCE * evidence / precision / precision
+                self._ceiling = (prior * shapes.energy)[tall]
                 prior[narrow] += 1 / precision[narrow]
                 prior[wide] += scale.first_blob / amid_others[wide]
                 prior *= shapes.energy
@@ -213,6 +215,8 @@ class StaticFit:
                 size = shapes.sample(abs(blobs) + self.hint)[wide] * self._blob_scale
                 size *= np.sqrt(amid_others[wide])
                 prior[wide] = (size**scale.blob_power + scale.min_blob) / amid_others[wide]
+            # Left to grow, a wide column would take the wall of a tube bit by bit.
+            prior[tall] = np.minimum(prior[tall], self._ceiling)
             prior[wide] *= self._blob_share
             prior += self._usual
             # Several shapes can explain the same stripe. One with a small prior gets small steps,
@@ -275,13 +279,15 @@ class StaticFit:
     def _usual_levels(self, mean: Array, leak: Array) -> tuple[Array, list[Array]]:
         """Return the variance that all coefficients of a shape have, and the powers in the bands.
 
-        Those are the `leak`, and then the power of each of the first shapes.
+        Those are the `leak`, and then the power of each shape that has a level.
         """
         bands, shapes, rest = self.bands, self.shapes, self.bands.z.count - 1
         variance = bands.ops.xp.full((len(mean), 1, *shapes.index.shape), TINY, np.float32)
         powers = [leak]
-        levels = self.scale.levels[: len(shapes.slices)]
-        for shape, ((x_band, z_band), margin, octaves) in enumerate(levels):
+        for shape, (x_band, z_band) in enumerate(shapes.octaves.tolist()):
+            if (x_band, z_band) not in self.scale.levels:
+                continue
+            margin, octaves = self.scale.levels[x_band, z_band]
             if shape >= len(self.scale.narrow) and z_band >= rest:
                 break  # in the band that all rows have in common, blobs cannot be told from sample
             band, part = (x_band, min(z_band, rest)), shapes.slices[shape]

@@ -18,7 +18,7 @@ from .filters import Filter, blur_keeping_slopes, regular_grid
 from .measurement import measure
 from .operations import Operations
 from .response import Response
-from .shapes import COLUMN, PIXEL, Shapes
+from .shapes import COLUMN, PIXEL, WIDE_COLUMN, Shapes
 from .static import Scale, StaticFit, mirror_of
 
 HEIGHTS, OVERLAP = (24, 32), 4  # whole vectors of rows, and few enough to stay in the cache
@@ -31,10 +31,10 @@ USUAL_CHANGE, RARE_CHANGE = 1.4, 150.0
 STILL_SHARES, FEW_COLUMNS = (0.3, 3.0), 16
 HOLE_ERROR = 0.1  # in attenuation: what is interpolated says little about the pixels beside it
 FINE = Scale(
-    narrow=(PIXEL, COLUMN),
+    narrow=(PIXEL, COLUMN, WIDE_COLUMN),
     blobs=((1, 1), (2, 2), (3, 3)),
     density=1,
-    levels=(((0, 0), 1.0, 5), ((0, -1), 1.0, 7), ((1, 1), 1.2, 7), ((2, 2), 1.5, 8)),
+    levels={PIXEL: (1.0, 5), COLUMN: (1.0, 7), (1, 1): (1.2, 7), (2, 2): (1.5, 8)},
     first_slow_band=2,
     rounds=(3, 2),
     steps=5,

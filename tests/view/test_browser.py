@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 from PIL import Image
+from scipy.stats import spearmanr
 
 from nabu_rings import open_scan
 
@@ -100,4 +101,6 @@ def test_zooming_into_a_real_scan_shows_each_pixel_in_its_place(browser, viewing
             ends = [page.evaluate(TO_SCREEN, [name, place, place]) for place in places]
             x, y = np.linspace(*ends, len(near)).T.astype(int)
             shown, values = screen[np.ix_(y, x)], image[np.ix_(near, near)]
-            assert np.corrcoef(shown.flat, values.flat)[0, 1] > 0.9
+            grey = (shown > 0) & (shown < 255)  # the others are outside the window of values
+            assert grey.mean() > 0.5
+            assert spearmanr(shown[grey], values[grey])[0] > 0.99  # the grey scale is not linear

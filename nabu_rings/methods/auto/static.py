@@ -203,7 +203,9 @@ class StaticFit:
             amid_others = shapes.precision(self._best / (1 + self._best * interference)) + TINY
             if model is None:
                 # Too narrow a prior would find only a stripe's edges, and later rounds keep that.
-                unusual = np.maximum(self._power - UNUSUAL * (self._expected + self.kept), 0)
+                usual = self._expected + self.kept
+                usual[..., bands.tall] += self._short_power  # what is short leaks into that band
+                unusual = np.maximum(self._power - UNUSUAL * usual, 0)
                 evidence = shapes.precision(pooled(inverse) * pooled(inverse * unusual))
                 prior = FIRST_VARIANCE * evidence / precision / precision
                 self._ceiling = (prior * shapes.energy)[tall]

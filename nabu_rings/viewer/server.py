@@ -3,7 +3,7 @@
 import asyncio
 import html
 import secrets
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import ExitStack
 from threading import Thread
 from typing import Any
@@ -90,7 +90,8 @@ class Viewer(ExitStack):
 
     def wait(self) -> None:
         """Wait for Ctrl-C, or until another thread closes it."""
-        self._closed.result()
+        while not self._closed.done():
+            wait([self._closed], 0.2)  # an endless wait can sleep through a signal
 
     def __repr__(self) -> str:
         return f"The viewer is at {self.url}"

@@ -158,17 +158,15 @@ class Bands:
 
         return self.once("joined", make)(bands)
 
-    def coarser(self, bands: Array, octaves: int) -> Array:
-        """Read for each band the one that is `octaves` coarser along x, or else the last."""
+    def coarser(self, bands: Array) -> Array:
+        """Read for each band the next coarser one along x. The last band reads zeros."""
 
         def make() -> Filter:
             x, last = self.x, self.x.count - 1
-            parts = [
-                (j < last) * x.from_band(min(j + octaves, last), at) for j, at in enumerate(x.grids)
-            ]
+            parts = [(j < last) * x.from_band(min(j + 1, last), at) for j, at in enumerate(x.grids)]
             return Filter(self.ops, [sparse.vstack(parts)])
 
-        return self.once(("coarser", octaves), make)(bands)
+        return self.once("coarser", make)(bands)
 
     def local_mean(self, bands: Array, reach: int = REACH) -> Array:
         """Average each band over `reach` octaves more than its own scale."""

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from ...cpu.auto_fit import HALF
 from ..backend import Array
-from .operations import ON_HOST, Operations, Tables
+from .operations import Operations, Tables
 
 WHOLE_COLUMN = -1  # as octaves along z: the mean of the tile's rows
 
@@ -134,8 +134,3 @@ class Filter:
         """Apply the matrix along x to axis -3 of a `stack` of maps."""
         mixed = self(stack.reshape(*stack.shape[:-2], -1))
         return mixed.reshape(*mixed.shape[:-1], *stack.shape[-2:])
-
-
-def along_z(matrix: np.ndarray, maps: np.ndarray) -> np.ndarray:
-    """Apply a matrix along z alone, on the host. BLAS would start threads of its own."""
-    return Filter(ON_HOST, [sparse.identity(maps.shape[-2])], [matrix])(maps)

@@ -49,9 +49,7 @@ class Seams:
     def __init__(self, bands: Bands, tiles: Sequence[Sequence[Mirrored]]) -> None:
         sides, jump, paired = (np.array([[s[i] for s in t] for t in tiles], "f") for i in range(3))
         matrices = [scan.matrix for scans in tiles for scan in scans]
-        self._mirror = Filter(
-            bands.ops, [sparse.block_diag(matrices) if matrices[1:] else matrices[0]]
-        )
+        self._mirror = _side_by_side(bands, matrices)
         same = sparse.identity(paired[0, 0].size, np.float32, "csr")
         stacks = [
             sparse.vstack(
@@ -59,7 +57,7 @@ class Seams:
             )
             for t in tiles
         ]
-        self.stack = Filter(bands.ops, [sparse.block_diag(stacks) if stacks[1:] else stacks[0]])
+        self.stack = _side_by_side(bands, stacks)
         self.bands, self.jump, self.paired = bands, bands.constant(jump), bands.constant(paired)
         slopes = np.gradient(sides[:, :, 0], axis=2) * (SHIFT / STEP)
         self._misalignment = bands.power(bands.split(bands.constant(slopes)), 1)
@@ -77,6 +75,11 @@ class Seams:
         variance = bands.power(bands.split(even), REACH) + self._misalignment
         variance += OWN_ERROR * bands.power(odd, 1) + TINY
         return odd, self._band_paired / (variance * (MARGIN + ONE_ROW_MARGIN / bands.n_z**2))
+
+
+def _side_by_side(bands: Bands, matrices: list[sparse.csr_matrix]) -> Filter:
+    """Return the filter that applies each matrix to its own part of some flattened maps."""
+    return Filter(bands.ops, [sparse.block_diag(matrices) if matrices[1:] else matrices[0]])
 
 
 def align(

@@ -125,7 +125,7 @@ def centred_power(bands: Bands, mirror: Mirror, excess: Array) -> Array:
     """Return the part of the power `excess` (tile, scan, x, z) on both sides of the axis."""
     excess = np.maximum(excess, 0)
     opposite = bands.ops.take_x(excess, mirror.images) * mirror.paired
-    opposite += (1 - mirror.paired) * bands.coarser(excess, 1)  # no image: ask the next band
+    opposite += (1 - mirror.paired) * bands.coarser(excess)  # no image: ask the next band
     return np.minimum(excess, opposite)
 
 

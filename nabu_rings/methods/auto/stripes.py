@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..backend import Array
 from . import dark_regions, drift, pixels, seams, tiles, wide
 from .apply import subtract_at
 from .axis import clip_zingers, mirror_columns
 from .defects import LIGHT, OFFSET, SLOPE, Defects
-from .filters import Filter, along_z, blur
+from .filters import Filter, blur
 from .inspection import Scan
 from .measurement import merging
 from .operations import ON_HOST, Operations
@@ -70,8 +71,8 @@ class StripeFit:
         self.terms, self.kept = np.zeros_like(known.terms), np.zeros(known.shape, np.float32)
         self.drift: np.ndarray | None = None
         self._along_z = {step: tiles.binning(n_z, step).toarray() for step in set(STEPS)}
-        self._along_x = [Filter(ON_HOST, [blur(tiles.binning(n_x, STEPS[0]).shape[0], 0)])] * 2
-        self._along_x += [Filter(ON_HOST, [tiles.binning(n_x, step)]) for step in STEPS[2:]]
+        self._along_x = [blur(tiles.binning(n_x, STEPS[0]).shape[0], 0)] * 2
+        self._along_x += [tiles.binning(n_x, step) for step in STEPS[2:]]
         self._lock, self._n_done = threading.Lock(), 0
 
     def fine_scales(self) -> None:
@@ -168,10 +169,10 @@ class StripeFit:
                 self.drift[z] += knots
         self._count_step()
 
-        def binned(maps: np.ndarray, step: int, along_x: Filter) -> tuple[int, np.ndarray]:
+        def binned(maps: np.ndarray, step: int, along_x: Array) -> tuple[int, np.ndarray]:
             matrix = self._along_z[step][:, z] * weight
             first, last = np.flatnonzero(matrix.any(axis=1))[[0, -1]]
-            return first, along_z(matrix[first : last + 1], along_x(maps))
+            return first, Filter(ON_HOST, [along_x], [matrix[first : last + 1]])(maps)
 
         slack = np.array([CLIP * scan.summary.noise[z].T / scan.unit for scan in self.scans])
         views = clip_zingers(fitted.views.swapaxes(2, 3), slack[:, None].swapaxes(2, 3))

@@ -191,7 +191,7 @@ class TileModel:
             variance = bands.power(bands.split(bands.constant(HOLE_ERROR * holes[:, None])), 1)
         if choices.is_still:
             power, share = bands.power(mean), STILL_SHARES[holes.shape[1] < FEW_COLUMNS]
-            variance = variance + share * bands.coarser(power, 1)
+            variance = variance + share * bands.coarser(power)
             variance = variance + 100 * power * bands.from_octave(2)
         return variance
 
